@@ -1,0 +1,9 @@
+"""Build, time and check a zoo of models on accelerators."""
+
+import os
+
+__version__ = "0.1.0"
+
+# These are read when each library is first imported, and every step inherits them.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

@@ -1,0 +1,3 @@
+from tpu_bench.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,68 @@
+"""A backend knows one toolchain: how to build a Case's variants, time one, and run inference on one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tpu_bench.plan import Plan
+from tpu_bench.registry import Registry
+from tpu_bench.results.record import MEASURED, Record
+from tpu_bench.tree.targets import Target
+
+
+@dataclass(frozen=True)
+class Model:
+    """A portable case's model, as the steps that all backends share leave it."""
+
+    onnx: Path  # FP32, with every input's shape fixed
+    facts: Path  # JSON: its inputs, and its operation count
+    calibration: Path | None  # a database, if INT8 is wanted
+
+
+@dataclass(frozen=True)
+class Variant:
+    prec: str
+    artifact: Path
+
+
+@dataclass(frozen=True)
+class Inference:
+    """How a step gets a Session on an artifact, and what that step asks of the engine."""
+
+    session: Mapping[str, Any]  # "open": a `module:callable`; the other keys are its arguments
+    step_fields: Mapping[str, Any] = field(default_factory=dict)
+    measurement: str = MEASURED
+
+
+class Finding(NamedTuple):
+    """One line of `doctor`."""
+
+    subject: str
+    ok: bool
+    detail: str
+
+
+class Backend(ABC):
+    """Its methods run while planning, so they add Steps and import no runtime."""
+
+    @abstractmethod
+    def precisions(self, target: Target) -> Collection[str]: ...
+
+    @abstractmethod
+    def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]: ...
+
+    @abstractmethod
+    def time(self, plan: Plan, model: Model, variant: Variant, blank: Record) -> None: ...
+
+    @abstractmethod
+    def inference(self, plan: Plan, artifact: Path) -> Inference: ...
+
+    @abstractmethod
+    def diagnose(self) -> list[Finding]: ...
+
+
+BACKENDS: Registry[Backend] = Registry("backend", {"onnxruntime": "tpu_bench.backends.onnxruntime:BACKEND"})

@@ -1,0 +1,34 @@
+"""`tpu-bench check`"""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import replace
+
+from tpu_bench.cli import flags
+from tpu_bench.cli.output import print_json, report_broken
+from tpu_bench.errors import InputError, counted
+from tpu_bench.report.summary import broken_lines
+from tpu_bench.stages import check_case
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    flags.add_selection_flags(parser)
+    flags.add_json_flag(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    selection = replace(flags.selection_from(args, whole_zoo_by_default=True), mlir=args.mlir or None)
+    selected = flags.tree_from(args).select(selection)
+    broken = dict(selected.broken)
+    for case in selected.cases:
+        try:
+            check_case(case)
+        except InputError as error:
+            broken.setdefault(case.file, error)
+    checked = len({case.file for case in selected.cases} | broken.keys())
+    if args.json:
+        print_json({"checked": checked, "broken": list(broken), "errors": broken_lines(broken)})
+    else:
+        print(f"checked {counted(checked, 'config')}: {len(broken) or 'none'} broken")
+    return report_broken(broken)

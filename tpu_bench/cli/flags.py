@@ -1,0 +1,101 @@
+"""The flags that several commands share, and the types of their values."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+
+from tpu_bench.tree import BuildTree, Selection
+from tpu_bench.tree.zoo import Zoo
+
+
+def count(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text) or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+", text) or not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a number of seconds above 0, not {text!r}")
+    return float(text)
+
+
+def size(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{0,9}\.?[0-9]{1,9}) ?([KMGT])(i?B)?", text, re.IGNORECASE)
+    if not match or not float(match[1]):
+        raise argparse.ArgumentTypeError(f"expected a size with a unit, such as 8G or 512M, not {text!r}")
+    return int(float(match[1]) * 1024 ** ("KMGT".index(match[2].upper()) + 1))
+
+
+def words(text: str) -> list[str]:
+    if not (found := [word.strip() for word in text.split(",") if word.strip()]):
+        raise argparse.ArgumentTypeError("the value is empty")
+    return found
+
+
+def device_ids(text: str) -> list[int]:
+    if not all(re.fullmatch("[0-9]{1,9}", word) for word in words(text)):
+        raise argparse.ArgumentTypeError(f"expected device numbers, such as 0,1, not {text!r}")
+    return list(map(int, words(text)))
+
+
+def add_zoo_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the zoo")
+    group.add_argument("--root", metavar="DIR", help="the zoo's root (default: found from the current folder)")
+    group.add_argument("-o", "--outdir", metavar="DIR", help="relative to the root (default: output)")
+    group.add_argument(
+        "--set", metavar="KEY=VALUE", action="append", default=[], help="override a key or a variable; may be repeated"
+    )
+
+
+def add_selection_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("selection (the first of --full, MODEL and --list chooses)").add_argument
+    add("models", metavar="MODEL", nargs="*", help="a path, a folder name, a case name or a glob")
+    add("--full", action="store_true", help="every case in the zoo")
+    add("-l", "--list", metavar="FILE", help="a file with one model a line")
+    add("--exclude", metavar="MODEL", action="append", default=[], help="leave these out; may be repeated")
+    add("--with-tag", metavar="TAG", type=words, action="extend", default=[], help="keep cases with any of these tags")
+    add("--without-tag", metavar="TAG", type=words, action="extend", default=[], help="leave out cases with these tags")
+    add("--model_name", metavar="NAME", help="keep only the cases with this name")
+    add("--mlir", action="store_true", help="among tpu-perf cases, take the MLIR ones instead of the NNTC ones")
+    add("--ignore-missing", action="store_true", help="only warn about a model that matches no case")
+    add("-t", "--target", type=words, action="extend", default=[], help="what to run on (default: default_target, or cpu)")
+    add("-d", "--devices", metavar="N", type=device_ids, nargs="+", default=[[0]], help="device numbers (default: 0)")
+    add("-c", "--num_core", metavar="N", type=count, default=1, help="cores of a chip for one model (default: 1)")
+    add_zoo_flags(parser)
+
+
+def add_json_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON instead of text")
+
+
+def zoo_from(args: argparse.Namespace) -> Zoo:
+    return Zoo(args.root, args.outdir, args.set)
+
+
+def devices_from(args: argparse.Namespace) -> list[int]:
+    return list(dict.fromkeys(device for group in args.devices for device in group))
+
+
+def tree_from(args: argparse.Namespace) -> BuildTree:
+    return BuildTree(zoo_from(args), args.target, devices_from(args), args.num_core)
+
+
+def chooses_cases(args: argparse.Namespace) -> bool:
+    return bool(args.full or args.models or args.list is not None)
+
+
+def selection_from(args: argparse.Namespace, whole_zoo_by_default: bool = False) -> Selection:
+    return Selection(
+        full=args.full or (whole_zoo_by_default and not chooses_cases(args)),
+        models=tuple(args.models),
+        list_file=args.list,
+        exclude=tuple(args.exclude),
+        with_tags=tuple(args.with_tag),
+        without_tags=tuple(args.without_tag),
+        model_name=args.model_name,
+        mlir=args.mlir,
+        ignore_missing=args.ignore_missing,
+    )

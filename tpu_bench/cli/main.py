@@ -1,0 +1,64 @@
+"""Picks the command, and turns whatever goes wrong into a message and an exit code."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+
+from tpu_bench import __version__
+
+# Only the chosen command's module is imported, so that `--help` is quick.
+COMMANDS = {
+    "build": "build each case's variants",
+    "lmdb": "decode and preprocess data sets into LMDB",
+    "run": "time each variant, and write stats.csv",
+    "precision": "check each variant's accuracy",
+    "list": "print the selected cases, one a line",
+    "show": "print a case's values, and where each comes from",
+    "check": "look for mistakes in the configs, without running anything",
+    "init": "start a zoo, or a case from an ONNX file",
+    "doctor": "say what this machine can run, and what is missing",
+    "clean": "delete builds, to reclaim disk space",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        prog="tpu-bench",
+        usage="tpu-bench [--version] [--debug] COMMAND ...",
+        description="Build, time and check a zoo of models on accelerators.\n\ncommands:\n"
+        + "\n".join(f"  {name:11}{summary}" for name, summary in COMMANDS.items()),
+        epilog="`tpu-bench COMMAND --help` lists a command's flags.\n"
+        "Exit codes: 0 all passed; 1 a step failed; 2 bad usage, config or input; 128+N after signal N.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"tpu-bench {__version__}")
+    parser.add_argument("--debug", action="store_true", help="show a traceback with each error")
+    position = next((index for index, word in enumerate(argv) if not word.startswith("-")), len(argv))
+    general = parser.parse_args(argv[:position])
+    if position == len(argv):
+        parser.print_help(sys.stderr)
+        return 2
+
+    from tpu_bench.cli.diagnostics import guarded
+    from tpu_bench.errors import suggestion
+
+    name = argv[position]
+    if name not in COMMANDS:
+        parser.error(f"unknown command {name!r}{suggestion(name, COMMANDS)}")
+    command = importlib.import_module(f"tpu_bench.cli.{name}")
+    flags = argparse.ArgumentParser(
+        prog=f"tpu-bench {name}",
+        usage=f"tpu-bench {name} {getattr(command, 'USAGE', '[MODEL ...]')} [flags]".replace("  ", " "),
+        description=COMMANDS[name][0].upper() + COMMANDS[name][1:] + ".",
+        allow_abbrev=False,
+    )
+    command.add_flags(flags)
+    flags.add_argument("--debug", action="store_true", help="show a traceback with each error")
+    args, unknown = flags.parse_known_intermixed_args(argv[position + 1 :])
+    if unknown:
+        flags.error(f"unknown argument {unknown[0]}{suggestion(unknown[0].partition('=')[0], flags._option_string_actions)}")
+    return guarded(lambda: command.main(args), debug=general.debug or args.debug)

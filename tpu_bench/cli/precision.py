@@ -1,0 +1,17 @@
+"""`tpu-bench precision`"""
+
+from __future__ import annotations
+
+import argparse
+
+from tpu_bench.cli import flags
+from tpu_bench.cli.stage import add_stage_flags, run_stage
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--limit", metavar="N", type=flags.count, help="score at most N samples, spread over the set")
+    add_stage_flags(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    return run_stage("precision", args, limit=args.limit)

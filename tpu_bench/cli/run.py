@@ -1,0 +1,15 @@
+"""`tpu-bench run`"""
+
+from __future__ import annotations
+
+import argparse
+
+from tpu_bench.cli.stage import add_stage_flags, run_stage
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add_stage_flags(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    return run_stage("run", args)

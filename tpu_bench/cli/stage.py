@@ -1,0 +1,116 @@
+"""What the four stage commands share."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tpu_bench import machine
+from tpu_bench.cli import flags
+from tpu_bench.cli.output import print_json, report_broken
+from tpu_bench.engine.admission import Limits
+from tpu_bench.engine.cache import Cache
+from tpu_bench.engine.execution import execute
+from tpu_bench.engine.forecast import forecast
+from tpu_bench.engine.lock import locked_outdir
+from tpu_bench.errors import InputError, counted, note, short_path
+from tpu_bench.plan import Options
+from tpu_bench.report.csv_file import write_csv
+from tpu_bench.report.progress import showing_progress
+from tpu_bench.report.summary import summary_data, summary_lines
+from tpu_bench.report.tables import tables_of
+from tpu_bench.report.terminal import results_text
+from tpu_bench.report.trace import tracing
+from tpu_bench.results.record import OK, Record
+from tpu_bench.stages.last_time import LastTime
+from tpu_bench.stages.work import Work, WorkResult, plan_work
+from tpu_bench.tree import BuildTree, Selected
+
+Epilogue = Callable[[WorkResult, Cache], None]
+
+
+def add_stage_flags(parser: argparse.ArgumentParser) -> None:
+    flags.add_selection_flags(parser)
+    add = parser.add_argument_group("execution").add_argument
+    add("-j", "--jobs", metavar="N", type=flags.count, help="cores to fill (default: all)")
+    add("--memory", metavar="SIZE", type=flags.size, help="memory to fill, such as 8G (default: what is available)")
+    add("--timeout", metavar="SECONDS", type=flags.seconds, help="limit for each step of a case that sets none")
+    add("--force", action="store_true", help="run every step, changed or not")
+    add("--dry-run", action="store_true", help="say what would run, and why")
+    add("--rerun-failed", action="store_true", help="take the cases that failed last time")
+    add("--exit-on-error", action="store_true", help="stop everything at the first failure")
+    flags.add_json_flag(parser)
+
+
+def run_stage(stage: str, args: argparse.Namespace, epilogue: Epilogue | None = None, **options: Any) -> int:
+    """`epilogue` runs after the steps, while the outdir is still locked."""
+    started = time.monotonic()
+    tree = flags.tree_from(args)
+    outdir = tree.zoo.outdir
+    last_time = LastTime(outdir, stage)
+    selected = _last_failures(tree, last_time, args) if args.rerun_failed else tree.select(flags.selection_from(args))
+    if selected is None:
+        note(f"nothing failed when `{stage}` last ran")
+        return 0
+    work = plan_work(stage, selected, Options(args.timeout, flags.devices_from(args), **options))
+    if args.dry_run:
+        return _dry_run(work, outdir, args)
+    if not work.steps or (work.broken and args.exit_on_error):
+        return report_broken(work.broken)
+
+    with locked_outdir(outdir, stage) as lock:
+        cache = Cache(outdir)
+        limits = Limits(args.jobs or machine.usable_cores(), args.memory or machine.available_memory())
+        last_time.begin(work)
+        with tracing(outdir / "logs" / f"{stage}.trace.json", stage), showing_progress(stage):
+            done = execute(list(work.steps.values()), cache, limits, lock, work.react, args.force, args.exit_on_error)
+            result = WorkResult(work, done.outcomes, done.signal)
+            files = _write_tables(outdir, last_time.finish(result), interrupted=bool(done.signal))
+            if epilogue:
+                epilogue(result, cache)
+
+    if args.json:
+        print_json(summary_data(result))
+    elif result.records:
+        print(results_text(result.records), flush=True)
+    for line in [*(f"wrote {short_path(file)}" for file in files), *summary_lines(result, time.monotonic() - started)]:
+        print(line, file=sys.stderr)
+    return result.exit_code
+
+
+def _last_failures(tree: BuildTree, last_time: LastTime, args: argparse.Namespace) -> Selected | None:
+    if not (files := last_time.load()):
+        return None
+    selection = flags.selection_from(args)
+    if not flags.chooses_cases(args):
+        selection = replace(selection, models=files, ignore_missing=True)
+    selected = last_time.failures_among(tree.select(selection))
+    if not selected.cases and not selected.broken:
+        raise InputError("--rerun-failed: none of last time's failures is selected; give the same --target and --set")
+    return selected
+
+
+def _dry_run(work: Work, outdir: Path, args: argparse.Namespace) -> int:
+    reasons = forecast(list(work.steps.values()), Cache(outdir), args.force)
+    if args.json:
+        steps = (work.steps[step] for step in reasons)
+        print_json([{"id": step.id, "reason": reasons[step.id], "command": step.command_line} for step in steps])
+    else:
+        print("".join(f"{step}: {reason}\n" for step, reason in reasons.items()), end="", flush=True)
+    note(f"{len(reasons):,} of {counted(len(work.steps), 'step')} would run")
+    return report_broken(work.broken)
+
+
+def _write_tables(outdir: Path, records: list[Record], interrupted: bool) -> list[Path]:
+    """An invocation that was stopped before it measured anything leaves the earlier tables alone."""
+    if interrupted and not any(record.status == OK for record in records):
+        return []
+    tables = {outdir / f"{table}.csv": rows for table, rows in tables_of(records).items()}
+    for path, rows in tables.items():
+        write_csv(path, rows)
+    return list(tables)

@@ -1,0 +1,90 @@
+"""An LMDB of Datums. The folder counts as finished only once it holds `info.yaml`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import lmdb
+import yaml
+from numpy.typing import NDArray
+
+from tpu_bench.data import datum
+from tpu_bench.data.layout import DIGESTS_FILE, FORMAT_VERSION, INFO_FILE
+from tpu_bench.errors import BenchError, InputError, Location
+from tpu_bench.files import MIB
+
+# Bounds what is held in memory, both of unwritten values and of mapped pages.
+_WINDOW_BYTES = 16 * MIB
+
+
+class Sample(NamedTuple):
+    name: str
+    tensor: NDArray[Any]
+    label: int | None
+
+
+class Writer:
+    """Appends Datums, growing the map as needed."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self._folder = str(folder)
+        self._environment = lmdb.open(self._folder, map_size=4 * _WINDOW_BYTES, lock=False, sync=False)
+        self._pending: list[tuple[bytes, bytes]] = []
+        self._pending_bytes = 0
+        self.count = 0
+
+    def put(self, name: str, message: bytes) -> None:
+        self._pending.append((datum.key_of(self.count, name), message))
+        self._pending_bytes += len(message)
+        self.count += 1
+        if self._pending_bytes > _WINDOW_BYTES:
+            self._commit()
+
+    def close(self) -> None:
+        self._commit()
+        self._environment.sync(True)
+        self._environment.close()
+
+    def _commit(self) -> None:
+        while self._pending:
+            try:
+                with self._environment.begin(write=True) as transaction:
+                    transaction.cursor().putmulti(self._pending, append=True)
+                self._pending, self._pending_bytes = [], 0
+            except lmdb.MapFullError:
+                self._environment.set_mapsize(2 * self._environment.info()["map_size"])
+            except lmdb.Error as error:
+                raise BenchError(f"cannot write the database (is the disk full?): {error}", Location(self._folder)) from error
+
+
+class Database:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        where = Location(str(folder))
+        if not (self.folder / INFO_FILE).is_file():
+            raise InputError("this database was never finished; run `tpu-bench lmdb`", where)
+        self.info: dict[str, Any] = yaml.safe_load((self.folder / INFO_FILE).read_bytes())
+        if self.info["version"] > FORMAT_VERSION:
+            raise InputError(f"a newer tpu-bench wrote this database (format {self.info['version']})", where)
+
+    def digests(self) -> list[str]:
+        """Return a digest of each sample's source file, by which two databases can be checked for overlap."""
+        return (self.folder / DIGESTS_FILE).read_text().split()
+
+    def samples(self, indexes: Sequence[int] | None = None) -> Iterator[Sample]:
+        remaining = iter(range(self.info["count"]) if indexes is None else indexes)
+        index = next(remaining, None)
+        while index is not None:
+            # Reopening lets go of the pages that were read.
+            with lmdb.open(str(self.folder), readonly=True, lock=False) as environment, environment.begin(buffers=True) as transaction:
+                cursor = transaction.cursor()
+                mapped = 0
+                while index is not None and mapped < _WINDOW_BYTES:
+                    prefix = datum.key_of(index)[:-1]
+                    if not cursor.set_range(prefix) or not (key := bytes(cursor.key())).startswith(prefix):
+                        raise BenchError(f"sample {index} is missing from the database", Location(str(self.folder)))
+                    mapped += len(message := cursor.value())
+                    yield Sample(key[len(prefix) :].decode(errors="replace"), *datum.decode(message))
+                    index = next(remaining, None)

@@ -1,0 +1,123 @@
+"""The `download` step: fetches one pinned file into the user's cache."""
+
+from __future__ import annotations
+
+import base64
+import http.client
+import io
+import shutil
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from filelock import FileLock
+
+from tpu_bench import __version__
+from tpu_bench.engine.child import report_progress
+from tpu_bench.errors import BenchError
+from tpu_bench.files import MIB, file_digest
+from tpu_bench.redaction import redact
+
+_PAUSES = (0.5, 1.0, 3.0)  # seconds before each retry
+_TIMEOUT = 60
+
+
+class _Refused(Exception):
+    """The server gave a final no, so there is no point in asking again."""
+
+
+def download(source: Mapping[str, str], destination: str) -> None:
+    path = Path(destination)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.parent / ".partial"
+    with FileLock(path.parent / ".lock"):
+        if path.is_file() and file_digest(path) == source["sha256"]:
+            print(f"{path} is already here, and its sha256 is right")
+            return
+        for pause in (*_PAUSES, None):
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir()
+            try:
+                _fetch_verified(source, scratch).replace(path)
+                return
+            except (_Refused, OSError, http.client.HTTPException) as error:
+                origin = source.get("url") or source.get("wheel") or f"{source['file']} from {source['hub']}"
+                message = f"cannot download {origin}: {str(error).strip().splitlines()[0]}"
+                if pause is None or isinstance(error, _Refused):
+                    raise BenchError(f"{message} (offline? put the file at {path})") from error
+                print(redact(f"{message}; trying again"), flush=True)
+                time.sleep(pause)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _fetch_verified(source: Mapping[str, str], scratch: Path) -> Path:
+    fetch = _from_url if "url" in source else _from_hub if "hub" in source else _from_package_index
+    file = fetch(source, scratch)
+    if (digest := file_digest(file)) != source["sha256"]:
+        raise OSError(f"its sha256 is {digest}, but the config pins {source['sha256']}")
+    return file
+
+
+def _is_final(status: int) -> bool:
+    return 400 <= status < 500 and status not in (408, 429)
+
+
+def _from_url(source: Mapping[str, str], scratch: Path) -> Path:
+    url = urlsplit(source["url"])
+    login, _, host = url.netloc.rpartition("@")
+    request = urllib.request.Request(url._replace(netloc=host).geturl(), headers={"User-Agent": f"tpu-bench/{__version__}"})
+    if login:
+        request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(unquote(login).encode()).decode()}")
+    file = scratch / "download"
+    try:
+        with urllib.request.urlopen(request, timeout=_TIMEOUT) as response, file.open("wb") as output:
+            total = response.length or 0
+            while block := response.read(MIB):
+                output.write(block)
+                report_progress(output.tell(), total, "B")
+            if output.tell() < total:
+                raise OSError(f"the connection ended after {output.tell():,} of {total:,} bytes")
+    except urllib.error.HTTPError as error:
+        if _is_final(error.code):
+            raise _Refused(error) from error
+        raise
+    return file
+
+
+def _from_hub(source: Mapping[str, str], scratch: Path) -> Path:
+    from huggingface_hub import hf_hub_download
+    from tqdm import tqdm
+
+    class Progress(tqdm):  # type: ignore[type-arg]
+        def __init__(self, **options: Any) -> None:
+            super().__init__(total=options.get("total"), initial=options.get("initial", 0), file=io.StringIO())
+
+        def display(self, *_: Any, **__: Any) -> None:
+            report_progress(self.n, self.total or 0, "B")
+
+    try:
+        file = hf_hub_download(
+            source["hub"], source["file"], revision=source["revision"], local_dir=scratch, tqdm_class=Progress
+        )
+    except Exception as error:  # its HTTP client's errors share no base class with ours
+        response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+        is_final = isinstance(error, ValueError) or (response is not None and _is_final(response.status_code))
+        raise (_Refused if is_final else OSError)(str(error) or type(error).__name__) from error
+    return Path(file)
+
+
+def _from_package_index(source: Mapping[str, str], scratch: Path) -> Path:
+    """pip knows the user's index and certificates. Wheels only, so that none of the package's code runs."""
+    options = ["--no-deps", "--only-binary=:all:", "--no-input", "--disable-pip-version-check", "--dest", str(scratch)]
+    pip = subprocess.run([sys.executable, "-m", "pip", "download", *options, source["wheel"]], capture_output=True, text=True)
+    print(redact(pip.stdout + pip.stderr), flush=True)
+    if pip.returncode:  # it has retried by itself
+        raise _Refused(pip.stderr.strip().rpartition("\n")[2] or f"pip exited with {pip.returncode}")
+    return next(scratch.glob("*.whl"))

@@ -1,0 +1,102 @@
+"""The `image` preprocessor: resize, centre crop and normalise."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from tpu_bench.errors import InputError
+from tpu_bench.tree import checks
+from tpu_bench.tree.checks import Check
+from tpu_bench.tree.loader import Node
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from PIL.Image import Image
+
+MAX_PIXELS = 100_000_000
+
+
+def _some(item: Check[Any], lengths: tuple[int, ...], wanted: str) -> Check[list[Any]]:
+    def check(node: Node, key: str) -> list[Any]:
+        if len(values := checks.list_of(item)(node, key)) not in lengths:
+            raise checks.mismatch(node, key, wanted)
+        return values
+
+    return check
+
+
+_size = _some(checks.whole(1, 10_000), (1, 2), "one size or [height, width]")
+
+packages = ("pillow",)
+options: Mapping[str, Check[Any]] = {
+    "resize": _size,
+    "crop": _size,
+    "interpolation": checks.one_of("bicubic", "bilinear", "nearest", "lanczos"),
+    "color": checks.one_of("RGB", "BGR", "grey"),
+    "scale": checks.positive,
+    "mean": _some(checks.number, (1, 3), "one number, or three"),
+    "std": _some(checks.positive, (1, 3), "one number, or three"),
+    "layout": checks.one_of("CHW", "HWC"),
+}
+
+
+def convert(content: bytes, options: Mapping[str, Any]) -> NDArray[Any]:
+    import numpy as np
+
+    color = options.get("color", "RGB")
+    image = _decode(content).convert("L" if color == "grey" else "RGB")
+    if "resize" in options:
+        image = _resize(image, options["resize"], options.get("interpolation", "bicubic"))
+    if "crop" in options:
+        image = _centre_crop(image, options["crop"][0], options["crop"][-1])
+    planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)[:: -1 if color == "BGR" else 1]
+    tensor = np.ascontiguousarray(planes, dtype=np.float32)
+    mean, std = (np.float32(options.get(key, [default]))[:, None, None] for key, default in (("mean", 0), ("std", 1)))
+    if max(len(mean), len(std)) > len(tensor):
+        raise InputError("a grey image takes one `mean` and one `std`, not three")
+    tensor *= np.float32(options.get("scale", 1 / 255))
+    tensor -= mean
+    tensor /= std
+    return tensor.transpose(1, 2, 0) if options.get("layout") == "HWC" else tensor
+
+
+def _decode(content: bytes) -> Image:
+    from PIL import Image, ImageOps
+
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+    warnings.simplefilter("error", Image.DecompressionBombWarning)
+    try:
+        image: Image.Image = Image.open(io.BytesIO(content), formats=("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM"))
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise InputError(f"the image is larger than the limit of {MAX_PIXELS:,} pixels") from None
+    except Image.UnidentifiedImageError:
+        raise InputError("this is not an image, or it is corrupt") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise InputError(f"the image is corrupt: {error}") from None
+    if image.mode.startswith("I"):  # 16 bits, which a plain conversion would clip to white
+        return image.convert("I").point(lambda value: value / 257 + 0.5)
+    return image
+
+
+def _resize(image: Image, size: list[int], interpolation: str) -> Image:
+    from PIL.Image import Resampling
+
+    if len(size) == 2:
+        height, width = size
+    else:
+        width, height = (side * size[0] // min(image.size) for side in image.size)
+    if width * height > MAX_PIXELS:
+        raise InputError(f"resized to {height}x{width}, the image would pass the limit of {MAX_PIXELS:,} pixels")
+    return image.resize((width, height), Resampling[interpolation.upper()])
+
+
+def _centre_crop(image: Image, height: int, width: int) -> Image:
+    if height > image.height or width > image.width:
+        raise InputError(f"{image.height}x{image.width} is too small to crop to {height}x{width}; raise `resize`")
+    left, top = (image.width - width) // 2, (image.height - height) // 2
+    return image.crop((left, top, left + width, top + height))

@@ -1,0 +1,15 @@
+"""The files of a database's folder. Planning needs their names without loading LMDB."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+FORMAT_VERSION = 1
+
+DATA_FILE = "data.mdb"
+DIGESTS_FILE = "digests.txt"
+INFO_FILE = "info.yaml"
+
+
+def database_files(folder: Path) -> list[Path]:
+    return [folder / name for name in (INFO_FILE, DIGESTS_FILE, DATA_FILE)]

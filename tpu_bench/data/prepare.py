@@ -1,0 +1,123 @@
+"""The `lmdb` step: decodes and preprocesses a data set into a database."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from filelock import FileLock
+
+from tpu_bench.data import PREPROCESSORS, datum
+from tpu_bench.data.database import Writer
+from tpu_bench.data.datasets import Dataset, Entry, evenly_spaced, open_dataset
+from tpu_bench.data.layout import DATA_FILE, DIGESTS_FILE, FORMAT_VERSION, INFO_FILE
+from tpu_bench.engine.child import granted_cores, report_input, report_progress
+from tpu_bench.errors import BenchError, InputError, Location, size_text
+from tpu_bench.files import data_digest, file_digest, write_text
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+def prepare(
+    folder: str, location: str, options: Mapping[str, Any], tool: str, pick: int | None = None, hold_out: bool = False
+) -> None:
+    """`pick` keeps that many images, for calibration; with `hold_out`, at most half of the set."""
+    dataset = open_dataset(options["source"], Path(location))
+    entries = dataset.entries
+    _check_labels(dataset, options.get("classes"))
+    for name in (entry.name for entry in entries if Path(entry.name).is_absolute() or ".." in entry.name):
+        report_input(str(dataset.origin / name))
+    if pick:
+        wanted = min(pick, max(1, len(entries) // 2)) if hold_out else pick
+        entries = [entries[index] for index in evenly_spaced(len(entries), wanted)]
+    digests = list(_in_parallel(lambda entry: hashlib.sha256(dataset.read(entry.name)).hexdigest()[:32], entries))
+    made_from = data_digest([FORMAT_VERSION, tool, options, [entry[:2] for entry in entries], digests])
+
+    database = Path(folder)
+    database.parent.mkdir(parents=True, exist_ok=True)
+    # Other outdirs share the data folder.
+    with FileLock(database.with_name(f".{database.name}.lock")):
+        if _is_current(database, made_from):
+            print(f"{database} is up to date")
+            return
+        partial = database.with_name(f".partial.{database.name}")
+        shutil.rmtree(partial, ignore_errors=True)
+        (database / INFO_FILE).unlink(missing_ok=True)
+        shutil.rmtree(database, ignore_errors=True)
+        partial.mkdir()
+        try:
+            _convert_all(dataset, entries, options, partial)
+            write_text(partial / DIGESTS_FILE, "\n".join([*digests, ""]))
+            info = {
+                "version": FORMAT_VERSION,
+                "count": len(entries),
+                "origin": str(dataset.origin),
+                "guessed_classes": dataset.guessed_classes,
+                "input": options,
+                "made_from": made_from,
+                "sha256": _file_digests(partial),
+            }
+            write_text(partial / INFO_FILE, yaml.safe_dump(info, sort_keys=False))
+            partial.rename(database)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+    print(f"wrote {len(entries)} samples to {database}")
+
+
+def _check_labels(dataset: Dataset, classes: int | None) -> None:
+    for entry in dataset.entries:
+        if classes and entry.label is not None and entry.label >= classes:
+            message = f"the label {entry.label} of {entry.name} is out of range: the classes are 0 to {classes - 1}"
+            raise InputError(message, entry.where or Location(str(dataset.origin)))
+
+
+def _file_digests(database: Path) -> dict[str, str]:
+    return {name: file_digest(database / name) for name in (DATA_FILE, DIGESTS_FILE)}
+
+
+def _is_current(database: Path, made_from: str) -> bool:
+    try:
+        info = yaml.safe_load((database / INFO_FILE).read_bytes())
+        return bool(info["made_from"] == made_from and info["sha256"] == _file_digests(database))
+    except (OSError, yaml.YAMLError, LookupError, TypeError):
+        return False
+
+
+def _convert_all(dataset: Dataset, entries: list[Entry], options: Mapping[str, Any], folder: Path) -> None:
+    preprocessor = PREPROCESSORS.get(options["preprocess"])
+
+    def convert(entry: Entry) -> tuple[str, bytes]:
+        try:
+            return entry.name, datum.encode(preprocessor.convert(dataset.read(entry.name), options), entry.label)
+        except InputError as error:
+            raise InputError(error.message, Location(str(dataset.origin / entry.name))) from error
+
+    needed, free = len(convert(entries[0])[1]) * len(entries), shutil.disk_usage(folder).free
+    if needed > free:
+        message = f"the database needs about {size_text(needed)}, but {size_text(free)} is free; set `data_dir`"
+        raise BenchError(message, Location(str(folder.parent)))
+    writer = Writer(folder)
+    for name, message_bytes in _in_parallel(convert, entries):
+        writer.put(name, message_bytes)
+        report_progress(writer.count, len(entries), "images")
+    writer.close()
+
+
+def _in_parallel(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+    """Map in order, a few items ahead. Threads do: Pillow, NumPy and hashlib release the interpreter lock."""
+    workers = granted_cores()
+    pending: deque[Future[B]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 8 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,1 @@
+"""Runs Steps as supervised child processes. It knows nothing about models."""

@@ -1,0 +1,165 @@
+"""One try at a Step: starts its process, watches it, and says how it ended."""
+
+from __future__ import annotations
+
+import json
+import os
+import resource
+import select
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from tpu_bench import monitoring
+from tpu_bench.engine import child, logs, process_tree
+from tpu_bench.engine.causes import exit_cause
+from tpu_bench.engine.step import Outcome, Status, Step
+from tpu_bench.engine.watchdog import Watchdog
+from tpu_bench.errors import os_error_text, short_path
+from tpu_bench.redaction import redact, redact_file
+
+GRACE_SECONDS = 2.0  # between SIGTERM and SIGKILL
+_TICK = 0.05
+_SLOW_TICK = 0.5  # for a step that has the machine to itself, and may be a timing
+_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class Attempt:
+    def __init__(self, step: Step, cores: int, device: str | None, watchdog: Watchdog) -> None:
+        self.step = step
+        self.memory = 0  # its processes' resident bytes, just now
+        self.stopped: tuple[Status, str] | None = None
+        self._watchdog = watchdog
+        self._env = {**step.env, watchdog.variable: step.id, child.CORES_VARIABLE: str(cores)}
+        if device is not None:
+            self._env[child.DEVICE_VARIABLE] = device
+        self._peak = 0
+        self._grace = GRACE_SECONDS
+        self._unread = b""
+        self._error: dict[str, Any] = {}
+        self._files_read: list[str] = []
+
+    def stop(self, status: Status, reason: str, grace: float = GRACE_SECONDS) -> None:
+        """End the whole process tree. Any thread may call this."""
+        self._grace = grace
+        self.stopped = self.stopped or (status, reason)
+
+    def run(self) -> Outcome:
+        step = self.step
+        if self.stopped:
+            return Outcome(*self.stopped)
+        started = time.monotonic()
+        try:
+            os.makedirs(step.folder, exist_ok=True)
+            self._remove_outputs()
+            logs.write_command_file(step)
+            code, usage = self._run_process(started)
+            redact_file(step.log, step.env)
+        except OSError as error:
+            missing = isinstance(error, FileNotFoundError) and error.filename == step.command[0]
+            return Outcome(Status.FAILED, f"command not found: {error.filename}" if missing else os_error_text(error))
+
+        status, reason = self._verdict(code)
+        if status is not Status.OK:
+            self._remove_outputs()
+        # A child's own figure starts at its parent's, so it only counts when it is higher.
+        if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss or not self._peak:
+            self._peak = max(self._peak, usage.ru_maxrss * _MAXRSS_UNIT)
+        return Outcome(
+            status,
+            redact(reason, step.env),
+            wall_seconds=time.monotonic() - started,
+            cpu_seconds=usage.ru_utime + usage.ru_stime,
+            peak_memory=self._peak,
+            bad_input=self._error.get("bad_input", False),
+            files_read=tuple(self._files_read),
+        )
+
+    def _remove_outputs(self) -> None:
+        """An old or half-written file must not pass for this step's work."""
+        for path in () if self.step.shared else self.step.outputs:
+            with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
+                os.unlink(path)
+
+    def _verdict(self, code: int) -> tuple[Status, str]:
+        if self.stopped:
+            return self.stopped
+        if self._error:
+            return Status.OUT_OF_MEMORY if self._error.get("out_of_memory") else Status.FAILED, self._error["error"]
+        if code:
+            return exit_cause(self.step, code)
+        for path in self.step.outputs:
+            if not os.path.exists(path):
+                return Status.FAILED, f"exit code 0, but it did not write {short_path(path)}"
+        return Status.OK, ""
+
+    def _run_process(self, started: float) -> tuple[int, resource.struct_rusage]:
+        step = self.step
+        self._watchdog.start()
+        with ExitStack() as stack:
+            pipe, child_end = os.pipe()
+            stack.callback(os.close, pipe)
+            stack.callback(os.close, child_end)
+            os.set_blocking(pipe, False)
+            is_ours = child.__name__ in step.command[:3]
+            process = subprocess.Popen(
+                ("/bin/sh", "-c", step.command_line) if isinstance(step.command, str) else step.command,
+                cwd=step.folder,
+                env={**os.environ, **self._env, **({child.PIPE_VARIABLE: str(child_end)} if is_ours else {})},
+                stdin=subprocess.DEVNULL,
+                stdout=stack.enter_context(open(step.log, "wb", buffering=0)),
+                stderr=subprocess.STDOUT,
+                pass_fds=[child_end] if is_ours else [],
+                start_new_session=True,
+            )
+            self._watchdog.watch(process.pid)
+            stack.callback(self._watchdog.forget, process.pid)
+            stack.callback(process_tree.send, [-process.pid], signal.SIGKILL)  # what it left in the background
+            wakers = select.poll()
+            wakers.register(pipe, select.POLLIN)
+            with suppress(AttributeError, OSError):  # Linux can wake us the moment that it exits
+                wakers.register(exit_signal := os.pidfd_open(process.pid), select.POLLIN)
+                stack.callback(os.close, exit_signal)
+            status, usage = self._watch(process.pid, wakers, pipe, started)
+            process.returncode = os.waitstatus_to_exitcode(status)
+            return process.returncode, usage
+
+    def _watch(self, pid: int, wakers: select.poll, pipe: int, started: float) -> tuple[int, resource.struct_rusage]:
+        next_sample = started + _TICK
+        doomed: set[int] = set()
+        stopped_at = 0.0
+        while True:
+            wakers.poll(_TICK * 1000)
+            ended, status, usage = os.wait4(pid, os.WNOHANG)
+            self._read_messages(pipe)
+            now = time.monotonic()
+            if doomed and (ended or now > stopped_at + self._grace):
+                process_tree.send(doomed | process_tree.members(pid, fresh=True), signal.SIGKILL)
+                process_tree.kill_marked(self._watchdog.variable, self.step.id)
+            if ended:
+                return status, usage
+            if now >= next_sample:
+                self.memory = process_tree.resident_memory(pid)
+                self._peak = max(self._peak, self.memory)
+                next_sample = now + (_SLOW_TICK if self.step.alone else _TICK)
+            if self.step.timeout and now - started > self.step.timeout and not self.stopped:
+                self.stop(Status.TIMEOUT, f"stopped at the time limit of {self.step.timeout:g} s")
+            if self.stopped and not doomed:
+                doomed = process_tree.members(pid, fresh=True)
+                process_tree.send(doomed, signal.SIGTERM)
+                stopped_at = now
+
+    def _read_messages(self, pipe: int) -> None:
+        with suppress(BlockingIOError):
+            *lines, self._unread = (self._unread + os.read(pipe, 1 << 20)).split(b"\n")
+            for message in map(json.loads, lines):
+                if "recorder" in message:
+                    record = getattr(monitoring, message["recorder"])
+                    record(message["event"], *message["values"], **{**message["metadata"], "step": self.step.id})
+                elif "input" in message:
+                    self._files_read.append(message["input"])
+                else:
+                    self._error = message

@@ -1,0 +1,180 @@
+"""Remembers what each step was made from and what it made, so that it runs again only when it must."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tpu_bench.engine.commands import locate, read_command
+from tpu_bench.engine.contents import MISSING, Contents, stamps_under
+from tpu_bench.engine.journal import Journal
+from tpu_bench.engine.logs import command_file
+from tpu_bench.engine.step import Outcome, Step
+from tpu_bench.errors import short_path
+from tpu_bench.files import STATE_FOLDER, data_digest
+
+
+@dataclass
+class Before:
+    """The state of a step's files as it starts."""
+
+    inputs: dict[str, str]
+    programs: dict[str, str] = field(default_factory=dict)
+    named: dict[str, dict[str, str]] = field(default_factory=dict)  # path -> stamps of the files at or below it
+    folder: dict[str, str] = field(default_factory=dict)
+
+
+class Cache:
+    def __init__(self, outdir: Path) -> None:
+        self._outdir = f"{outdir}/"
+        self.contents = Contents(outdir / STATE_FOLDER / "files.jsonl")
+        # Step id -> {"done": what it was made from and what it made, or None; and facts about its last attempt}
+        self._steps = Journal(outdir / STATE_FOLDER / "steps.jsonl")
+
+    def last(self, step: str, fact: str) -> Any:
+        """Return a step's `peak_memory`, `seconds` or `done` from last time, or None."""
+        return self._steps.entries.get(step, {}).get(fact)
+
+    def known_steps(self) -> list[str]:
+        return list(self._steps.entries)
+
+    def why_run(self, step: Step, quick: bool = False) -> str | None:
+        """Return why a step has to run, or None. Its needs must have finished."""
+        if not step.cacheable:
+            return "measurements are always taken afresh"
+        if not (done := self.last(step.id, "done")):
+            return "it did not finish last time" if step.id in self._steps.entries else "it has not run before"
+        for part, digest in _recipe(step).items():
+            if done["recipe"][part] != digest:
+                return f"its {part} changed"
+        for program, identity in done["programs"].items():
+            if self._identity(program, step, quick) != identity:
+                return f"its tool changed: {program}"
+        for role, digests in (("input", done["inputs"]), ("output", done["outputs"] | done["leftovers"])):
+            for path, digest in digests.items():
+                if (now := self.contents.digest(path, quick)) != digest:
+                    return f"its {role} {short_path(path)} {'is missing' if now == MISSING else 'changed'}"
+        products = self._products(step)
+        for need in products.keys() | done["needs"].keys():
+            if products.get(need) != done["needs"].get(need):
+                return f"{need} produced something new"
+        return done.get("doubt")
+
+    def lacks_cleared_files(self, step: str) -> bool:
+        done = self.last(step, "done")
+        return bool(done) and any(map(self.contents.is_cleared, [*done["outputs"], *done["leftovers"]]))
+
+    def begin(self, step: Step) -> Before:
+        """From here on the step counts as not done, whatever becomes of us."""
+        self._update(step.id, done=None)
+        self.save()
+        if not step.cacheable:
+            return Before({})
+        before = Before(self._digests(step.inputs))
+        if step.zoo_root:
+            programs, paths = read_command(step)
+            paths += [match for path in paths if "*" in path for match in glob.glob(path)]
+            before.programs = {program: self._identity(program, step) for program in programs}
+            before.named = {path: dict(stamps_under(path)) for path in paths}
+        if step.owns_folder:
+            before.folder = dict(stamps_under(step.folder))
+        return before
+
+    def finish(self, step: Step, before: Before, outcome: Outcome) -> None:
+        facts: dict[str, Any] = {"done": None, "peak_memory": outcome.peak_memory or None}
+        if outcome.succeeded:
+            facts["seconds"] = round(outcome.wall_seconds, 3)
+            facts["done"] = self._describe(step, before, outcome) if step.cacheable else None
+        elif (earlier := self.last(step.id, "peak_memory") or 0) > outcome.peak_memory or not earlier:
+            del facts["peak_memory"]  # it may not have got as far as its peak
+        self._update(step.id, **facts)
+        self.save()
+
+    def save(self) -> None:
+        self.contents.save()
+        self._steps.save()
+
+    def _update(self, step: str, **facts: Any) -> None:
+        self._steps.put(step, {**self._steps.entries.get(step, {}), **facts})
+
+    def _describe(self, step: Step, before: Before, outcome: Outcome) -> dict[str, Any]:
+        read, written, doubt = self._sort_named_paths(step, before)
+        outputs = self._digests([*step.outputs, *written])
+        inputs = self._digests(path for path in (*read, *outcome.files_read) if path not in outputs) | before.inputs
+        left = _written(step, before.folder, dict(stamps_under(step.folder))) if step.owns_folder else []
+        leftovers = self._digests(path for path in left if path not in outputs)
+        self._take_over(step.needs, outputs.keys() | leftovers.keys())
+        return {
+            "recipe": _recipe(step),
+            "programs": before.programs,
+            "needs": self._products(step),
+            "inputs": inputs,
+            "outputs": outputs,
+            "leftovers": leftovers,
+            # If nothing that it wrote is known, anything may be new.
+            "product": data_digest(outputs | leftovers)[:32] if outputs or leftovers else os.urandom(16).hex(),
+            "doubt": doubt,
+        }
+
+    def _take_over(self, needs: Iterable[str], written: set[str]) -> None:
+        """An earlier step's scratch file, once rewritten by a later step, is the later one's."""
+        pending, seen = set(needs), set()
+        while pending:
+            seen.add(need := pending.pop())
+            if done := self.last(need, "done"):
+                pending |= done["needs"].keys() - seen
+                if not written.isdisjoint(done["leftovers"]):
+                    kept = {path: digest for path, digest in done["leftovers"].items() if path not in written}
+                    self._update(need, done=done | {"leftovers": kept})
+
+    def _sort_named_paths(self, step: Step, before: Before) -> tuple[list[str], list[str], str | None]:
+        """Return the paths that a command read, those that it wrote, and any doubt about which is which."""
+        read: list[str] = []
+        written: list[str] = []
+        doubt = None
+        rewritten = []
+        for path, old in before.named.items():
+            matches = glob.glob(path) if "*" in path else [path]
+            new = {file: stamp for match in matches for file, stamp in stamps_under(match)}
+            if "*" in path:
+                old = {file: stamp for match in matches for file, stamp in before.named.get(match, {}).items()}
+            if changed := _written(step, old, new):
+                written += changed
+                read += new.keys() - {*changed, step.log, command_file(step)}
+                rewritten += [file for file in changed if file in old and not file.startswith(self._outdir)]
+            elif os.path.exists(path) or os.path.dirname(path) != step.folder or "*" in path:
+                read.append(path)  # a missing file counts too, but a bare word such as INT8 is no path
+        # A source file that changed while the step ran may have been edited by someone else. Twice is no accident.
+        for file in set(rewritten).difference(self.last(step.id, "written") or ()):
+            doubt = f"{short_path(file)} changed while it ran"
+        if outside := [file for file in written if not file.startswith(self._outdir)]:
+            self._update(step.id, written=outside)
+        return [path for path in read if path not in (step.log, command_file(step))], written, doubt
+
+    def _digests(self, paths: Iterable[str]) -> dict[str, str]:
+        return {path: self.contents.digest(path) for path in paths}
+
+    def _products(self, step: Step) -> dict[str, str | None]:
+        return {need: (self.last(need, "done") or {}).get("product") for need in step.needs}
+
+    def _identity(self, program: str, step: Step, quick: bool = False) -> str:
+        file, packages = locate(program, step.env.get("PATH") or os.environ.get("PATH", os.defpath))
+        return f"{file} {self.contents.digest(file, quick)} {packages}" if file else ""
+
+
+def _recipe(step: Step) -> dict[str, str]:
+    """Only digests are kept, since a command may hold a secret."""
+    return {
+        "command": data_digest([step.setup, step.command, step.folder, step.inputs, step.outputs])[:32],
+        "environment": data_digest(step.env)[:32] if step.env else "",
+        "tool": step.tool,
+    }
+
+
+def _written(step: Step, old: dict[str, str], new: dict[str, str]) -> list[str]:
+    ours = (step.log, command_file(step))
+    return [file for file, stamp in new.items() if old.get(file) != stamp and file not in ours]

@@ -1,0 +1,87 @@
+"""The process of a built-in step: calls one function, and talks to its supervisor over a pipe."""
+
+from __future__ import annotations
+
+import json
+import os
+import pkgutil
+import sys
+import threading
+import time
+import traceback
+from functools import partial
+from typing import TextIO
+
+from tpu_bench import monitoring
+from tpu_bench.engine import events
+from tpu_bench.errors import BenchError, InputError, os_error_text
+from tpu_bench.redaction import redact
+
+PIPE_VARIABLE = "TPU_BENCH_PIPE"
+CORES_VARIABLE = "TPU_BENCH_CORES"
+DEVICE_VARIABLE = "TPU_BENCH_DEVICE"
+
+_PROGRESS_INTERVAL = 0.2
+_pipe: TextIO | None = None
+_pipe_lock = threading.Lock()
+_last_progress = 0.0
+
+
+def granted_cores() -> int:
+    return int(os.environ.get(CORES_VARIABLE) or os.cpu_count() or 1)
+
+
+def granted_device() -> str:
+    return os.environ.get(DEVICE_VARIABLE, "0")
+
+
+def report_progress(done: int, total: int, unit: str) -> None:
+    global _last_progress
+    if done == total or time.monotonic() - _last_progress > _PROGRESS_INTERVAL:
+        _last_progress = time.monotonic()
+        monitoring.record_scalar(events.STEP_PROGRESS, done, total=total, unit=unit)
+
+
+def report_input(path: str) -> None:
+    """Name a file that the step depends on, but that could not be known when it was planned."""
+    _send(input=path)
+
+
+def _send(**message: object) -> None:
+    if _pipe:
+        with _pipe_lock:
+            print(json.dumps(message, default=str), file=_pipe, flush=True)
+
+
+def _forward(recorder: str, event: str, /, *values: float, **metadata: object) -> None:
+    _send(recorder=recorder, event=event, values=values, metadata=metadata)
+
+
+def main(function: str, arguments: str) -> int:
+    global _pipe
+    if descriptor := os.environ.pop(PIPE_VARIABLE, None):
+        os.set_inheritable(int(descriptor), False)
+        _pipe = os.fdopen(int(descriptor), "w")
+    monitoring.register_event_listener(partial(_forward, "record_event"))
+    monitoring.register_event_duration_secs_listener(partial(_forward, "record_event_duration_secs"))
+    monitoring.register_event_time_span_listener(partial(_forward, "record_event_time_span"))
+    monitoring.register_scalar_listener(partial(_forward, "record_scalar"))
+    try:
+        pkgutil.resolve_name(function)(**json.loads(arguments))
+    except BenchError as error:
+        print(redact(error.diagnostic()), file=sys.stderr)
+        _send(error=str(error), bad_input=isinstance(error, InputError))
+        return error.exit_code
+    except Exception as error:
+        print(redact(traceback.format_exc()), file=sys.stderr, end="")
+        text = os_error_text(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
+        _send(error=text, out_of_memory=isinstance(error, MemoryError))
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    # Steps import this module by name, and must share its pipe.
+    from tpu_bench.engine import child
+
+    sys.exit(child.main(*sys.argv[1:]))

@@ -1,0 +1,82 @@
+"""Digests of files and folders. A file is read again only when its size or a time stamp has changed."""
+
+from __future__ import annotations
+
+import glob
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from tpu_bench.engine.journal import Journal
+from tpu_bench.files import data_digest, file_digest
+
+MISSING = "missing"
+_CLEARED = "cleared"
+_IGNORED = frozenset({".git", "__pycache__"})
+
+
+class NeedsReading(Exception):
+    """The answer would take reading a file, and the caller asked for a quick one."""
+
+
+def _stamp(status: os.stat_result) -> str:
+    # The change time catches an edit whose modification time was put back.
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def stamps_under(path: str, visiting: frozenset[int] = frozenset()) -> Iterator[tuple[str, str]]:
+    """Yield the stamp of a file, or of each file below a folder."""
+    try:
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode):
+            yield path, _stamp(status)
+        elif stat.S_ISDIR(status.st_mode) and status.st_ino not in visiting:
+            for name in sorted(set(os.listdir(path)) - _IGNORED):
+                yield from stamps_under(f"{path}/{name}", visiting | {status.st_ino})
+    except (OSError, ValueError):
+        return
+
+
+class Contents:
+    def __init__(self, path: Path) -> None:
+        self._journal = Journal(path)  # path -> [stamp, digest]
+        self.save = self._journal.save
+
+    def digest(self, path: str, quick: bool = False) -> str:
+        """Return the digest of a file, a folder, or the names that a glob matches."""
+        try:
+            status = os.stat(path)
+        except (OSError, ValueError):
+            if "*" in path:
+                return data_digest(sorted(glob.glob(path)))
+            return str(self._journal.entries[path][1]) if self.is_cleared(path) else MISSING
+        if stat.S_ISREG(status.st_mode):
+            return self._file_digest(path, _stamp(status), quick)
+        files = [(file[len(path) :], self._file_digest(file, stamp, quick)) for file, stamp in stamps_under(path)]
+        return data_digest(files)
+
+    def _file_digest(self, path: str, stamp: str, quick: bool) -> str:
+        known = self._journal.entries.get(path)
+        if known and known[0] == stamp:
+            return str(known[1])
+        if quick:
+            raise NeedsReading
+        try:
+            digest = file_digest(path)[:32]
+        except OSError:
+            return f"unreadable {stamp}"
+        self._journal.put(path, [stamp, digest])
+        return digest
+
+    def clear(self, path: str) -> None:
+        """Delete a file, but go on giving its digest."""
+        self._journal.put(path, [_CLEARED, self.digest(path)])
+        self.save()
+        os.unlink(path)
+
+    def is_cleared(self, path: str) -> bool:
+        return bool(self._journal.entries.get(path, [None])[0] == _CLEARED) and not os.path.exists(path)
+
+    def has_cleared(self) -> bool:
+        return any(stamp == _CLEARED for stamp, _ in self._journal.entries.values())

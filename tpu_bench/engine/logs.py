@@ -1,0 +1,39 @@
+"""A step's log, and the `.cmd` file beside it that repeats the step by hand."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+
+from tpu_bench.engine.step import Step
+from tpu_bench.files import write_text
+from tpu_bench.redaction import is_secret, redact
+
+_TAIL_BYTES = 8192
+_LINE_WIDTH = 300
+_UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def command_file(step: Step) -> str:
+    return step.log.removesuffix(".log") + ".cmd"
+
+
+def write_command_file(step: Step) -> None:
+    """It holds only the variables that the config sets: the rest of the environment may hold secrets."""
+    lines = ["#!/bin/sh", f"cd {shlex.quote(step.folder)} || exit"]
+    for name, value in step.env.items():
+        lines.append(f"# {name} is secret" if is_secret(name, value) else f"export {name}={shlex.quote(value)}")
+    write_text(command_file(step), redact("\n".join([*lines, step.command_line, ""]), step.env), durable=False)
+
+
+def last_lines(log: str, count: int) -> list[str]:
+    """Return the end of a log as printable text, however long or binary it is."""
+    try:
+        with open(log, "rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
+            text = file.read(_TAIL_BYTES).decode(errors="replace")
+    except OSError:
+        return []
+    lines = [_UNPRINTABLE.sub("", line).rstrip() for line in re.split(r"[\r\n]", redact(text))]
+    return [line if len(line) <= _LINE_WIDTH else line[:_LINE_WIDTH] + "..." for line in lines if line][-count:]

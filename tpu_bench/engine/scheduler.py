@@ -1,0 +1,212 @@
+"""Runs a graph of Steps in dependency order, on a thread pool whose threads only supervise."""
+
+from __future__ import annotations
+
+import queue
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+from tpu_bench import machine, monitoring
+from tpu_bench.engine import events, process_tree
+from tpu_bench.engine.admission import Admission, Claim, Limits
+from tpu_bench.engine.attempt import Attempt
+from tpu_bench.engine.cache import Cache
+from tpu_bench.engine.contents import NeedsReading
+from tpu_bench.engine.step import Outcome, Status, Step
+from tpu_bench.engine.watchdog import Watchdog
+from tpu_bench.errors import note, size_text, warn
+from tpu_bench.files import GIB, MIB
+
+DEFAULT_NEED = 2 * GIB
+_LAST_RESERVE = 128 * MIB  # of the whole machine, whose other users may take what we counted on
+_TICK = 0.05
+_EVICTED = (Status.SKIPPED, "stopped to free memory")
+
+
+class Scheduler:
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        cache: Cache,
+        limits: Limits,
+        watchdog: Watchdog,
+        forced: Collection[str] = (),
+        on_outcome: Callable[[Step, Outcome], None] = lambda step, outcome: None,
+    ) -> None:
+        """`steps` come after those that they need. The `forced` ones run even if nothing has changed."""
+        self._steps = {step.id: step for step in steps}
+        self._cache = cache
+        self._watchdog = watchdog
+        self._forced = forced
+        self._on_outcome = on_outcome
+        self._admission = Admission(limits)
+        self._followers: dict[str, list[Step]] = defaultdict(list)
+        self._unmet = {step.id: len({*step.needs, *step.after}) for step in steps}
+        for step in steps:
+            for earlier in {*step.needs, *step.after}:
+                self._followers[earlier].append(step)
+        self._ranks = self._rank(steps)
+        self._ready = deque(step for step in steps if not self._unmet[step.id])
+        self._attempts: dict[str, Attempt] = {}
+        self._finished: queue.SimpleQueue[tuple[str, Future[Outcome]]] = queue.SimpleQueue()
+        self._retried: Counter[str] = Counter()
+        self._retried_alone: set[str] = set()
+        self._machine_is_full = False
+        self._stop_reason = ""
+        self._outcomes: dict[str, Outcome] = {}
+
+    def stop(self, reason: str) -> None:
+        """End the running steps and start no more. A signal handler may call this."""
+        self._stop_reason = self._stop_reason or reason
+
+    def run(self) -> dict[str, Outcome]:
+        monitoring.record_event(events.ENGINE_START, steps=len(self._steps))
+        with ThreadPoolExecutor(self._admission.limits.cores) as pool:
+            try:
+                self._loop(pool)
+            finally:
+                for attempt in self._attempts.values():
+                    attempt.stop(Status.SKIPPED, "tpu-bench failed")
+                monitoring.record_event(events.ENGINE_END)
+        self._cache.save()
+        return {step: self._outcomes[step] for step in self._steps}
+
+    def _loop(self, pool: ThreadPoolExecutor) -> None:
+        next_look = time.monotonic() + _TICK
+        while len(self._outcomes) < len(self._steps):
+            while self._ready:
+                self._consider(self._ready.popleft())
+            if self._stop_reason:
+                self._wind_down()
+            else:
+                self._start_what_fits(pool)
+            if self._attempts:
+                try:
+                    step, future = self._finished.get(timeout=_TICK)
+                except queue.Empty:
+                    pass
+                else:
+                    self._attempt_ended(self._attempts.pop(step), future.result())
+            if time.monotonic() > next_look:
+                self._relieve_memory()
+                next_look = time.monotonic() + _TICK
+
+    def _rank(self, steps: Sequence[Step]) -> dict[str, tuple[float, ...]]:
+        """The longest chain starts first. Timings go last and in order, so the machine drains only once."""
+        chains: dict[str, float] = {}
+        ranks = {}
+        for position, step in reversed(list(enumerate(steps))):
+            after = max((chains[follower.id] for follower in self._followers[step.id]), default=0.0)
+            chains[step.id] = (self._cache.last(step.id, "seconds") or 1.0) + after
+            is_timing = (step.alone or step.devices) and not after
+            ranks[step.id] = (0.0 if is_timing else -chains[step.id], position)
+        return ranks
+
+    def _consider(self, step: Step) -> None:
+        if self._stop_reason:
+            self._conclude(step, Outcome(Status.SKIPPED, self._stop_reason))
+            return
+        try:
+            if self._is_up_to_date(step, quick=True):
+                self._conclude(step, Outcome(Status.CACHED))
+                return
+        except NeedsReading:
+            pass  # a worker thread will find out
+        memory = self._cache.last(step.id, "peak_memory") or step.memory or DEFAULT_NEED
+        if memory > (budget := self._admission.limits.memory) and not step.alone:
+            warn(f"{step.id} may need {size_text(memory)}, more than the budget of {size_text(budget)}; it runs alone")
+        self._admission.add(Claim(self._ranks[step.id], step.id, step.cores, memory, step.alone, step.devices))
+
+    def _is_up_to_date(self, step: Step, quick: bool = False) -> bool:
+        return step.id not in self._forced and self._cache.why_run(step, quick) is None
+
+    def _memory_in_use(self) -> dict[str, int]:
+        return {step: attempt.memory for step, attempt in self._attempts.items()}
+
+    def _start_what_fits(self, pool: ThreadPoolExecutor) -> None:
+        while not (self._attempts and self._machine_is_full) and (claim := self._admission.next(self._memory_in_use())):
+            attempt = Attempt(self._steps[claim.step], claim.cores, claim.device, self._watchdog)
+            self._attempts[claim.step] = attempt
+            pool.submit(self._work, attempt).add_done_callback(partial(self._hand_in, claim.step))
+
+    def _hand_in(self, step: str, future: Future[Outcome]) -> None:
+        self._finished.put((step, future))
+
+    def _work(self, attempt: Attempt) -> Outcome:
+        step = attempt.step
+        if self._is_up_to_date(step):
+            return Outcome(Status.CACHED)
+        if step.alone:
+            process_tree.kill_marked(self._watchdog.variable)  # daemons that earlier steps left behind
+        before = self._cache.begin(step)
+        monitoring.record_event(events.STEP_START, step=step.id)
+        started = time.time()
+        outcome = attempt.run()
+        facts = {"step": step.id, "status": outcome.status.value}
+        usage = {"cpu_seconds": outcome.cpu_seconds, "peak_memory": outcome.peak_memory}
+        monitoring.record_event_time_span(events.STEP_SPAN, started, time.time(), **facts, **usage)
+        monitoring.record_event_duration_secs(events.STEP_DURATION, outcome.wall_seconds, **facts)
+        self._cache.finish(step, before, outcome)
+        return outcome
+
+    def _relieve_memory(self) -> None:
+        """Stop the newest step if the running ones outgrow the budget; it is queued again."""
+        attempts = list(self._attempts.values())
+        self._machine_is_full = any(not attempt.step.alone for attempt in attempts) and (
+            machine.available_memory() < _LAST_RESERVE
+        )
+        too_much = self._machine_is_full or sum(self._memory_in_use().values()) > self._admission.limits.memory
+        if too_much and len(attempts) > 1 and not any(attempt.stopped for attempt in attempts):
+            attempts[-1].stop(*_EVICTED, grace=0)
+
+    def _wind_down(self) -> None:
+        for attempt in self._attempts.values():
+            attempt.stop(Status.SKIPPED, self._stop_reason)
+        while self._admission.waiting:
+            self._conclude(self._steps[self._admission.waiting.pop().step], Outcome(Status.SKIPPED, self._stop_reason))
+
+    def _attempt_ended(self, attempt: Attempt, outcome: Outcome) -> None:
+        step = attempt.step
+        claim = self._admission.release(step.id)
+        claim.memory = max(claim.memory, outcome.peak_memory)
+        if (outcome.status, outcome.reason) == _EVICTED:
+            note(f"{step.id} was stopped to free memory, and is queued again")
+        elif outcome.status is Status.OUT_OF_MEMORY and step.id not in self._retried_alone and not self._stop_reason:
+            note(f"{step.id}: {outcome.reason}; trying once more, alone")
+            self._retried_alone.add(step.id)
+            claim.alone = True
+        elif outcome.failed and not outcome.bad_input and self._retried[step.id] < step.retries and not self._stop_reason:
+            self._retried[step.id] += 1
+            note(f"{step.id}: {outcome.reason}; retry {self._retried[step.id]} of {step.retries}")
+        else:
+            self._conclude(step, replace(outcome, flaky=outcome.succeeded and self._retried[step.id] > 0))
+            return
+        self._admission.add(claim)
+
+    def _conclude(self, step: Step, outcome: Outcome) -> None:
+        """Record an outcome, then free the steps that waited for it, or skip them all."""
+        skipped = Outcome(Status.SKIPPED, f"{step.id} failed: {outcome.reason}") if outcome.failed else outcome
+        pending = [(step, outcome)]
+        while pending:
+            step, outcome = pending.pop()
+            if step.id in self._outcomes:
+                continue
+            self._outcomes[step.id] = outcome
+            self._on_outcome(step, outcome)
+            monitoring.record_event(
+                events.STEP_END,
+                step=step.id,
+                status=outcome.status.value,
+                reason=outcome.reason,
+                seconds=outcome.wall_seconds,
+            )
+            for follower in self._followers[step.id]:
+                self._unmet[follower.id] -= 1
+                if not outcome.succeeded:
+                    pending.append((follower, skipped))
+                elif not self._unmet[follower.id] and follower.id not in self._outcomes:
+                    self._ready.append(follower)

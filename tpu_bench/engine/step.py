@@ -1,0 +1,83 @@
+"""A unit of work, and how it ended."""
+
+from __future__ import annotations
+
+import enum
+import json
+import shlex
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+ALL_CORES = 1 << 16
+
+Command = str | tuple[str, ...]  # a /bin/sh line, or arguments
+
+
+@dataclass(frozen=True)
+class Step:
+    """Plain data. All paths are absolute."""
+
+    id: str  # unique in its outdir, and the same from one invocation to the next
+    command: Command
+    folder: str
+    log: str
+    env: Mapping[str, str] = field(default_factory=dict)  # added to our own
+    setup: str = ""  # shell lines that run before a shell command
+
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()  # removed before it starts; it fails if one is missing at the end
+    needs: tuple[str, ...] = ()  # steps whose results it uses
+    after: tuple[str, ...] = ()  # steps that only have to succeed first
+    tool: str = ""  # the versions of what it runs; a change runs it again
+    cacheable: bool = True
+    # For a user's command: the zoo's root. The paths that the command names then count as inputs and outputs.
+    zoo_root: str | None = None
+    owns_folder: bool = False  # nothing else writes in `folder` meanwhile, so what appears there is its own
+    shared: bool = False  # its outputs serve other outdirs too, so it checks them itself and they are never removed
+
+    memory: int | None = None  # expected bytes, until it has been measured
+    cores: int = 1
+    devices: tuple[str, ...] = ()  # it gets one of these to itself
+    alone: bool = False
+    timeout: float | None = None
+    retries: int = 0
+
+    @property
+    def command_line(self) -> str:
+        line = self.command if isinstance(self.command, str) else shlex.join(self.command)
+        return f"{self.setup}\n{line}" if self.setup else line
+
+
+def call(function: str, **arguments: object) -> Command:
+    """Return the command that calls `module:function` with JSON-like arguments in a process of its own."""
+    return (sys.executable, "-m", "tpu_bench.engine.child", function, json.dumps(arguments, default=str))
+
+
+class Status(enum.Enum):
+    OK = "ok"
+    CACHED = "cached"
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out of memory"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    reason: str = ""
+    wall_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    peak_memory: int = 0
+    bad_input: bool = False  # the user's file was at fault
+    flaky: bool = False  # it succeeded on a retry
+    files_read: tuple[str, ...] = ()  # inputs that only the step itself could find
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status in (Status.OK, Status.CACHED)
+
+    @property
+    def failed(self) -> bool:
+        return not self.succeeded and self.status is not Status.SKIPPED

@@ -1,0 +1,106 @@
+"""Reading text as people save it, and writing files whole or not at all."""
+
+from __future__ import annotations
+
+import codecs
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tpu_bench.errors import InputError, Location
+
+MIB = 1 << 20
+GIB = 1 << 30
+STATE_FOLDER = ".tpu-bench"  # in an outdir: its lock and its record of finished steps
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: str | Path, max_bytes: int) -> str:
+    """Return a user's text file with `\\n` line ends, whatever its encoding."""
+    where = Location(str(path))
+    try:
+        with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            size = status.st_size if stat.S_ISREG(status.st_mode) else max_bytes
+            content = file.read(min(size, max_bytes) + 1)
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", where) from error
+    if len(content) > max_bytes:
+        raise InputError(f"the file is larger than the limit of {max_bytes // MIB} MiB", where)
+    text = _decode(content).replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError("this is not a text file (it holds a zero byte)", Location(str(path), line))
+    return text.removesuffix("\x1a")  # the end-of-file mark of old Windows tools
+
+
+def _decode(content: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if content.startswith(mark):
+            return content.decode(encoding, errors="replace")
+    if len(content) % 2 == 0 and content[:2].count(0) == 1:
+        return content.decode("utf-16-le" if content[0] else "utf-16-be", errors="replace")
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+@contextmanager
+def whole_file(path: str | Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path to fill; it becomes `path` only if the block succeeds.
+
+    The scratch name is fixed, so what a killed writer leaves is replaced by the next one.
+    """
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial.{path.name}")
+    partial.unlink(missing_ok=True)
+    try:
+        yield partial
+        if durable:
+            with partial.open("rb") as file:
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: str | Path, text: str, durable: bool = True) -> None:
+    with whole_file(path, durable) as partial:
+        partial.write_bytes(text.encode(errors="surrogateescape"))
+
+
+def write_json(path: str | Path, data: object) -> None:
+    write_text(path, json.dumps(data, allow_nan=False) + "\n")
+
+
+def read_json(path: str | Path) -> Any:
+    return json.loads(Path(path).read_bytes())
+
+
+def file_digest(path: str | Path) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(MIB):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def data_digest(data: object) -> str:
+    """Return a digest of JSON-like data that ignores the order of keys."""
+    return hashlib.sha256(json.dumps(data, sort_keys=True, default=str).encode()).hexdigest()

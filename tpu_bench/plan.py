@@ -1,0 +1,128 @@
+"""What a stage and a backend fill in for one Case: its Steps, and the rows that they will measure."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tpu_bench import __version__
+from tpu_bench.engine.step import Command, Outcome, Step
+from tpu_bench.errors import InputError
+from tpu_bench.results.record import Record
+from tpu_bench.tree import Case
+
+
+@dataclass(frozen=True)
+class Options:
+    """The flags that change what a stage plans."""
+
+    timeout: float | None = None
+    devices: Sequence[int] = (0,)
+    limit: int | None = None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    blank: Record  # stands in for the step's rows if it fails
+    step: Step | None = None  # its first output holds the Records
+
+
+@dataclass
+class Plan:
+    case: Case
+    options: Options
+    steps: dict[str, Step] = field(default_factory=dict)
+    measurements: list[Measurement] = field(default_factory=list)
+    on_outcome: dict[str, Callable[[Outcome], None]] = field(default_factory=dict)  # by step id
+    _producers: dict[str, str] = field(default_factory=dict)
+
+    def add(
+        self,
+        title: str,
+        command: Command,
+        *,
+        folder: Path | None = None,
+        inputs: Iterable[str | Path] = (),
+        outputs: Iterable[str | Path] = (),
+        needs: Iterable[Step] = (),
+        after: Iterable[Step] = (),
+        **fields: Any,
+    ) -> Step:
+        """Add a step, under the case's limits. It needs whichever earlier steps write its inputs."""
+        case = self.case
+        home = str(folder or case.workdir)
+        stem = f"{home}/{title.replace('/', '-')}"
+        read = tuple(map(str, inputs))
+        needed = [step.id for step in needs] + [self._producers[path] for path in read if path in self._producers]
+        kibibytes = case.get("memory_hint")
+        limits = {
+            "timeout": case.get("timeout", self.options.timeout),
+            "retries": case.get("retries", 0),
+            "memory": int(kibibytes * 1024) if kibibytes else None,
+        }
+        step = Step(
+            stem.removeprefix(f"{case.presets['outdir']}/"),
+            command,
+            home,
+            f"{stem}.log",
+            inputs=read,
+            outputs=tuple(map(str, outputs)),
+            needs=tuple(dict.fromkeys(needed)),
+            after=tuple(step.id for step in after),
+            **(limits | fields),
+        )
+        self._producers.update(dict.fromkeys(step.outputs, step.id))
+        return self.steps.setdefault(step.id, step)
+
+    def add_shared(self, title: str, command: Command, **fields: Any) -> Step:
+        """Add a step that several cases may ask for; it runs once."""
+        return self.add(title, command, folder=self.case.outdir / "logs", shared=True, **fields)
+
+    def add_build(self, title: str, command: Command, **fields: Any) -> Step:
+        fields.setdefault("env", self.case.get("build_env", {}))
+        return self.add(title, command, alone=self.case.get("build_single_process", False), **fields)
+
+    def add_users_command(
+        self, title: str, command: Command, *, inputs: Iterable[str | Path] = (), **fields: Any
+    ) -> Step:
+        """Add a build command from the config. The engine learns its files from the paths that it names."""
+        if isinstance(command, str):
+            self._refuse_awkward_paths(command)
+        inputs = [*inputs, *self.case.get("inputs", [])]
+        return self.add_build(title, command, inputs=inputs, zoo_root=self.case.presets["root"], **fields)
+
+    def add_measurement(self, title: str, blank: Record, command: Callable[[Path], Command], **fields: Any) -> Step:
+        """Add a step that saves Records. `command` is given the file to save them in."""
+        records = self.case.workdir / f"{title.replace('/', '-')}.json"
+        fields = {"cacheable": False, "env": self.case.get("run_env", {})} | fields
+        fields["outputs"] = [records, *fields.get("outputs", ())]
+        step = self.add(title, command(records), **fields)
+        self.measurements.append(Measurement(blank, step))
+        return step
+
+    def _refuse_awkward_paths(self, line: str) -> None:
+        for folder in (os.path.dirname(self.case.file), self.case.presets["root"], self.case.presets["workdir"]):
+            if (awkward := re.search(r"""[\s'"`$&|;<>()\\]""", folder)) and folder in line:
+                what = "a space" if awkward[0] == " " else repr(awkward[0])
+                message = f"the path {folder!r} holds {what}, which breaks this case's shell lines; move or rename it"
+                raise InputError(message, self.case.where("name"))
+
+
+@cache
+def versions(*packages: str) -> str:
+    """Name the software that a built-in step runs on, so that an upgrade runs it again."""
+    return " ".join([f"tpu-bench {__version__}", *(f"{name} {installed_version(name)}" for name in packages)])
+
+
+def installed_version(package: str) -> str | None:
+    from importlib import metadata  # slow to import
+
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None

@@ -1,0 +1,36 @@
+"""The one way in which backends, preprocessors and harnesses are found by name."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Mapping
+from typing import Generic, TypeVar, cast
+
+from tpu_bench.errors import InputError, Location, suggestion
+
+T = TypeVar("T")
+
+
+class Registry(Generic[T]):
+    """Maps names to `module:attribute` references, which are imported only when asked for.
+
+    Other packages add names through the entry-point group `tpu_bench.<kind>`.
+    """
+
+    def __init__(self, kind: str, built_in: Mapping[str, str]) -> None:
+        self._kind = kind
+        self._references = dict(built_in)
+
+    def get(self, name: str, where: Location | None = None) -> T:
+        if name.lower() not in self._references:
+            self._add_entry_points()
+        if name.lower() not in self._references:
+            hint = suggestion(name, self._references) or f"; there is {', '.join(self._references)}"
+            raise InputError(f"unknown {self._kind} {name!r}{hint}", where)
+        return cast(T, pkgutil.resolve_name(self._references[name.lower()]))
+
+    def _add_entry_points(self) -> None:
+        from importlib.metadata import entry_points  # slow to import, and most runs never need it
+
+        for entry in entry_points(group=f"tpu_bench.{self._kind}"):
+            self._references.setdefault(entry.name.lower(), entry.value)

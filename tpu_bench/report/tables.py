@@ -1,0 +1,94 @@
+"""The columns of `stats.csv` and of the accuracy tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tpu_bench.results.record import OK, SHARE, STATS, Metric, Record
+
+UNKNOWN = "N/A"
+
+Row = dict[str, str]
+
+_ESTIMATES = {
+    "cmodel_estimated_time(ms)": "estimated_time",
+    "cmodel_estimated_mac_utilization": "estimated_mac_utilization",
+    "cmodel_estimated_ddr_bandwidth": "estimated_ddr_utilization",
+}
+_OUR_TIMINGS = {
+    "p50(ms)": "p50",
+    "p90(ms)": "p90",
+    "p99(ms)": "p99",
+    "throughput(samples/s)": "throughput",
+    "peak_memory(MiB)": "peak_memory",
+    "batch": "batch",
+    "rounds": "rounds",
+}
+
+
+def cell(metric: Metric | None) -> str:
+    """tpu-perf's number formats."""
+    if metric is None or metric.value is None:
+        return UNKNOWN
+    if metric.unit == SHARE:
+        return f"{metric.value:.2%}"
+    if isinstance(metric.value, int) and not metric.unit:
+        return str(metric.value)
+    return f"{metric.value:.3f}" if abs(metric.value) > 0.1 else f"{metric.value:.3e}"
+
+
+def tables_of(records: Iterable[Record]) -> dict[str, list[Row]]:
+    by_table: dict[str, list[Record]] = {}
+    for record in records:
+        by_table.setdefault(record.table, []).append(record)
+    return {table: (_timing_rows if table == STATS else _accuracy_rows)(rows) for table, rows in by_table.items()}
+
+
+def _timing_rows(records: Sequence[Record]) -> list[Row]:
+    """tpu-perf's columns, in its order; then ours."""
+    variables = sorted({"prec"}.union(*(record.details for record in records)) - {"version"})
+    estimates = _ESTIMATES if any("estimated_time" in record.metrics for record in records) else {}
+    theirs = {"gops": "gops", "time(ms)": "time", "mac_utilization": "mac_utilization"}
+    theirs |= {"ddr_utilization": "ddr_utilization", **estimates, "cpu_usage": "cpu_usage"}
+    return [
+        {
+            "name": record.name,
+            "version": record.details.get("version", UNKNOWN),
+            **{key: record.prec if key == "prec" else record.details.get(key, UNKNOWN) for key in variables},
+            "shape": record.shape or UNKNOWN,
+            **{column: cell(record.metrics.get(metric)) for column, metric in theirs.items()},
+            "target": record.target,
+            "measurement": _measurement(record),
+            **{column: cell(record.metrics.get(metric)) for column, metric in _OUR_TIMINGS.items()},
+            "status": record.status,
+            "note": record.note,
+        }
+        for record in records
+    ]
+
+
+def _accuracy_rows(records: Sequence[Record]) -> list[Row]:
+    names = [name for name in dict.fromkeys(name for record in records for name in record.metrics) if name != "samples"]
+    supporting = [name for name in names if name.endswith(("_ci_low", "_ci_high", "_agreement"))]
+    details = dict.fromkeys(name for record in records for name in record.details if name != "dataset")
+    return [
+        {
+            "name": record.name,
+            **{name: cell(record.metrics.get(name)) for name in names if name not in supporting},
+            **{name: record.details.get(name, UNKNOWN) for name in details},
+            "dataset": record.details.get("dataset", UNKNOWN),
+            **{name: cell(record.metrics.get(name)) for name in ("samples", *supporting)},
+            "case": record.case,
+            "prec": record.prec,
+            "shape": record.shape or UNKNOWN,
+            "target": record.target,
+            "measurement": _measurement(record),
+            "status": record.status,
+            "note": record.note,
+        }
+        for record in records
+    ]
+
+
+def _measurement(record: Record) -> str:
+    return record.measurement if record.status == OK else UNKNOWN

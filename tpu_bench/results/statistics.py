@@ -1,0 +1,55 @@
+"""From raw samples to the figures of a row."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tpu_bench.files import GIB
+from tpu_bench.results.record import SHARE, Metric, Record
+
+_Z_95 = statistics.NormalDist().inv_cdf(0.975)
+
+
+def percentile(samples: Sequence[float], percent: int) -> float | None:
+    """Return None for too few samples to reach so far into the tail: p99 takes 100."""
+    if len(samples) < 100 / (100 - percent):
+        return None
+    return statistics.quantiles(samples, n=100, method="inclusive")[percent - 1]
+
+
+def wilson_interval(hits: int, total: int) -> tuple[float, float]:
+    """Return the 95% Wilson score interval of a share. It holds up for small sets and for shares near 1."""
+    centre = hits + _Z_95**2 / 2
+    spread = _Z_95 * math.sqrt(hits * (total - hits) / total + _Z_95**2 / 4)
+    return max(0.0, (centre - spread) / (total + _Z_95**2)), min(1.0, (centre + spread) / (total + _Z_95**2))
+
+
+def mac_utilization(gops: float | None, milliseconds: float, peak_tops: float | None) -> Metric:
+    return Metric(gops / milliseconds / peak_tops if gops is not None and peak_tops else None, SHARE)
+
+
+def ddr_utilization(traffic: float | None, milliseconds: float, bandwidth: float | None) -> Metric:
+    return Metric(traffic / GIB / (milliseconds / 1000) / bandwidth if traffic is not None and bandwidth else None, SHARE)
+
+
+def with_timing(
+    record: Record, milliseconds: float, samples: Sequence[float], batch: int | None, **metrics: Metric
+) -> Record:
+    """Return a row of `stats.csv` for a mean time, with all that follows from it."""
+    metrics = {
+        **record.metrics,
+        "time": Metric(milliseconds, "ms"),
+        **{f"p{percent}": Metric(percentile(samples, percent), "ms") for percent in (50, 90, 99)},
+        "throughput": Metric(1000 * batch / milliseconds if batch else None, "samples/s"),
+        "batch": Metric(batch),
+        **metrics,
+    }
+    impossible = [
+        f"{name} is over 100%, so {'`gops`' if name.startswith('mac') else 'the traffic'} or the target's peak is wrong"
+        for name in ("mac_utilization", "ddr_utilization")
+        if name in metrics and (metrics[name].value or 0) > 1
+    ]
+    return replace(record, metrics=metrics, samples=samples).noting(*impossible)

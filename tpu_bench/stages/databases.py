@@ -1,0 +1,66 @@
+"""Steps that prepare a portable case's data."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from tpu_bench.data import PREPROCESSORS
+from tpu_bench.data.layout import database_files
+from tpu_bench.engine.step import ALL_CORES, call
+from tpu_bench.errors import InputError, Location, short_path
+from tpu_bench.files import GIB
+from tpu_bench.plan import Plan, versions
+from tpu_bench.stages.fetching import fetch
+from tpu_bench.tree import Case, checks, sources
+from tpu_bench.tree.case import database_folder, input_description
+
+DEFAULT_CALIBRATION_SAMPLES = 64
+
+
+def input_options(case: Case) -> dict[str, Any]:
+    preprocessor = PREPROCESSORS.get(case.get("input")["preprocess"], case.where("input", "preprocess"))
+    known = {"preprocess": checks.text, "source": sources.data_source, "classes": checks.count, **preprocessor.options}
+    options: dict[str, Any] = case.get("input", check=checks.fields(known, required=["source"]))
+    return options
+
+
+def scoring_database(plan: Plan) -> Path:
+    case = plan.case
+    return _prepare(plan, input_options(case), input_description(case), case.where("input", "source"))
+
+
+def calibration_database(plan: Plan) -> Path:
+    """It holds only the images that calibration uses, so a build never waits for a whole data set."""
+    case = plan.case
+    if "input" not in case:
+        raise InputError("INT8 needs `input`, which says what to calibrate on", case.where("precisions"))
+    options, calibration = input_options(case), case.get("calibration", {})
+    source = calibration.get("source", options["source"])
+    is_scored = sources.local_path(source) == sources.local_path(options["source"])
+    if is_scored and source.get("smoke") and "samples" not in calibration:
+        return scoring_database(plan)
+    choice = {"pick": calibration.get("samples", DEFAULT_CALIBRATION_SAMPLES), "hold_out": is_scored and "harness" in case}
+    where = case.where("calibration", "source") if "source" in calibration else case.where("input", "source")
+    description = {**input_description(case), "source": source, **choice}
+    return _prepare(plan, {**options, "source": source}, description, where, **choice)
+
+
+def _prepare(plan: Plan, options: dict[str, Any], description: dict[str, Any], where: Location, **choice: object) -> Path:
+    source = options["source"]
+    location = fetch(plan, source, where)
+    if "wheel" not in source and not location.is_dir():
+        raise InputError(f"{short_path(location)} is not a folder; give the folder that holds the data set", where)
+    labels = [fetch(plan, {"path": source["labels"]}, where)] if "labels" in source else []
+    folder = database_folder(plan.case.data_dir, description)
+    tool = versions(*PREPROCESSORS.get(options["preprocess"]).packages)
+    plan.add_shared(
+        f"lmdb-{folder.name[:12]}",
+        call("tpu_bench.data.prepare:prepare", folder=folder, location=location, options=options, tool=tool, **choice),
+        inputs=[location, *labels],
+        outputs=database_files(folder),
+        tool=tool,
+        cores=ALL_CORES,
+        memory=GIB // 2,
+    )
+    return folder

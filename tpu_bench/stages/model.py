@@ -1,0 +1,51 @@
+"""Steps that turn a portable case's `onnx` into a graph of fixed shape."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from tpu_bench.backends import Model
+from tpu_bench.engine.step import call
+from tpu_bench.errors import InputError
+from tpu_bench.plan import Plan, versions
+from tpu_bench.stages.databases import calibration_database
+from tpu_bench.stages.fetching import fetch
+from tpu_bench.tree import checks
+
+
+def prepare_model(plan: Plan, calibrated: bool) -> Model:
+    case = plan.case
+    if "onnx" not in case:
+        raise InputError("`onnx` is empty; give the model's path, URL or Hugging Face file", case.where("onnx"))
+    downloads = [fetch(plan, file, case.where("downloads", name)) for name, file in case.get("downloads", {}).items()]
+    source = _export(plan, downloads) if "export" in case else _given(plan, downloads)
+    onnx, facts = case.workdir / "graph.onnx", case.workdir / "graph.json"
+    plan.add_build(
+        "graph",
+        call("tpu_bench.backends.graph:fix_shapes", source=source, shapes=case.shape, destination=onnx, facts=facts),
+        inputs=[source],
+        outputs=[onnx, facts],
+        tool=versions("onnx"),
+    )
+    return Model(onnx, facts, calibration_database(plan) if calibrated else None)
+
+
+def _given(plan: Plan, downloads: list[Path]) -> Path:
+    source = plan.case.get("onnx")
+    if "path" in source and Path(source["path"]) in downloads:
+        return Path(source["path"])
+    return fetch(plan, source, plan.case.where("onnx"))
+
+
+def _export(plan: Plan, downloads: list[Path]) -> Path:
+    case = plan.case
+    exported = Path(os.path.normpath(case.workdir / case.get("onnx", check=checks.text)))
+    # Each shape and target exports for itself, and the file is removed before each export.
+    if exported.parent != case.workdir or exported.stem in ("graph", *case.get("precisions", ["FP32"])):
+        message = "with `export`, `onnx` names the file that it writes in the workdir, such as $(workdir)/model.onnx"
+        raise InputError(message, case.where("onnx"))
+    command = case.get("export")
+    command = command if isinstance(command, str) else tuple(command)
+    plan.add_users_command("export", command, inputs=downloads, outputs=[exported], owns_folder=True)
+    return exported

@@ -1,0 +1,149 @@
+"""One model config at one shape, resolved for one target."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import ChainMap
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tpu_bench.errors import InputError, Location
+from tpu_bench.files import data_digest
+from tpu_bench.tree import checks, keys, sources
+from tpu_bench.tree.checks import Check
+from tpu_bench.tree.keys import Kind, Shape
+from tpu_bench.tree.loader import Node
+from tpu_bench.tree.merging import Settings, merge
+from tpu_bench.tree.targets import Target
+from tpu_bench.tree.templates import Expansion
+
+_DEFAULT_VARIABLES = {"python": Node(sys.executable, "tpu-bench")}
+
+
+@dataclass(frozen=True)
+class Config:
+    """Merged settings, which are expanded and checked only when they are read."""
+
+    file: str
+    settings: Settings
+    root_variables: Settings
+    presets: Mapping[str, Any]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.settings and self.settings[key].data is not None
+
+    def get(self, key: str, default: Any = None, check: Check[Any] | None = None) -> Any:
+        """Return a key's value, checked as the table of keys says unless another check is given."""
+        if key not in self or (node := self.expand(self.settings[key])).data is None:
+            return default
+        return (check or keys.KEYS[key])(node, key)
+
+    def expand(self, node: Node) -> Node:
+        variables = ChainMap(self.settings, self.root_variables, _DEFAULT_VARIABLES)
+        return Expansion(self.presets, variables).expand(node)
+
+    def where(self, key: str, *inner_keys: str) -> Location:
+        """Return the place of a value, or of the nearest thing around it that is written somewhere."""
+        if key not in self.settings:
+            return Location(self.file)
+        node = self.settings[key]
+        try:
+            node = self.expand(node)
+        except InputError:
+            return node.where
+        for inner in inner_keys:
+            if isinstance(node.data, dict):
+                node = node.data.get(inner, node)
+        return node.where
+
+
+@dataclass(frozen=True)
+class Case(Config):
+    kind: Kind
+    name: str
+    target: Target
+    shape: Shape | None
+    gops: float | None
+    data_dir: Path
+
+    @property
+    def workdir(self) -> Path:
+        return Path(self.presets["workdir"])
+
+    @property
+    def outdir(self) -> Path:
+        return Path(self.presets["outdir"])
+
+    @property
+    def root(self) -> Path:
+        return Path(self.presets["root"])
+
+    @property
+    def shape_key(self) -> str:
+        return shape_key(self.shape) if self.shape else ""
+
+    @property
+    def label(self) -> str:
+        return " ".join(filter(None, [self.name, self.shape_key, self.target.name]))
+
+    def defining(self, /, **presets: Any) -> Case:
+        """Return this case with more variables, for one command."""
+        return replace(self, presets={**self.presets, **presets})
+
+    def merged_with(self, settings: Mapping[str, Node]) -> Case:
+        return replace(self, settings=merge(self.settings, settings))
+
+
+def shape_key(shape: Shape) -> str:
+    return "-".join("x".join(map(str, sizes)) for sizes in shape)
+
+
+def cases_of(config: Config, kind: Kind, name: str, target: Target, data_dir: Path) -> list[Case]:
+    """Return one Case for each entry of `shapes`."""
+    shapes = config.get("shapes", [None])
+    gops = config.get("gops")
+    if not isinstance(gops, list):
+        gops = [gops] * len(shapes)
+    if len(gops) != len(shapes):
+        message = f"`gops` has {len(gops)} entries and `shapes` has {len(shapes)}; give one for each shape"
+        raise InputError(message, config.where("gops"))
+
+    cases = []
+    for shape, operations in zip(shapes, gops, strict=True):
+        presets = {**config.presets, "name": name}
+        folder = name
+        if shape:
+            presets["shape_key"] = shape_key(shape)
+            presets["shape_param"] = ",".join(f"[{','.join(map(str, sizes))}]" for sizes in shape)
+            folder += f"-{presets['shape_key']}"
+        workdir = os.path.join(presets["outdir"], folder)
+        presets["workdir"] = os.path.join(workdir, target.name) if kind is Kind.PORTABLE else workdir
+        case = Case(config.file, config.settings, config.root_variables, presets, kind, name, target, shape, operations, data_dir)
+        if kind is Kind.PORTABLE and "downloads" in case:
+            case = case.defining(**{key: str(sources.local_path(file)) for key, file in case.get("downloads").items()})
+        cases.append(_with_lmdb_out(case) if "input" in case else case)
+    return cases
+
+
+def database_folder(data_dir: Path, description: Mapping[str, Any]) -> Path:
+    """Equal descriptions share one folder."""
+    return data_dir / data_digest(description)[:32]
+
+
+def input_description(case: Case) -> dict[str, Any]:
+    """Return `input` with a portable case's `source` made absolute, so that equal maps mean equal data."""
+    description: dict[str, Any] = case.get("input")
+    if case.kind is Kind.PORTABLE:
+        source = checks.fields({"source": sources.data_source}, ["source"], others=checks.anything)
+        description["source"] = case.get("input", check=source)["source"]
+    return description
+
+
+def _with_lmdb_out(case: Case) -> Case:
+    try:
+        return case.defining(lmdb_out=str(database_folder(case.data_dir, input_description(case))))
+    except InputError as error:
+        return case.defining(lmdb_out=error)  # raised only if a command uses it

@@ -1,0 +1,88 @@
+"""One config file as written, before any merging."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+
+from tpu_bench.errors import InputError, Location
+from tpu_bench.files import MIB, read_text
+from tpu_bench.tree import keys
+from tpu_bench.tree.loader import Node, parse
+from tpu_bench.tree.templates import mentioned_names
+
+CONFIG_NAME = "config.yaml"
+MAX_CONFIG_BYTES = MIB
+
+_CASE_KEY_LINE = re.compile(rf"^\s*\+?({'|'.join(keys.CASE_KEYS)})\s*:", re.MULTILINE)
+_NAME_LINE = re.compile(r"^name:\s*['\"]?([^\s'\"#]+)", re.MULTILINE)
+# Tells the section of a chip that we have no row for from a map that belongs to some other program.
+_CHIP = re.compile(r"(BM|CV|SG)\d", re.IGNORECASE)
+
+
+@dataclass
+class ConfigFile:
+    """A file that cannot be loaded has an `error` and no settings, so that the others can go on."""
+
+    path: str
+    text: str = ""
+    settings: dict[str, Node] = field(default_factory=dict)
+    repeated: list[tuple[str, Location]] = field(default_factory=list)
+    error: InputError | None = None
+
+    @classmethod
+    def load(cls, path: str) -> ConfigFile:
+        file = cls(path)
+        try:
+            file.text = read_text(path, MAX_CONFIG_BYTES)
+            document, file.repeated = parse(file.text, path)
+            if not isinstance(document.data, (dict, type(None))):
+                raise InputError("a config must be a map of `key: value` lines", document.where)
+        except InputError as error:
+            file.error = error
+        else:
+            file.settings = file._in_our_letter_case(document.data or {})
+        return file
+
+    def _in_our_letter_case(self, settings: dict[str, Node]) -> dict[str, Node]:
+        """Read `Name:` as `name:`, unless the file uses it as a variable of its own."""
+
+        def spelling(key: str) -> str:
+            lower = key.lower()
+            is_ours = lower.removeprefix("+") in keys.KEYS and lower not in settings
+            return lower if is_ours and f"$({key})" not in self.text else key
+
+        return {spelling(key): value for key, value in settings.items()}
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self.path)
+
+    @property
+    def has_conventional_name(self) -> bool:
+        """Whether it is `config.yaml` or `X.config.yaml`, rather than, say, `train_config.yaml`."""
+        return f".{os.path.basename(self.path).lower()}".endswith(f".{CONFIG_NAME}")
+
+    @property
+    def written_name(self) -> str | None:
+        """The `name` as far as it can be told from a file that does not load."""
+        return match[1] if (match := _NAME_LINE.search(self.text)) else None
+
+    def mentions(self) -> set[str]:
+        return mentioned_names(self.text)
+
+    def case_keys(self, targets: frozenset[str]) -> set[str]:
+        """Return the keys that make this file a case, for any of the (lower-case) targets."""
+        if self.error:
+            return set(_CASE_KEY_LINE.findall(self.text))
+        names = list(self.settings)
+        for key, value in self.settings.items():
+            if isinstance(value.data, dict) and (_CHIP.match(key) or not targets.isdisjoint(targets_in(key))):
+                names += value.data
+        return {name.removeprefix("+") for name in names} & keys.CASE_KEYS
+
+
+def targets_in(key: str) -> list[str]:
+    """Return the targets that a key such as `BM1684X/BM1688` stands for, in lower case."""
+    return [name.strip() for name in key.lower().split("/")]

@@ -1,0 +1,154 @@
+"""The table of the config keys that tpu-bench reads. Any other key is a user's variable."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Collection
+from typing import Any
+
+from tpu_bench.errors import InputError
+from tpu_bench.tree import checks, sources
+from tpu_bench.tree.checks import Check, count, fields, flag, list_of, map_of, path, positive, text
+from tpu_bench.tree.loader import Node
+
+Shape = tuple[tuple[int, ...], ...]  # the dimensions of each of a model's inputs
+
+STAGES = ("build", "lmdb", "run", "precision")
+PRECISIONS = ("FP32", "FP16", "BF16", "INT8")
+PRESETS = ("root", "home", "outdir", "target", "devices", "workdir", "lmdb_out")
+# Only a root sets these, so they mark it.
+ROOT_MARKS = ("default_cases", "default_target", "targets")
+
+
+class Kind(enum.Enum):
+    PORTABLE = "portable"
+    MLIR = "mlir"
+    NNTC = "nntc"
+
+
+KIND_KEYS = {
+    Kind.MLIR: frozenset({"mlir_transform", "mlir_calibration", "deploy"}),
+    Kind.NNTC: frozenset({"fp_compile_options", "cali", "time_only_cali", "bmnetu_options"}),
+    Kind.PORTABLE: frozenset({"onnx"}),
+}
+TPU_PERF_KEYS = KIND_KEYS[Kind.MLIR] | KIND_KEYS[Kind.NNTC]
+CASE_KEYS = TPU_PERF_KEYS | KIND_KEYS[Kind.PORTABLE]
+
+
+def _name(node: Node, key: str) -> str:
+    name = text(node, key).strip()
+    if not name or len(name.encode()) > 150 or name.startswith(".") or "/" in name or not name.isprintable():
+        raise checks.mismatch(node, key, "usable as a folder name (no `/`, no leading dot, at most 150 bytes)")
+    return name
+
+
+def _shapes(node: Node, key: str) -> list[Shape]:
+    def is_nested(item: Node) -> bool:
+        return isinstance(item.data, list) and bool(item.data) and all(isinstance(x.data, list) for x in item.data)
+
+    def shape(entry: Node) -> Shape:
+        inputs = entry.data if is_nested(entry) else [entry]
+        return tuple(tuple(count(size, key) for size in sizes.data) for sizes in inputs)
+
+    if not is_nested(node):
+        raise checks.mismatch(node, key, "a list of shapes, such as [[1, 3, 224, 224]]")
+    return [shape(entry) for entry in node.data]
+
+
+def _gops(node: Node, key: str) -> float | list[float]:
+    return (list_of(checks.not_negative) if isinstance(node.data, list) else checks.not_negative)(node, key)
+
+
+def _precisions(node: Node, key: str) -> list[str]:
+    if not (precisions := list_of(checks.one_of(*PRECISIONS))(node, key)):
+        raise checks.mismatch(node, key, "at least one precision")
+    return list(dict.fromkeys(precisions))
+
+
+def _environment(node: Node, key: str) -> dict[str, str]:
+    entries = list_of(checks.matching(r"[^=\s]+=.*", "a list of NAME=value"))(node, key)
+    return dict(entry.split("=", 1) for entry in entries)
+
+
+def _expected_failures(node: Node, key: str) -> dict[str, str]:
+    """One reason for every stage, or a reason for each of some."""
+    reason = checks.matching(r".*\S.*", "the reason why it fails")
+    if isinstance(node.data, dict):
+        return fields(dict.fromkeys(STAGES, reason))(node, key)
+    return dict.fromkeys(STAGES, reason(node, key))
+
+
+def _peaks(node: Node, key: str) -> dict[str, float]:
+    peaks = {precision.upper(): tops for precision, tops in map_of(positive)(node, key).items()}
+    if unknown := peaks.keys() - set(PRECISIONS):
+        raise InputError(f"`{key}` takes {', '.join(PRECISIONS)}, not {min(unknown)}", node.where)
+    return peaks
+
+
+ROOT: dict[str, Check[Any]] = {
+    "default_cases": list_of(text),
+    "default_target": text,
+    "data_dir": path,
+    "targets": map_of(fields({"backend": text, "tops": _peaks, "bandwidth": positive})),
+}
+
+EVERY_CASE: dict[str, Check[Any]] = {
+    "name": _name,
+    "shapes": _shapes,
+    "gops": _gops,
+    "tags": list_of(text),
+    "ignore": flag,
+    "time": flag,
+    "time_rounds": count,
+    "input": fields({"preprocess": text}, required=["preprocess"], others=checks.anything),
+    "harness": fields({"type": text}, required=["type"], others=checks.anything),
+    "build_env": _environment,
+    "run_env": _environment,
+    "inputs": list_of(path),
+    "memory_hint": positive,
+    "build_single_process": flag,
+    "timeout": positive,
+    "retries": checks.whole(0, 100),
+    "xfail": _expected_failures,
+}
+
+PORTABLE: dict[str, Check[Any]] = {
+    "onnx": sources.file_source,
+    "downloads": map_of(sources.file_source),
+    "export": sources.command,
+    "precisions": _precisions,
+    "calibration": fields({"source": sources.data_source, "samples": count}),
+    "threads": checks.whole(1, 4096),
+}
+
+TPU_PERF: dict[str, Check[Any]] = {
+    "num_core": map_of(list_of(count)),
+    "concat_files": list_of(fields({"inputs": list_of(text), "output": text}, required=["inputs", "output"])),
+    "mlir_transform": text,
+    "mlir_calibration": text,
+    "mlir_build_env": _environment,
+    "deploy": list_of(text),
+    "precision": flag,
+    "model": text,
+    "cali": text,
+    "time_only_cali": text,
+    "fp_compile_options": text,
+    "fp_loops": list_of(checks.nodes),
+    "fp_batch_sizes": list_of(count),
+    "fp_outdir_template": text,
+    "bmnetu_options": text,
+    "int8_loops": list_of(checks.nodes),
+    "bmnetu_batch_sizes": list_of(count),
+    "int8_outdir_template": text,
+    "prec": text,
+    "iter_opt": text,
+    "runtime_cmp": flag,
+    "parallel": flag,
+    "dataset": checks.anything,
+}
+
+KEYS = ROOT | EVERY_CASE | PORTABLE | TPU_PERF
+
+
+def kinds_of(keys: Collection[str]) -> list[Kind]:
+    return [kind for kind, marks in KIND_KEYS.items() if not marks.isdisjoint(keys)]

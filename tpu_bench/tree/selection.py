@@ -1,0 +1,100 @@
+"""Which of a zoo's cases a command is about."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+from tpu_bench.errors import InputError, Location, suggestion
+from tpu_bench.files import MIB, read_text
+
+MAX_LIST_BYTES = 4 * MIB
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The first of `full`, `models` and `list_file` that is given chooses; the others narrow."""
+
+    full: bool = False
+    models: Sequence[str] = ()
+    list_file: str | None = None
+    exclude: Sequence[str] = ()
+    with_tags: Sequence[str] = ()
+    without_tags: Sequence[str] = ()
+    model_name: str | None = None
+    mlir: bool | None = False  # None: both kinds of tpu-perf case
+    ignore_missing: bool = False
+
+
+class Pattern(NamedTuple):
+    """A path, a folder name, a case name or a glob."""
+
+    text: str
+    where: Location | None = None
+    typed_in: Path | None = None  # for the command line: paths may start here as well as at the root
+
+
+def read_list(name: str, root: Path) -> list[Pattern]:
+    path = next((path for path in (Path(name), root / name) if path.exists()), None)
+    if path is None:
+        hint = suggestion(name, [file.name for file in root.glob("*.txt")])
+        raise InputError(f"the list {name} is neither in the current folder nor in {root}{hint}")
+    file = os.path.abspath(path)
+    patterns = []
+    for number, line in enumerate(read_text(path, MAX_LIST_BYTES).split("\n"), 1):
+        entry = re.split(r"(?:^|\s)#", line, maxsplit=1)[0]
+        # Spreadsheets add quotes and empty cells.
+        if entry := entry.strip().strip(",;\t ").strip("\"'").strip():
+            patterns.append(Pattern(entry, Location(file, number)))
+    if not patterns:
+        raise InputError("the list names no model", Location(file))
+    return patterns
+
+
+class Index:
+    """Finds case files by the patterns that users write."""
+
+    def __init__(self, root: Path, names: Iterable[tuple[str, str]]) -> None:
+        """`names` holds each case file's path, with each name that it goes by."""
+        self._root = root
+        self._by_path: dict[str, list[str]] = defaultdict(list)
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        for file, name in names:
+            parts = file[len(str(root)) :].lstrip(os.sep).split(os.sep)
+            self._by_path["."].append(file)
+            self._by_name[name].append(file)
+            for end in range(1, len(parts) + 1):
+                self._by_path["/".join(parts[:end])].append(file)
+                for start in range(end if end < len(parts) else 0):
+                    self._by_name["/".join(parts[start:end])].append(file)
+
+    def find(self, pattern: Pattern) -> list[str]:
+        """Return the files that a pattern means. Exact spellings win over globs and other letter case."""
+        text = os.path.normpath(pattern.text.replace("\\", "/"))
+        bases = [base for base in (pattern.typed_in, self._root) if base]
+        for locate in (os.path.normpath, os.path.realpath):
+            for base in bases:
+                if found := self._by_path.get(os.path.relpath(locate(base / text), self._root)):
+                    # A bare word may name cases elsewhere too; a list entry that is a folder means that folder.
+                    return found + self._by_name.get(text, []) if pattern.typed_in and "/" not in text else found
+        if text in self._by_name:
+            return self._by_name[text]
+        globs = {text.lower(), *(os.path.relpath(base / text, self._root).lower() for base in bases)}
+        return [
+            file
+            for table in (self._by_path, self._by_name)
+            for key, files in table.items()
+            if key != "." and any(fnmatchcase(key.lower(), glob) for glob in globs)
+            for file in files
+        ]
+
+    def miss(self, pattern: Pattern, suggest: bool = True) -> InputError:
+        choices = [key for key in self._by_name if ("/" in key) == ("/" in pattern.text.replace("\\", "/"))]
+        hint = suggestion(pattern.text, choices) if suggest else ""
+        return InputError(f"no case matches {pattern.text!r}{hint}", pattern.where)

@@ -1,0 +1,54 @@
+"""A zoo's root: its config, its folders and its targets."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from tpu_bench.errors import InputError, note, short_path
+from tpu_bench.tree import checks, keys
+from tpu_bench.tree.case import Config
+from tpu_bench.tree.config_file import CONFIG_NAME, ConfigFile
+from tpu_bench.tree.loader import Node
+from tpu_bench.tree.merging import merge, override, parse_override
+from tpu_bench.tree.root import bundled_root, find_root, given_root
+from tpu_bench.tree.selection import Pattern
+from tpu_bench.tree.targets import Targets
+
+
+class Zoo:
+    """Anything wrong with the root config is raised here, before any case is read."""
+
+    def __init__(self, root: str | None = None, outdir: str | None = None, overrides: Sequence[str] = ()) -> None:
+        found = given_root(root) if root else find_root(Path.cwd())
+        self.root = found or bundled_root()
+        self.outdir = Path(os.path.abspath((found or Path.cwd()) / os.path.expanduser(outdir or "output")))
+        if self.root.is_relative_to(self.outdir.resolve()):
+            raise InputError(f"the outdir {self.outdir} must be a folder of its own, not the zoo or one around it")
+        if self.outdir.exists() and not self.outdir.is_dir():
+            raise InputError(f"the outdir {self.outdir} is not a folder")
+        if not found:
+            note(f"no zoo here, so using the bundled one, with output in {short_path(self.outdir)}")
+
+        self.overrides = [parse_override(assignment) for assignment in overrides]
+        for key, value in self.overrides:
+            if key in keys.PRESETS:
+                raise InputError(f"`{key}` is set by tpu-bench and cannot be overridden", value.where)
+
+        self.file = ConfigFile.load(str(self.root / CONFIG_NAME))
+        if self.file.error:
+            raise self.file.error
+        presets = {"root": str(self.root), "outdir": str(self.outdir)}
+        root_overrides = [(key, value) for key, value in self.overrides if key.partition(".")[0] in keys.ROOT]
+        config = Config(self.file.path, override(merge({}, self.file.settings), root_overrides), dict(self.overrides), presets)
+        self.data_dir = Path(config.get("data_dir", self.root / "data"))
+        self.presets = presets
+        self.targets = Targets(config.get("targets", {}), config.where("targets"))
+        default = config.get("default_target")
+        self.default_target = self.targets.get(default, config.where("default_target")) if default else None
+        self.default_cases: list[Pattern] = config.get("default_cases", [], check=checks.list_of(_pattern))
+
+
+def _pattern(node: Node, key: str) -> Pattern:
+    return Pattern(checks.text(node, key).strip(), node.where)
