@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import importlib
 import logging
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 log = logging.getLogger("tpu_bench")
 
@@ -61,6 +62,13 @@ def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     by_lower_case = {choice.lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=3, cutoff=cutoff)
     return f"; did you mean {' or '.join(repr(by_lower_case[name]) for name in nearest)}?" if nearest else ""
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise BenchError(f"{error}; in tpu-bench's source folder, run: pip install '.[{extra}]'") from error
 
 
 def counted(number: int, noun: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -24,12 +25,19 @@ class Options:
     timeout: float | None = None
     devices: Sequence[int] = (0,)
     limit: int | None = None
+    time: bool = False  # calibrate NNTC cases on fake data
+    board: str | None = None
+    estimate: bool = False
+    cmodel: bool = False
+    use_cache: bool = False
+    parallel: bool = False
 
 
 @dataclass(frozen=True)
 class Measurement:
     blank: Record  # stands in for the step's rows if it fails
     step: Step | None = None  # its first output holds the Records
+    report_name: str | None = None  # in `--report`, if not the case's name
 
 
 @dataclass
@@ -38,7 +46,8 @@ class Plan:
     options: Options
     steps: dict[str, Step] = field(default_factory=dict)
     measurements: list[Measurement] = field(default_factory=list)
-    on_outcome: dict[str, Callable[[Outcome], None]] = field(default_factory=dict)  # by step id
+    on_outcome: dict[str, list[Callable[[Outcome], None]]] = field(default_factory=dict)  # by step id
+    lacking: str = ""  # what this machine lacks for the steps to run; no fault of the config
     _producers: dict[str, str] = field(default_factory=dict)
 
     def add(
@@ -92,20 +101,33 @@ class Plan:
     ) -> Step:
         """Add a build command from the config. The engine learns its files from the paths that it names."""
         if isinstance(command, str):
-            self._refuse_awkward_paths(command)
+            self.refuse_awkward_paths(command)
         inputs = [*inputs, *self.case.get("inputs", [])]
         return self.add_build(title, command, inputs=inputs, zoo_root=self.case.presets["root"], **fields)
 
-    def add_measurement(self, title: str, blank: Record, command: Callable[[Path], Command], **fields: Any) -> Step:
+    def add_measurement(
+        self,
+        title: str,
+        blank: Record,
+        command: Callable[[Path], Command],
+        report_name: str | None = None,
+        **fields: Any,
+    ) -> Step:
         """Add a step that saves Records. `command` is given the file to save them in."""
         records = self.case.workdir / f"{title.replace('/', '-')}.json"
         fields = {"cacheable": False, "env": self.case.get("run_env", {})} | fields
         fields["outputs"] = [records, *fields.get("outputs", ())]
         step = self.add(title, command(records), **fields)
-        self.measurements.append(Measurement(blank, step))
+        self.measurements.append(Measurement(blank, step, report_name))
         return step
 
-    def _refuse_awkward_paths(self, line: str) -> None:
+    def unused_title(self, title: str) -> str:
+        """Number a title if a step in the workdir has it already."""
+        title, logs = title.replace("/", "-"), {step.log for step in self.steps.values()}
+        numbered = (f"{title}.{number}" if number > 1 else title for number in itertools.count(1))
+        return next(title for title in numbered if f"{self.case.workdir}/{title}.log" not in logs)
+
+    def refuse_awkward_paths(self, line: str) -> None:
         for folder in (os.path.dirname(self.case.file), self.case.presets["root"], self.case.presets["workdir"]):
             if (awkward := re.search(r"""[\s'"`$&|;<>()\\]""", folder)) and folder in line:
                 what = "a space" if awkward[0] == " " else repr(awkward[0])

@@ -21,10 +21,13 @@ class Registry(Generic[T]):
         self._kind = kind
         self._references = dict(built_in)
 
-    def get(self, name: str, where: Location | None = None) -> T:
+    def __contains__(self, name: str) -> bool:
         if name.lower() not in self._references:
             self._add_entry_points()
-        if name.lower() not in self._references:
+        return name.lower() in self._references
+
+    def get(self, name: str, where: Location | None = None) -> T:
+        if name not in self:
             hint = suggestion(name, self._references) or f"; there is {', '.join(self._references)}"
             raise InputError(f"unknown {self._kind} {name!r}{hint}", where)
         return cast(T, pkgutil.resolve_name(self._references[name.lower()]))

@@ -55,7 +55,7 @@ def example_case(root: Path) -> dict[Path, str]:
 def onnx_case(folder: Path, name: str, model_file: Path) -> dict[Path, str]:
     from tpu_bench.backends.graph import declared_shape, graph_inputs, load_model  # loads onnx
 
-    keys.KEYS["name"](Node(name, "--name"), "name")
+    keys.file_name(Node(name, "--name"), "name")
     inputs = graph_inputs(load_model(str(model_file)))
     declared = [declared_shape(value) for value in inputs]
     # A `?` fails the case until it is filled in: a guessed size would time the wrong work.
@@ -63,8 +63,14 @@ def onnx_case(folder: Path, name: str, model_file: Path) -> dict[Path, str]:
     remark = ""
     if open_inputs := [value.name for value, shape in zip(inputs, declared, strict=True) if None in shape[1:]]:
         remark = "  # replace each ? with the size to measure"
-        warn(f"the sizes of {', '.join(open_inputs)} are open; fill in `shapes`", Location(str(folder / CONFIG_NAME), 4))
-    values = {"name": name, "onnx": os.path.relpath(model_file, folder), "shape": shapes[0] if len(shapes) == 1 else shapes}
+        warn(
+            f"the sizes of {', '.join(open_inputs)} are open; fill in `shapes`", Location(str(folder / CONFIG_NAME), 4)
+        )
+    values = {
+        "name": name,
+        "onnx": os.path.relpath(model_file, folder),
+        "shape": shapes[0] if len(shapes) == 1 else shapes,
+    }
     quoted = {key: json.dumps(value, ensure_ascii=False).replace("$(", "$$(") for key, value in values.items()}
     return {folder / CONFIG_NAME: _CASE_CONFIG.format(remark=remark, **quoted)}
 

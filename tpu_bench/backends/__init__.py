@@ -33,7 +33,7 @@ class Variant:
 class Inference:
     """How a step gets a Session on an artifact, and what that step asks of the engine."""
 
-    session: Mapping[str, Any]  # "open": a `module:callable`; the other keys are its arguments
+    session: Mapping[str, Any]  # "open": a `module:callable`; the other keys and `artifact` are its arguments
     step_fields: Mapping[str, Any] = field(default_factory=dict)
     measurement: str = MEASURED
 
@@ -59,10 +59,12 @@ class Backend(ABC):
     def time(self, plan: Plan, model: Model, variant: Variant, blank: Record) -> None: ...
 
     @abstractmethod
-    def inference(self, plan: Plan, artifact: Path) -> Inference: ...
+    def inference(self, plan: Plan) -> Inference: ...
 
     @abstractmethod
     def diagnose(self) -> list[Finding]: ...
 
 
-BACKENDS: Registry[Backend] = Registry("backend", {"onnxruntime": "tpu_bench.backends.onnxruntime:BACKEND"})
+BACKENDS: Registry[Backend] = Registry(
+    "backend", {name: f"{__name__}.{name}:BACKEND" for name in ("onnxruntime", "sophgo")}
+)

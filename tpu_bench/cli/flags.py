@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import math
 import re
+from collections.abc import Callable
 
 from tpu_bench.tree import BuildTree, Selection
 from tpu_bench.tree.zoo import Zoo
@@ -41,6 +42,18 @@ def device_ids(text: str) -> list[int]:
     return list(map(int, words(text)))
 
 
+def ssh_address(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.@:/\[\]%-]*", text):
+        raise argparse.ArgumentTypeError(
+            f"expected USER@HOST, USER@HOST:PORT or a name from ssh's config, not {text!r}"
+        )
+    return text
+
+
+def add_board_flag(add: Callable[..., object]) -> None:
+    add("--board", metavar="USER@HOST", type=ssh_address, help="use the chip of this machine, over ssh")
+
+
 def add_zoo_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the zoo")
     group.add_argument("--root", metavar="DIR", help="the zoo's root (default: found from the current folder)")
@@ -61,7 +74,14 @@ def add_selection_flags(parser: argparse.ArgumentParser) -> None:
     add("--model_name", metavar="NAME", help="keep only the cases with this name")
     add("--mlir", action="store_true", help="among tpu-perf cases, take the MLIR ones instead of the NNTC ones")
     add("--ignore-missing", action="store_true", help="only warn about a model that matches no case")
-    add("-t", "--target", type=words, action="extend", default=[], help="what to run on (default: default_target, or cpu)")
+    add(
+        "-t",
+        "--target",
+        type=words,
+        action="extend",
+        default=[],
+        help="what to run on (default: default_target, or cpu)",
+    )
     add("-d", "--devices", metavar="N", type=device_ids, nargs="+", default=[[0]], help="device numbers (default: 0)")
     add("-c", "--num_core", metavar="N", type=count, default=1, help="cores of a chip for one model (default: 1)")
     add_zoo_flags(parser)

@@ -14,7 +14,9 @@ USAGE = "[DIR | MODEL.onnx]"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="DIR | MODEL.onnx", nargs="?", default=".", help="default: a zoo in this folder")
+    parser.add_argument(
+        "path", metavar="DIR | MODEL.onnx", nargs="?", default=".", help="default: a zoo in this folder"
+    )
     parser.add_argument("--name", help="the new case's name (default: the file's)")
     parser.add_argument("--root", metavar="DIR", help="the zoo for the new case (default: found, or started here)")
 

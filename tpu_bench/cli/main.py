@@ -20,7 +20,10 @@ COMMANDS = {
     "init": "start a zoo, or a case from an ONNX file",
     "doctor": "say what this machine can run, and what is missing",
     "clean": "delete builds, to reclaim disk space",
+    "make_table": "turn a stats.csv into tpu-perf's spreadsheet",
+    "eject": "pack an outdir, to carry it to a board",
 }
+TPU_PERF_NAMES = {"make_lmdb": "lmdb", "precision_benchmark": "precision"}
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -29,8 +32,8 @@ def main(argv: list[str] | None = None) -> int:
         prog="tpu-bench",
         usage="tpu-bench [--version] [--debug] COMMAND ...",
         description="Build, time and check a zoo of models on accelerators.\n\ncommands:\n"
-        + "\n".join(f"  {name:11}{summary}" for name, summary in COMMANDS.items()),
-        epilog="`tpu-bench COMMAND --help` lists a command's flags.\n"
+        + "\n".join(f"  {name:12}{summary}" for name, summary in COMMANDS.items()),
+        epilog="`tpu-bench COMMAND --help` lists a command's flags. make_lmdb and precision_benchmark work too.\n"
         "Exit codes: 0 all passed; 1 a step failed; 2 bad usage, config or input; 128+N after signal N.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -46,7 +49,7 @@ def main(argv: list[str] | None = None) -> int:
     from tpu_bench.cli.diagnostics import guarded
     from tpu_bench.errors import suggestion
 
-    name = argv[position]
+    name = TPU_PERF_NAMES.get(argv[position], argv[position])
     if name not in COMMANDS:
         parser.error(f"unknown command {name!r}{suggestion(name, COMMANDS)}")
     command = importlib.import_module(f"tpu_bench.cli.{name}")
@@ -60,5 +63,7 @@ def main(argv: list[str] | None = None) -> int:
     flags.add_argument("--debug", action="store_true", help="show a traceback with each error")
     args, unknown = flags.parse_known_intermixed_args(argv[position + 1 :])
     if unknown:
-        flags.error(f"unknown argument {unknown[0]}{suggestion(unknown[0].partition('=')[0], flags._option_string_actions)}")
+        flags.error(
+            f"unknown argument {unknown[0]}{suggestion(unknown[0].partition('=')[0], flags._option_string_actions)}"
+        )
     return guarded(lambda: command.main(args), debug=general.debug or args.debug)

@@ -10,8 +10,9 @@ from tpu_bench.cli.stage import add_stage_flags, run_stage
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--limit", metavar="N", type=flags.count, help="score at most N samples, spread over the set")
+    flags.add_board_flag(parser.add_argument)
     add_stage_flags(parser)
 
 
 def main(args: argparse.Namespace) -> int:
-    return run_stage("precision", args, limit=args.limit)
+    return run_stage("precision", args, limit=args.limit, board=args.board)

@@ -20,6 +20,7 @@ from tpu_bench.engine.forecast import forecast
 from tpu_bench.engine.lock import locked_outdir
 from tpu_bench.errors import InputError, counted, note, short_path
 from tpu_bench.plan import Options
+from tpu_bench.report.case_report import write_report
 from tpu_bench.report.csv_file import write_csv
 from tpu_bench.report.progress import showing_progress
 from tpu_bench.report.summary import summary_data, summary_lines
@@ -44,6 +45,7 @@ def add_stage_flags(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="say what would run, and why")
     add("--rerun-failed", action="store_true", help="take the cases that failed last time")
     add("--exit-on-error", action="store_true", help="stop everything at the first failure")
+    add("--report", metavar="FILE", type=Path, help="write the lists of cases that succeeded and failed, as JSON")
     flags.add_json_flag(parser)
 
 
@@ -61,6 +63,8 @@ def run_stage(stage: str, args: argparse.Namespace, epilogue: Epilogue | None = 
     if args.dry_run:
         return _dry_run(work, outdir, args)
     if not work.steps or (work.broken and args.exit_on_error):
+        if args.report:
+            write_report(args.report, WorkResult(Work(stage, broken=work.broken), {}, None))
         return report_broken(work.broken)
 
     with locked_outdir(outdir, stage) as lock:
@@ -71,6 +75,8 @@ def run_stage(stage: str, args: argparse.Namespace, epilogue: Epilogue | None = 
             done = execute(list(work.steps.values()), cache, limits, lock, work.react, args.force, args.exit_on_error)
             result = WorkResult(work, done.outcomes, done.signal)
             files = _write_tables(outdir, last_time.finish(result), interrupted=bool(done.signal))
+            if args.report:
+                write_report(args.report, result)
             if epilogue:
                 epilogue(result, cache)
 

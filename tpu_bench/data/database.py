@@ -56,7 +56,9 @@ class Writer:
             except lmdb.MapFullError:
                 self._environment.set_mapsize(2 * self._environment.info()["map_size"])
             except lmdb.Error as error:
-                raise BenchError(f"cannot write the database (is the disk full?): {error}", Location(self._folder)) from error
+                raise BenchError(
+                    f"cannot write the database (is the disk full?): {error}", Location(self._folder)
+                ) from error
 
 
 class Database:
@@ -78,7 +80,10 @@ class Database:
         index = next(remaining, None)
         while index is not None:
             # Reopening lets go of the pages that were read.
-            with lmdb.open(str(self.folder), readonly=True, lock=False) as environment, environment.begin(buffers=True) as transaction:
+            with (
+                lmdb.open(str(self.folder), readonly=True, lock=False) as environment,
+                environment.begin(buffers=True) as transaction,
+            ):
                 cursor = transaction.cursor()
                 mapped = 0
                 while index is not None and mapped < _WINDOW_BYTES:

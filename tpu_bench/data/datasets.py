@@ -105,7 +105,7 @@ def _in_folders(folder: Path, class_file: Path | None) -> Dataset:
 
 def _class_numbers(class_file: Path, classes: list[str]) -> dict[str, int]:
     """Line N, from 0, names class N: by the whole line, or by its first word."""
-    lines = [line.strip(" \t,;\"").lower() for line in read_text(class_file, 16 * MIB).split("\n")]
+    lines = [line.strip(' \t,;"').lower() for line in read_text(class_file, 16 * MIB).split("\n")]
     lines = [line for line in lines if line]
     numbers = {line.split()[0]: number for number, line in enumerate(lines)}
     numbers |= {line: number for number, line in enumerate(lines)}

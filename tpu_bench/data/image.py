@@ -54,7 +54,8 @@ def convert(content: bytes, options: Mapping[str, Any]) -> NDArray[Any]:
         image = _centre_crop(image, options["crop"][0], options["crop"][-1])
     planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)[:: -1 if color == "BGR" else 1]
     tensor = np.ascontiguousarray(planes, dtype=np.float32)
-    mean, std = (np.float32(options.get(key, [default]))[:, None, None] for key, default in (("mean", 0), ("std", 1)))
+    mean = np.array(options.get("mean", [0]), np.float32)[:, None, None]
+    std = np.array(options.get("std", [1]), np.float32)[:, None, None]
     if max(len(mean), len(std)) > len(tensor):
         raise InputError("a grey image takes one `mean` and one `std`, not three")
     tensor *= np.float32(options.get("scale", 1 / 255))
@@ -64,17 +65,19 @@ def convert(content: bytes, options: Mapping[str, Any]) -> NDArray[Any]:
 
 
 def _decode(content: bytes) -> Image:
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     Image.MAX_IMAGE_PIXELS = MAX_PIXELS
     warnings.simplefilter("error", Image.DecompressionBombWarning)
     try:
-        image: Image.Image = Image.open(io.BytesIO(content), formats=("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM"))
+        image: Image.Image = Image.open(
+            io.BytesIO(content), formats=("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+        )
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise InputError(f"the image is larger than the limit of {MAX_PIXELS:,} pixels") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError("this is not an image, or it is corrupt") from None
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"the image is corrupt: {error}") from None

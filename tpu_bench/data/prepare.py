@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import shutil
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from filelock import FileLock
@@ -17,12 +15,10 @@ from tpu_bench.data import PREPROCESSORS, datum
 from tpu_bench.data.database import Writer
 from tpu_bench.data.datasets import Dataset, Entry, evenly_spaced, open_dataset
 from tpu_bench.data.layout import DATA_FILE, DIGESTS_FILE, FORMAT_VERSION, INFO_FILE
-from tpu_bench.engine.child import granted_cores, report_input, report_progress
+from tpu_bench.data.parallel import in_parallel
+from tpu_bench.engine.child import report_input, report_progress
 from tpu_bench.errors import BenchError, InputError, Location, size_text
 from tpu_bench.files import data_digest, file_digest, write_text
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 
 def prepare(
@@ -37,7 +33,7 @@ def prepare(
     if pick:
         wanted = min(pick, max(1, len(entries) // 2)) if hold_out else pick
         entries = [entries[index] for index in evenly_spaced(len(entries), wanted)]
-    digests = list(_in_parallel(lambda entry: hashlib.sha256(dataset.read(entry.name)).hexdigest()[:32], entries))
+    digests = list(in_parallel(lambda entry: hashlib.sha256(dataset.read(entry.name)).hexdigest()[:32], entries))
     made_from = data_digest([FORMAT_VERSION, tool, options, [entry[:2] for entry in entries], digests])
 
     database = Path(folder)
@@ -104,20 +100,7 @@ def _convert_all(dataset: Dataset, entries: list[Entry], options: Mapping[str, A
         message = f"the database needs about {size_text(needed)}, but {size_text(free)} is free; set `data_dir`"
         raise BenchError(message, Location(str(folder.parent)))
     writer = Writer(folder)
-    for name, message_bytes in _in_parallel(convert, entries):
+    for name, message_bytes in in_parallel(convert, entries):
         writer.put(name, message_bytes)
         report_progress(writer.count, len(entries), "images")
     writer.close()
-
-
-def _in_parallel(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
-    """Map in order, a few items ahead. Threads do: Pillow, NumPy and hashlib release the interpreter lock."""
-    workers = granted_cores()
-    pending: deque[Future[B]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 8 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

@@ -49,15 +49,13 @@ class Admission:
         running = self.running.values()
         free_cores = self.limits.cores - sum(claim.cores for claim in running)
         if running and (
-            not free_cores
-            or any(claim.alone for claim in running)
-            or sum(in_use.values()) > NEARLY_FULL * self.limits.memory
+            any(claim.alone for claim in running) or sum(in_use.values()) > NEARLY_FULL * self.limits.memory
         ):
             return None
         free_memory = self.limits.memory - sum(max(claim.memory, in_use.get(claim.step, 0)) for claim in running)
         busy = {claim.device for claim in running}
 
-        passed = []
+        passed: list[Claim] = []
         for index, claim in enumerate(self.waiting[:_LOOK_AHEAD]):
             device = next((device for device in claim.devices if device not in busy), None)
             if claim.devices and device is None:

@@ -33,7 +33,7 @@ class Attempt:
         self.memory = 0  # its processes' resident bytes, just now
         self.stopped: tuple[Status, str] | None = None
         self._watchdog = watchdog
-        self._env = {**step.env, watchdog.variable: step.id, child.CORES_VARIABLE: str(cores)}
+        self._env = {**step.env, watchdog.variable: step.id, child.CORES_VARIABLE: str(max(cores, 1))}
         if device is not None:
             self._env[child.DEVICE_VARIABLE] = device
         self._peak = 0

@@ -62,7 +62,8 @@ class Cache:
         for need in products.keys() | done["needs"].keys():
             if products.get(need) != done["needs"].get(need):
                 return f"{need} produced something new"
-        return done.get("doubt")
+        doubt: str | None = done["doubt"]
+        return doubt
 
     def lacks_cleared_files(self, step: str) -> bool:
         done = self.last(step, "done")

@@ -14,22 +14,22 @@ _NOT_FOUND = re.compile(r"([^\s:]+)['\u2019]?: (?:command )?(?:not found|No such
 _NO_SPACE = re.compile("No space left on device|Disk quota exceeded")
 
 
-def exit_cause(step: Step, code: int) -> tuple[Status, str]:
+def exit_text(code: int, program: str = "") -> str:
     """`code` is negative for a signal. A shell reports its command's signal as 128 + N."""
-    number = -code if code < 0 else code - 128
-    if number == signal.SIGKILL:
-        return Status.OUT_OF_MEMORY, "killed by SIGKILL, most likely for lack of memory"
-    if number in set(signal.Signals):
-        return Status.FAILED, f"killed by {signal.Signals(number).name}" + (f" (exit code {code})" if code > 0 else "")
-    tail = "\n".join(last_lines(step.log, 20))
+    if (number := -code if code < 0 else code - 128) in set(signal.Signals):
+        return f"killed by {signal.Signals(number).name}" + (f" (exit code {code})" if code > 0 else "")
     if code == 127:
-        names = _NOT_FOUND.findall(tail)
-        return Status.FAILED, f"command not found: {names[-1]}" if names else "command not found (exit code 127)"
-    if code == 126:
-        return Status.FAILED, "the command is not executable (exit code 126)"
+        return f"command not found: {program}" if program else "command not found (exit code 127)"
+    return "the command is not executable (exit code 126)" if code == 126 else f"exit code {code}"
+
+
+def exit_cause(step: Step, code: int) -> tuple[Status, str]:
+    if code in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        return Status.OUT_OF_MEMORY, f"{exit_text(code)}, most likely for lack of memory"
+    tail = "\n".join(last_lines(step.log, 20))
     if _NO_SPACE.search(tail) or _disk_is_full(step.folder):
-        return Status.FAILED, f"the disk is full (exit code {code})"
-    return Status.FAILED, f"exit code {code}"
+        return Status.FAILED, f"the disk is full ({exit_text(code)})"
+    return Status.FAILED, exit_text(code, program=(_NOT_FOUND.findall(tail) or [""])[-1])
 
 
 def _disk_is_full(folder: str) -> bool:

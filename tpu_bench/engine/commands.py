@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import os
 import re
 import shlex
@@ -10,25 +11,34 @@ import shutil
 from collections.abc import Iterator
 from functools import cache
 
-from tpu_bench.engine.step import Step
+from tpu_bench.engine.step import Command, Step
 from tpu_bench.files import data_digest
 
+_VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 _ASSIGNMENT = re.compile(r"\w+=")
 # After these, the next word is a program again.
-_PREFIXES = frozenset("! { do then else if elif while until time env exec nice nohup sudo xargs".split())
+_PREFIXES = re.compile("[!{]|do|then|else|(el)?if|while|until|time|env|exec|nice|nohup|sudo|xargs")
 _NOT_DATA = ("/dev/", "/proc/", "/sys/")
 
 
-def _words(step: Step) -> list[str]:
-    if not isinstance(step.command, str):
-        return list(step.command)
-    lexer = shlex.shlex(step.command.replace("\\\n", "").replace("\n", " ; "), posix=True, punctuation_chars=True)
+def simple_commands(command: Command) -> list[list[str]]:
+    """Return the words of each command in a line such as `a x && b y`."""
+    if not isinstance(command, str):
+        return [list(command)]
+    runs = itertools.groupby(_words(command), key=lambda word: bool(word) and not word.strip(";&|()"))
+    return [list(words) for is_operator, words in runs if not is_operator]
+
+
+def _words(line: str) -> list[str]:
+    if not re.search(r"""['"\\;&|()<>\n]""", line):
+        return line.split()  # the same answer, many times sooner
+    lexer = shlex.shlex(line.replace("\\\n", "").replace("\n", " ; "), posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     lexer.commenters = ""
     try:
         return list(lexer)
     except ValueError:  # an odd quote, as in a comment or a here-document
-        return re.findall(r"[^\s'\"<>;&|()]+|[;&|(]", step.command)
+        return re.findall(r"[^\s'\"<>;&|()]+|[;&|(]", line)
 
 
 def read_command(step: Step) -> tuple[list[str], list[str]]:
@@ -36,21 +46,18 @@ def read_command(step: Step) -> tuple[list[str], list[str]]:
     programs: dict[str, None] = {}
     paths: dict[str, None] = {}
     folders = [step.folder]
-    starts_command, previous = True, ""
-    for word in _words(step):
-        if word and not word.strip(";&|()"):
-            starts_command = True
-            continue
-        if starts_command and not _ASSIGNMENT.match(word):
+    for words in simple_commands(step.command):
+        for word in (word for word in words if not _ASSIGNMENT.match(word)):
             programs[word] = None
-            starts_command = word in _PREFIXES
-        if "$" in word or word.startswith("~"):
-            word = os.path.expanduser(re.sub(r"\$\{?(\w+)\}?", lambda name: _variable(step, name), word))
-        for part in _parts(word):
-            paths.update(dict.fromkeys(os.path.normpath(os.path.join(folder, part)) for folder in folders))
-        if previous == "cd":
-            folders = [step.folder, os.path.join(folders[-1], word)]
-        previous = word
+            if not _PREFIXES.fullmatch(word):
+                break
+        words = [os.path.expanduser(_VARIABLE.sub(lambda name: _variable(step, name), word)) for word in words]
+        parts = [part for word in words for part in _parts(word)]
+        paths.update(
+            dict.fromkeys(os.path.normpath(os.path.join(folder, part)) for folder in folders for part in parts)
+        )
+        if words[0] == "cd":
+            folders = [step.folder, os.path.join(folders[-1], words[-1])]
     return list(programs), [path for path in paths if _may_be_data(path, step)]
 
 
@@ -83,10 +90,10 @@ def locate(program: str, search_path: str) -> tuple[str, str]:
         return "", ""
     try:
         with open(file, "rb") as script:
-            is_python = os.path.basename(file).startswith("python") or re.match(rb"#!.*\n?.*python", script.read(256))
+            start = script.read(256)
     except OSError:
-        is_python = False
-    if not is_python:
+        start = b""
+    if not os.path.basename(file).startswith("python") and not re.match(rb"#!.*\n?.*python", start):
         return file, ""
     prefixes = {glob.escape(os.path.dirname(os.path.dirname(path))) for path in (file, os.path.realpath(file))}
     prefixes |= {"/usr/local"} if "/usr" in prefixes else set()

@@ -65,7 +65,8 @@ class Scheduler:
 
     def run(self) -> dict[str, Outcome]:
         monitoring.record_event(events.ENGINE_START, steps=len(self._steps))
-        with ThreadPoolExecutor(self._admission.limits.cores) as pool:
+        devices = {device for step in self._steps.values() for device in step.devices}
+        with ThreadPoolExecutor(self._admission.limits.cores + len(devices)) as pool:
             try:
                 self._loop(pool)
             finally:
@@ -98,7 +99,7 @@ class Scheduler:
     def _rank(self, steps: Sequence[Step]) -> dict[str, tuple[float, ...]]:
         """The longest chain starts first. Timings go last and in order, so the machine drains only once."""
         chains: dict[str, float] = {}
-        ranks = {}
+        ranks: dict[str, tuple[float, ...]] = {}
         for position, step in reversed(list(enumerate(steps))):
             after = max((chains[follower.id] for follower in self._followers[step.id]), default=0.0)
             chains[step.id] = (self._cache.last(step.id, "seconds") or 1.0) + after
@@ -179,7 +180,9 @@ class Scheduler:
             note(f"{step.id}: {outcome.reason}; trying once more, alone")
             self._retried_alone.add(step.id)
             claim.alone = True
-        elif outcome.failed and not outcome.bad_input and self._retried[step.id] < step.retries and not self._stop_reason:
+        elif (
+            outcome.failed and not outcome.bad_input and self._retried[step.id] < step.retries and not self._stop_reason
+        ):
             self._retried[step.id] += 1
             note(f"{step.id}: {outcome.reason}; retry {self._retried[step.id]} of {step.retries}")
         else:

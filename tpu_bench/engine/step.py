@@ -37,7 +37,7 @@ class Step:
     shared: bool = False  # its outputs serve other outdirs too, so it checks them itself and they are never removed
 
     memory: int | None = None  # expected bytes, until it has been measured
-    cores: int = 1
+    cores: int = 1  # 0 for a step that only waits for its device
     devices: tuple[str, ...] = ()  # it gets one of these to itself
     alone: bool = False
     timeout: float | None = None

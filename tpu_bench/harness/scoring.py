@@ -54,8 +54,8 @@ def score(
     samples: Iterable[Sample],
     total: int,
     dataset: Mapping[str, Any],
-    predictions: str,
-    reference: str | None,
+    predictions: str | None = None,
+    reference: str | None = None,
 ) -> Record:
     judge = HARNESSES.get(harness["type"])
     names, labels, predicted = [], [], []
@@ -75,7 +75,8 @@ def score(
     rate = total / (time.perf_counter() - started)
     print(f"scored {total} samples, {rate:.2f} a second")
 
-    write_json(predictions, {"names": names, "labels": labels, "predictions": predicted})
+    if predictions:
+        write_json(predictions, {"names": names, "labels": labels, "predictions": predicted})
     theirs = read_json(reference) if reference else None
     metrics = judge.score(predicted, labels, theirs["predictions"] if theirs and theirs["names"] == names else None)
     return replace(

@@ -57,7 +57,11 @@ class _Progress:
             return
         with self._lock:
             now = time.monotonic()
-            text = f"{size_text(done)} of {size_text(total) if total else '?'}" if unit == "B" else f"{done}/{total} {unit}"
+            text = (
+                f"{size_text(done)} of {size_text(total) if total else '?'}"
+                if unit == "B"
+                else f"{done}/{total} {unit}"
+            )
             since, done_then = self._first_report.setdefault(step, (now, done))
             if done_then < done < total:
                 text += f", about {tqdm.format_interval((now - since) * (total - done) / (done - done_then))} left"

@@ -25,7 +25,7 @@ def summary_lines(result: WorkResult, seconds: float) -> Iterator[str]:
     statuses = Counter(outcome.status for outcome in result.outcomes.values())
     counts = [f"{statuses[status]} {status.value}" for status in Status if statuses[status]]
     cut_short = f"; interrupted by {signal.Signals(result.signal).name}" if result.signal else ""
-    broken = f"; {counted(len(work.broken), 'broken config')}" if work.broken else ""
+    broken = f"; {counted(len(work.broken), 'config')} could not be used" if work.broken else ""
     yield (
         f"{work.stage}: {counted(len(work.plans), 'case')}, {counted(len(work.steps), 'step')} "
         f"({', '.join(counts)}) in {seconds:.1f} s{broken}{cut_short}"
@@ -38,7 +38,8 @@ def summary_lines(result: WorkResult, seconds: float) -> Iterator[str]:
         if case.expected_failure and case.failed:
             yield f"{paint('XFAIL', YELLOW)} {case.case.label}: failed as expected ({case.expected_failure})"
         elif case.expected_failure and case.succeeded:
-            yield f"{paint('XPASS', YELLOW)} {case.case.label}: a surprise pass; remove `xfail` at {case.case.where('xfail')}"
+            advice = f"remove `xfail` at {case.case.where('xfail')}"
+            yield f"{paint('XPASS', YELLOW)} {case.case.label}: a surprise pass; {advice}"
 
     for number, (step, outcome) in enumerate(result.failures.items()):
         yield f"{paint('FAILED', RED)} {step}: {outcome.reason}"

@@ -15,6 +15,7 @@ _ESTIMATES = {
     "cmodel_estimated_mac_utilization": "estimated_mac_utilization",
     "cmodel_estimated_ddr_bandwidth": "estimated_ddr_utilization",
 }
+_LAUNCH_PARTS = ("total", "npu", "core1", "core2", "cpu")
 _OUR_TIMINGS = {
     "p50(ms)": "p50",
     "p90(ms)": "p90",
@@ -28,6 +29,8 @@ _OUR_TIMINGS = {
 
 def cell(metric: Metric | None) -> str:
     """tpu-perf's number formats."""
+    if metric and metric.text:
+        return metric.text
     if metric is None or metric.value is None:
         return UNKNOWN
     if metric.unit == SHARE:
@@ -35,6 +38,16 @@ def cell(metric: Metric | None) -> str:
     if isinstance(metric.value, int) and not metric.unit:
         return str(metric.value)
     return f"{metric.value:.3f}" if abs(metric.value) > 0.1 else f"{metric.value:.3e}"
+
+
+def launch_time_rows(records: Sequence[Record]) -> list[Row]:
+    """`launch_time.csv`: the columns of `stats.csv` up to `gops`, then the parts of the launch time."""
+    rows = []
+    for record, row in zip(records, _timing_rows(records), strict=True):
+        columns = list(row)[: list(row).index("gops") + 1]
+        parts = {f"{part}_time": cell(record.metrics.get(f"launch_{part}")) for part in _LAUNCH_PARTS}
+        rows.append({column: row[column] for column in columns} | parts)
+    return rows
 
 
 def tables_of(records: Iterable[Record]) -> dict[str, list[Row]]:

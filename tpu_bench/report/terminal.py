@@ -57,7 +57,11 @@ def _table_text(rows: list[Row]) -> str:
         if row.get("top1_ci_low", UNKNOWN) != UNKNOWN:
             row["top1_ci_low"] = f"{row['top1_ci_low'][:-1]}-{row['top1_ci_high']}"
     if "case" in rows[0]:
-        rows = [{"name": row["case"], "prec": row["prec"], "shape": row["shape"]} | {k: v for k, v in row.items() if k != "name"} for row in rows]
+        rows = [
+            {"name": row["case"], "prec": row["prec"], "shape": row["shape"]}
+            | {k: v for k, v in row.items() if k != "name"}
+            for row in rows
+        ]
     columns = [
         column
         for column in rows[0]

@@ -20,11 +20,12 @@ SHARE = "share"  # the unit of a fraction of 1, which is shown as a percentage
 class Metric(NamedTuple):
     value: float | None  # None: not known
     unit: str = ""
+    text: str = ""  # shown in place of the value: what a plugin returned
 
 
 @dataclass(frozen=True)
 class Record:
-    table: str
+    table: str  # STATS, or a harness
     name: str
     case: str
     target: str

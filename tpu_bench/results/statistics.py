@@ -32,7 +32,9 @@ def mac_utilization(gops: float | None, milliseconds: float, peak_tops: float | 
 
 
 def ddr_utilization(traffic: float | None, milliseconds: float, bandwidth: float | None) -> Metric:
-    return Metric(traffic / GIB / (milliseconds / 1000) / bandwidth if traffic is not None and bandwidth else None, SHARE)
+    return Metric(
+        traffic / GIB / (milliseconds / 1000) / bandwidth if traffic is not None and bandwidth else None, SHARE
+    )
 
 
 def with_timing(

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tpu_bench.plan import Options, Plan
-from tpu_bench.stages import portable
+from tpu_bench.stages import portable, tpu_perf
 from tpu_bench.tree import Case, Kind
 
-_STAGES: dict[Kind, dict[str, Callable[[Plan], object]]] = {Kind.PORTABLE: portable.STAGES}
+_STAGES: dict[Kind, dict[str, Callable[[Plan], object]]] = {
+    Kind.PORTABLE: portable.STAGES,
+    Kind.MLIR: tpu_perf.STAGES,
+    Kind.NNTC: tpu_perf.STAGES,
+}
 
 
 def plan_stage(stage: str, case: Case, options: Options) -> Plan:
@@ -23,3 +27,4 @@ def check_case(case: Case) -> None:
         case.get(key)
     for stage in _STAGES[case.kind]:
         plan_stage(stage, case, Options())
+    plan_stage("build", case, Options(time=True))

@@ -40,13 +40,18 @@ def calibration_database(plan: Plan) -> Path:
     is_scored = sources.local_path(source) == sources.local_path(options["source"])
     if is_scored and source.get("smoke") and "samples" not in calibration:
         return scoring_database(plan)
-    choice = {"pick": calibration.get("samples", DEFAULT_CALIBRATION_SAMPLES), "hold_out": is_scored and "harness" in case}
+    choice = {
+        "pick": calibration.get("samples", DEFAULT_CALIBRATION_SAMPLES),
+        "hold_out": is_scored and "harness" in case,
+    }
     where = case.where("calibration", "source") if "source" in calibration else case.where("input", "source")
     description = {**input_description(case), "source": source, **choice}
     return _prepare(plan, {**options, "source": source}, description, where, **choice)
 
 
-def _prepare(plan: Plan, options: dict[str, Any], description: dict[str, Any], where: Location, **choice: object) -> Path:
+def _prepare(
+    plan: Plan, options: dict[str, Any], description: dict[str, Any], where: Location, **choice: object
+) -> Path:
     source = options["source"]
     location = fetch(plan, source, where)
     if "wheel" not in source and not location.is_dir():

@@ -43,7 +43,11 @@ class LastTime:
     def begin(self, work: Work) -> None:
         """Every case counts as failed until it has finished."""
         attempted = {plan.case.file for plan in work.plans}
-        self._broken = [file for file in dict.fromkeys([*self._broken, *work.broken]) if file in work.broken or file not in attempted]
+        self._broken = [
+            file
+            for file in dict.fromkeys([*self._broken, *work.broken])
+            if file in work.broken or file not in attempted
+        ]
         self._cases |= {_key(plan.case): {"file": plan.case.file, "failed": True, "records": []} for plan in work.plans}
         self._save()
 

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 from tpu_bench.backends import BACKENDS, Backend, Model, Variant
-from tpu_bench.data.layout import database_files
-from tpu_bench.engine.step import Command, call
-from tpu_bench.errors import InputError, note
+from tpu_bench.errors import note
 from tpu_bench.harness import HARNESSES
 from tpu_bench.plan import Measurement, Plan
 from tpu_bench.results.record import STATS, UNSUPPORTED, Metric, Record
-from tpu_bench.stages.databases import calibration_database, input_options, scoring_database
+from tpu_bench.stages import scoring
+from tpu_bench.stages.databases import calibration_database, scoring_database
 from tpu_bench.stages.model import prepare_model
-from tpu_bench.tree import Case, checks
-from tpu_bench.tree.sources import local_path
+from tpu_bench.stages.rows import accuracy_row, blank_row
+from tpu_bench.stages.zoo_harness import add_zoo_harness
+from tpu_bench.tree import Case
 
 
 def build(plan: Plan) -> tuple[Model, list[Variant]] | None:
@@ -43,7 +41,7 @@ def run(plan: Plan) -> None:
         return
 
     def blank(prec: str) -> Record:
-        return replace(_record(case, STATS, case.name, prec), metrics={"gops": Metric(case.gops, "GOP")})
+        return replace(blank_row(case, STATS, case.name, prec), metrics={"gops": Metric(case.gops, "GOP")})
 
     if built := build(plan):
         for variant in built[1]:
@@ -55,51 +53,27 @@ def precision(plan: Plan) -> None:
     case = plan.case
     if "harness" not in case:
         return
-    if "input" not in case:
-        raise InputError("`harness` needs `input`, which says what to score", case.where("harness"))
-    harness = HARNESSES.get(case.get("harness")["type"], case.where("harness", "type"))
-    options = case.get("harness", check=checks.fields({"type": checks.text, **harness.options}))
-    source = input_options(case)["source"]
+    key = case.get("harness")["type"]
+    # The zoo's own harness wins, but only a step can find out whether there is one.
+    zoo_has_harnesses = bool(case.packages("harness"))
+    may_be_built_in = not zoo_has_harnesses or (key in HARNESSES and "input" in case)
 
     def blank(prec: str) -> Record:
-        name = "_".join(filter(None, [case.name, "1", prec, case.shape_key]))  # as tpu-perf names its rows
-        dataset = source.get("name") or source.get("wheel") or local_path(source).name
-        record = _record(case, options["type"].lower(), name, prec)
-        return replace(record, metrics=dict.fromkeys(harness.metrics, Metric(None)), details={"dataset": dataset})
+        row = accuracy_row(case, key.lower() if may_be_built_in else key, prec, case.presets["num_core"])
+        return scoring.with_columns(case, row) if may_be_built_in else row
 
     if built := build(plan):
-        shared = {"harness": options, "database": scoring_database(plan), "calibration": built[0].calibration}
-        for variant in sorted(built[1], key=lambda variant: variant.prec != "FP32"):
-            _score(plan, variant, blank(variant.prec), smoke=source.get("smoke", False), **shared)
+        inference = _backend(case).inference(plan)
+        variants = sorted(built[1], key=lambda variant: variant.prec != "FP32")  # the others are compared with it
+        for variant in variants:
+            row = replace(blank(variant.prec), measurement=inference.measurement)
+            job = scoring.Job(plan, row, inference, built[0], variant, variants[0]) if may_be_built_in else None
+            if job and not zoo_has_harnesses:
+                job.add_step()
+            else:
+                args = {**case.get("harness"), "name": variant.prec, "bmodel": variant.artifact}
+                add_zoo_harness(plan, case, row, inference, key, args, variant.artifact, job)
     _list_unsupported(plan, blank)
-
-
-def _score(plan: Plan, variant: Variant, blank: Record, database: Path, calibration: Path | None, **arguments: Any) -> None:
-    case = plan.case
-    inference = _backend(case).inference(plan, variant.artifact)
-    blank = replace(blank, measurement=inference.measurement)
-    predictions = case.workdir / f"predictions-{variant.prec}.json"
-    reference = case.workdir / "predictions-FP32.json" if "FP32" in _supported(case) else None
-    inputs = [variant.artifact, *database_files(database), *(database_files(calibration) if calibration else [])]
-
-    def command(records: Path) -> Command:
-        return call(
-            "tpu_bench.harness.scoring:score_database",
-            blank=blank.to_json(),
-            session=inference.session,
-            database=database,
-            calibration=calibration,
-            limit=plan.options.limit,
-            predictions=predictions,
-            reference=reference,
-            records=records,
-            **arguments,
-        )
-
-    inputs += [reference] if reference and reference != predictions else []
-    plan.add_measurement(
-        f"precision-{variant.prec}", blank, command, inputs=inputs, outputs=[predictions], **inference.step_fields
-    )
 
 
 def _backend(case: Case) -> Backend:
@@ -113,10 +87,6 @@ def _wanted(case: Case) -> list[str]:
 
 def _supported(case: Case) -> list[str]:
     return [prec for prec in _wanted(case) if prec in _backend(case).precisions(case.target)]
-
-
-def _record(case: Case, table: str, name: str, prec: str) -> Record:
-    return Record(table, name, case.name, case.target.name, prec, case.shape_key.replace("-", ":"))
 
 
 def _list_unsupported(plan: Plan, blank: Callable[[str], Record]) -> None:

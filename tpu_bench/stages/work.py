@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from tpu_bench.stages import plan_stage
 from tpu_bench.tree import Case, Selected
 
 _WHY_IDLE = {
-    "build": "with nothing to build",
+    "build": "with nothing to build (an NNTC case needs --time, or `precision: true`)",
     "lmdb": "with no `input`",
     "run": "with nothing to time",
     "precision": "with no `harness`",
@@ -36,21 +36,23 @@ class Work:
         return steps
 
     def react(self, step: Step, outcome: Outcome) -> None:
-        if plan := self._reacting.get(step.id):
-            plan.on_outcome[step.id](outcome)
+        for reaction in self._reactions.get(step.id, ()):
+            reaction(outcome)
 
     @cached_property
-    def _reacting(self) -> dict[str, Plan]:
-        return {step: plan for plan in self.plans for step in plan.on_outcome}
+    def _reactions(self) -> dict[str, list[Callable[[Outcome], None]]]:
+        return {step: reactions for plan in self.plans for step, reactions in plan.on_outcome.items()}
 
 
 def plan_work(stage: str, selected: Selected, options: Options) -> Work:
     work = Work(stage, broken=dict(selected.broken))
-    idle = []
+    idle: list[Plan] = []
     for case in selected.cases:
         try:
             case.get("xfail")  # so that a wrong one is reported now
             plan = plan_stage(stage, case, options)
+            if plan.lacking:
+                raise InputError(plan.lacking)
         except InputError as error:
             work.broken.setdefault(case.file, error)
         else:

@@ -16,9 +16,9 @@ from tpu_bench.tree.discovery import CaseFile, discover
 from tpu_bench.tree.keys import Kind
 from tpu_bench.tree.loader import Node
 from tpu_bench.tree.merging import merge_files, override
-from tpu_bench.tree.templates import mentioned_names
 from tpu_bench.tree.selection import Index, Pattern, Selection, read_list
 from tpu_bench.tree.targets import CPU, DEFAULT_CHIP, Target
+from tpu_bench.tree.templates import mentioned_names
 from tpu_bench.tree.zoo import Zoo
 
 MAX_MISSES_SHOWN = 20
@@ -41,7 +41,9 @@ class BuildTree:
         self._target_names = frozenset(target.name.lower() for target in zoo.targets.all())
         self._found = discover(zoo.file, (zoo.outdir, zoo.data_dir), self._target_names)
         data_dir = {"data_dir": Node(str(zoo.data_dir), zoo.file.path)}
-        self._root_variables = {target.name: data_dir | merge_files([zoo.file], target.name) for target in zoo.targets.all()}
+        self._root_variables = {
+            target.name: data_dir | merge_files([zoo.file], target.name) for target in zoo.targets.all()
+        }
 
     def select(self, selection: Selection) -> Selected:
         """Raises for a selection that is wrong or empty. A broken case is only listed, so the others can go on."""
@@ -66,6 +68,10 @@ class BuildTree:
             note(f"passed over {reasons}")
         return selected
 
+    def names(self) -> list[tuple[str, str]]:
+        """Return each case file's path, with each name that it goes by."""
+        return [(case.file.path, name) for case in self._found.cases for name in self._names(case)]
+
     def _choose_files(self, selection: Selection) -> list[CaseFile]:
         by_path = {case.file.path: case for case in self._found.cases}
         patterns = self._patterns(selection)
@@ -78,7 +84,7 @@ class BuildTree:
         if not patterns and not selection.exclude:
             return list(by_path.values())
 
-        index = Index(self.zoo.root, ((path, name) for path, case in by_path.items() for name in self._names(case)))
+        index = Index(self.zoo.root, self.names())
         matches = [(pattern, index.find(pattern)) for pattern in patterns]
         if missing := [pattern for pattern, found in matches if not found]:
             self._report_missing(index, missing, selection.ignore_missing)
@@ -146,7 +152,9 @@ class BuildTree:
         if "name" in settings and settings["name"].file == self.zoo.file.path != file.file.path:
             del settings["name"]  # the zoo's own name
         presets = self._presets | {"target": target.name.lower() if mlir else target.name}
-        return Config(file.file.path, override(settings, self.zoo.overrides), self._root_variables[target.name], presets)
+        return Config(
+            file.file.path, override(settings, self.zoo.overrides), self._root_variables[target.name], presets
+        )
 
     def _names(self, file: CaseFile) -> set[str]:
         names = set()
@@ -174,7 +182,9 @@ class BuildTree:
                 passed_over[_WHY_NOT_WANTED[kinds[0]] if kinds else f"with nothing for {target.name}"] += 1
                 continue
             if kind is not Kind.PORTABLE and len(self._targets) > 1:
-                raise InputError("a tpu-perf case takes one --target at a time: its workdir has room for one", Location(config.file))
+                raise InputError(
+                    "a tpu-perf case takes one --target at a time: its workdir has room for one", Location(config.file)
+                )
             if kind is Kind.MLIR:
                 config = replace(config, presets={**config.presets, "target": target.name.lower()})
             if selection.with_tags or selection.without_tags:
@@ -183,7 +193,7 @@ class BuildTree:
                     passed_over["by their tags"] += 1
                     continue
             self._warn(file, config, kind, target)
-            yield from cases_of(config, kind, _name(config), target, self.zoo.data_dir)
+            yield from cases_of(config, kind, _name(config), target, self.zoo.data_dir, self._found.plugins)
 
     def _warn(self, file: CaseFile, config: Config, kind: Kind, target: Target) -> None:
         lint.warn_about_keys(config, kind, [self.zoo.file, *file.groups, file.file], self._target_names)
@@ -234,4 +244,6 @@ def _drop_clashes(selected: Selected) -> None:
                 error = InputError(message, case.where("name"))
             selected.broken[case.file] = error
     if clashing:
-        selected.cases = [case for case in selected.cases if (case.presets["workdir"], case.kind is Kind.MLIR) not in clashing]
+        selected.cases = [
+            case for case in selected.cases if (case.presets["workdir"], case.kind is Kind.MLIR) not in clashing
+        ]

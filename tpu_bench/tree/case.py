@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 import sys
 from collections import ChainMap
@@ -11,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from tpu_bench.errors import InputError, Location
-from tpu_bench.files import data_digest
 from tpu_bench.tree import checks, keys, sources
 from tpu_bench.tree.checks import Check
 from tpu_bench.tree.keys import Kind, Shape
@@ -41,6 +42,10 @@ class Config:
             return default
         return (check or keys.KEYS[key])(node, key)
 
+    def get_inherited(self, key: str, default: Any = None) -> Any:
+        """For the few keys that a tpu-perf case takes from the root."""
+        return replace(self, settings=self.root_variables | self.settings).get(key, default)
+
     def expand(self, node: Node) -> Node:
         variables = ChainMap(self.settings, self.root_variables, _DEFAULT_VARIABLES)
         return Expansion(self.presets, variables).expand(node)
@@ -68,6 +73,7 @@ class Case(Config):
     shape: Shape | None
     gops: float | None
     data_dir: Path
+    plugins: tuple[str, ...]  # the folders of the zoo's `harness` and `dataset` packages
 
     @property
     def workdir(self) -> Path:
@@ -89,6 +95,10 @@ class Case(Config):
     def label(self) -> str:
         return " ".join(filter(None, [self.name, self.shape_key, self.target.name]))
 
+    def packages(self, name: str) -> list[str]:
+        """Return the zoo's plugin packages of one name."""
+        return [folder for folder in self.plugins if os.path.basename(folder) == name]
+
     def defining(self, /, **presets: Any) -> Case:
         """Return this case with more variables, for one command."""
         return replace(self, presets={**self.presets, **presets})
@@ -101,7 +111,9 @@ def shape_key(shape: Shape) -> str:
     return "-".join("x".join(map(str, sizes)) for sizes in shape)
 
 
-def cases_of(config: Config, kind: Kind, name: str, target: Target, data_dir: Path) -> list[Case]:
+def cases_of(
+    config: Config, kind: Kind, name: str, target: Target, data_dir: Path, plugins: tuple[str, ...]
+) -> list[Case]:
     """Return one Case for each entry of `shapes`."""
     shapes = config.get("shapes", [None])
     gops = config.get("gops")
@@ -121,7 +133,19 @@ def cases_of(config: Config, kind: Kind, name: str, target: Target, data_dir: Pa
             folder += f"-{presets['shape_key']}"
         workdir = os.path.join(presets["outdir"], folder)
         presets["workdir"] = os.path.join(workdir, target.name) if kind is Kind.PORTABLE else workdir
-        case = Case(config.file, config.settings, config.root_variables, presets, kind, name, target, shape, operations, data_dir)
+        case = Case(
+            config.file,
+            config.settings,
+            config.root_variables,
+            presets,
+            kind,
+            name,
+            target,
+            shape,
+            operations,
+            data_dir,
+            plugins,
+        )
         if kind is Kind.PORTABLE and "downloads" in case:
             case = case.defining(**{key: str(sources.local_path(file)) for key, file in case.get("downloads").items()})
         cases.append(_with_lmdb_out(case) if "input" in case else case)
@@ -130,7 +154,7 @@ def cases_of(config: Config, kind: Kind, name: str, target: Target, data_dir: Pa
 
 def database_folder(data_dir: Path, description: Mapping[str, Any]) -> Path:
     """Equal descriptions share one folder."""
-    return data_dir / data_digest(description)[:32]
+    return data_dir / hashlib.md5(json.dumps(description, sort_keys=True).encode(), usedforsecurity=False).hexdigest()
 
 
 def input_description(case: Case) -> dict[str, Any]:

@@ -15,6 +15,9 @@ from tpu_bench.tree.config_file import CONFIG_NAME, ConfigFile
 # A folder that holds one of these is an outdir, a database or a Python environment.
 _NOT_PART_OF_A_ZOO = frozenset({STATE_FOLDER, "data.mdb", "pyvenv.cfg", "conda-meta"})
 _SKIPPED_IN_ROOT = ("output", "data", "dataset")
+_PLUGIN_PACKAGES = ("harness", "dataset")
+_PACKAGE_MARK = "__init__.py"
+_OWN_PACKAGE = Path(__file__).parent.parent  # the bundled zoo lies around it in a checkout
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,14 @@ class CaseFile:
 class Discovery:
     cases: list[CaseFile]
     strays: list[ConfigFile]  # neither cases nor groups
+    plugins: tuple[str, ...]  # the folders of the zoo's `harness` and `dataset` packages
 
 
 def discover(root: ConfigFile, skip: Collection[Path], targets: frozenset[str]) -> Discovery:
-    skipped = {*map(str, skip), *(os.path.join(root.folder, name) for name in _SKIPPED_IN_ROOT)}
-    files = [root if path == root.path else ConfigFile.load(path) for path in sorted(_walk(root.folder, skipped))]
+    skipped = {*map(str, skip), str(_OWN_PACKAGE), *(os.path.join(root.folder, name) for name in _SKIPPED_IN_ROOT)}
+    paths = sorted(_walk(root.folder, skipped))
+    plugins = tuple(os.path.dirname(path) for path in paths if path.endswith(_PACKAGE_MARK))
+    files = [root if path == root.path else ConfigFile.load(path) for path in paths if not path.endswith(_PACKAGE_MARK)]
     shared = {file.folder: file for file in files if os.path.basename(file.path).lower() == CONFIG_NAME}
     own_keys = {file.path: file.case_keys(targets) for file in files}
 
@@ -49,7 +55,7 @@ def discover(root: ConfigFile, skip: Collection[Path], targets: frozenset[str]) 
         group_paths.add(root.path)
     cases = [case for case in candidates if case.file.path not in group_paths]
     used = group_paths | {case.file.path for case in cases}
-    return Discovery(cases, [file for file in files if file.path not in used])
+    return Discovery(cases, [file for file in files if file.path not in used], plugins)
 
 
 def _folders_between(root: str, folder: str) -> list[str]:
@@ -60,9 +66,9 @@ def _folders_between(root: str, folder: str) -> list[str]:
 
 
 def _walk(root: str, skipped: set[str]) -> Iterator[str]:
-    """Yield config files. Links are followed last, so a folder is known by its real path where it has one."""
+    """Yield config files and plugins' `__init__.py`. Links go last, so a folder is known by its real path."""
     pending = deque([root])
-    seen = {os.path.realpath(path) for path in skipped} | {str(parent) for parent in Path(root).parents}
+    seen = {os.path.realpath(path) for path in skipped} | set(map(str, Path(root).parents))
     seen.discard(root)
     through_link = False
     while pending:
@@ -78,6 +84,8 @@ def _walk(root: str, skipped: set[str]) -> Iterator[str]:
         for entry in entries:
             if entry.name.startswith("."):
                 continue
+            if entry.name in _PLUGIN_PACKAGES and os.path.isfile(mark := f"{entry.path}/{_PACKAGE_MARK}"):
+                yield mark
             if entry.is_symlink() and os.path.isdir(entry.path):
                 pending.append(entry.path)
             elif entry.is_dir(follow_symlinks=False):

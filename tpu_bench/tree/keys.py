@@ -35,7 +35,7 @@ TPU_PERF_KEYS = KIND_KEYS[Kind.MLIR] | KIND_KEYS[Kind.NNTC]
 CASE_KEYS = TPU_PERF_KEYS | KIND_KEYS[Kind.PORTABLE]
 
 
-def _name(node: Node, key: str) -> str:
+def file_name(node: Node, key: str) -> str:
     name = text(node, key).strip()
     if not name or len(name.encode()) > 150 or name.startswith(".") or "/" in name or not name.isprintable():
         raise checks.mismatch(node, key, "usable as a folder name (no `/`, no leading dot, at most 150 bytes)")
@@ -93,7 +93,7 @@ ROOT: dict[str, Check[Any]] = {
 }
 
 EVERY_CASE: dict[str, Check[Any]] = {
-    "name": _name,
+    "name": file_name,
     "shapes": _shapes,
     "gops": _gops,
     "tags": list_of(text),
@@ -101,7 +101,7 @@ EVERY_CASE: dict[str, Check[Any]] = {
     "time": flag,
     "time_rounds": count,
     "input": fields({"preprocess": text}, required=["preprocess"], others=checks.anything),
-    "harness": fields({"type": text}, required=["type"], others=checks.anything),
+    "harness": fields({"type": file_name}, required=["type"], others=checks.anything),
     "build_env": _environment,
     "run_env": _environment,
     "inputs": list_of(path),
@@ -144,7 +144,7 @@ TPU_PERF: dict[str, Check[Any]] = {
     "iter_opt": text,
     "runtime_cmp": flag,
     "parallel": flag,
-    "dataset": checks.anything,
+    "dataset": checks.nodes,
 }
 
 KEYS = ROOT | EVERY_CASE | PORTABLE | TPU_PERF

@@ -34,9 +34,8 @@ def warn_about_keys(config: Config, kind: Kind, files: Sequence[ConfigFile], tar
             warn(f"nothing reads `{key}`{hint}", node.where)
         elif kind is Kind.PORTABLE and node.file == config.file:
             warn(f"nothing reads `{key}`: it is neither a known key nor used as $({key})", node.where)
-    if kind is Kind.PORTABLE and "gops" in config and len(config.get("shapes", [])) > 1:
-        if not isinstance(config.get("gops"), list):
-            warn("one `gops` stands for all shapes; give a list, or leave it out to have it counted", config.where("gops"))
+    if kind is Kind.PORTABLE and isinstance(config.get("gops"), float) and len(config.get("shapes", [])) > 1:
+        warn("one `gops` stands for all shapes; give a list, or leave it out to have it counted", config.where("gops"))
 
 
 def warn_about_groups(case: ConfigFile, groups: Sequence[ConfigFile], target: str) -> None:

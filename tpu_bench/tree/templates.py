@@ -72,7 +72,7 @@ class Expansion:
             nonlocal origin
             value = self._resolve(match, node, depth)
             if value.data is None:
-                raise InputError(f"{match[0]} has no value; write \"\" for empty text", _place_of(match[0], node))
+                raise InputError(f'{match[0]} has no value; write "" for empty text', _place_of(match[0], node))
             if match.start() == 0:
                 origin = value  # a relative path belongs to the place where its start was written
             text = value.data if isinstance(value.data, str) else str(value.plain())

@@ -41,7 +41,9 @@ class Zoo:
             raise self.file.error
         presets = {"root": str(self.root), "outdir": str(self.outdir)}
         root_overrides = [(key, value) for key, value in self.overrides if key.partition(".")[0] in keys.ROOT]
-        config = Config(self.file.path, override(merge({}, self.file.settings), root_overrides), dict(self.overrides), presets)
+        config = Config(
+            self.file.path, override(merge({}, self.file.settings), root_overrides), dict(self.overrides), presets
+        )
         self.data_dir = Path(config.get("data_dir", self.root / "data"))
         self.presets = presets
         self.targets = Targets(config.get("targets", {}), config.where("targets"))

@@ -13,6 +13,8 @@ imagenet_calibration: $(imagenet)
 tags: [vision, classification]
 shapes: [[1, 3, 224, 224]]
 precisions: [FP32, INT8]
+BM1684X/BM1688/CV186X:
+  +precisions: [FP16]
 
 input:
   preprocess: image

@@ -45,7 +45,9 @@ class ResNet:
         kernel = self.weights[f"{conv}.weight"] * factor[:, None, None, None]
         size = kernel.shape[-1]
         parameters = self.constant(f"{conv}.weight", kernel), self.constant(f"{conv}.bias", shift - mean * factor)
-        return self.operator("Conv", x, *parameters, kernel_shape=[size] * 2, strides=[stride] * 2, pads=[size // 2] * 4)
+        return self.operator(
+            "Conv", x, *parameters, kernel_shape=[size] * 2, strides=[stride] * 2, pads=[size // 2] * 4
+        )
 
     def block(self, x: str, name: str, stride: int) -> str:
         # The stride goes on the first 3x3 convolution.
@@ -72,7 +74,9 @@ class ResNet:
         self.operator("Gemm", x, *head, output="logits", transB=1)
 
         image = helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, ["batch", 3, "height", "width"])
-        logits = helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, ["batch", len(self.weights["fc.bias"])])
+        logits = helper.make_tensor_value_info(
+            "logits", onnx.TensorProto.FLOAT, ["batch", len(self.weights["fc.bias"])]
+        )
         graph = helper.make_graph(self.nodes, "resnet", [image], [logits], self.constants)
         return helper.make_model(graph, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)])
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 from tpu_bench import machine
 from tpu_bench.backends import Backend, Finding, Inference, Model, Variant
@@ -45,7 +44,7 @@ class OnnxRuntime(Backend):
             lambda records: call(
                 "tpu_bench.backends.timing:time_session",
                 blank=blank.to_json(),
-                session={**self.inference(plan, variant.artifact).session, "threads": threads},
+                session={**self.inference(plan).session, "artifact": variant.artifact, "threads": threads},
                 facts=model.facts,
                 peak_tops=case.target.tops.get(variant.prec),
                 time_rounds=case.get("time_rounds"),
@@ -56,10 +55,10 @@ class OnnxRuntime(Backend):
             alone=True,
         )
 
-    def inference(self, plan: Plan, artifact: Path) -> Inference:
+    def inference(self, plan: Plan) -> Inference:
         # The same software on the same processor gives the same answers, so they need not be worked out twice.
         tool = f"{versions('onnxruntime')} on {machine.processor_name()}"
-        session = {"open": f"{__name__}.session:Session", "artifact": artifact}
+        session = {"open": f"{__name__}.session:Session"}
         return Inference(session, {"cores": ALL_CORES, "cacheable": True, "tool": tool})
 
     def diagnose(self) -> list[Finding]:

@@ -1,0 +1,40 @@
+"""SOPHGO chips: TPU-MLIR or NNTC to build, `bmrt_test` to time, and a board or the simulator for inference."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from tpu_bench.backends import Backend, Finding, Inference, Model, Variant
+from tpu_bench.backends.sophgo import portable, timing_steps, toolchain
+from tpu_bench.plan import Plan
+from tpu_bench.results.record import SIMULATED, Record
+from tpu_bench.tree.targets import Target
+
+
+class Sophgo(Backend):
+    def precisions(self, target: Target) -> Collection[str]:
+        return target.tops.keys()
+
+    def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
+        return portable.build(plan, model, precisions)
+
+    def time(self, plan: Plan, model: Model, variant: Variant, blank: Record) -> None:
+        bmodel = portable.bmodel_of(plan.case, variant.prec)
+        timing_steps.add_timing(plan, bmodel, blank, facts=model.facts)
+
+    def inference(self, plan: Plan) -> Inference:
+        session = {"open": f"{__name__}.session:Session", "chip": plan.case.target.name}
+        if plan.options.board or toolchain.has_sail():
+            on_board = {"board": plan.options.board, "env_names": list(plan.case.get("run_env", {}))}
+            return Inference(session | on_board, {"devices": tuple(map(str, plan.options.devices))})
+        if (compiler := toolchain.find_compiler()) is None:
+            plan.lacking = f"accuracy on a chip takes --board, sophon.sail or the simulator; {toolchain.HOW_TO_INSTALL}"
+            return Inference(session)
+        fields = {"cacheable": True, "tool": f"{compiler.version} simulator"}
+        return Inference(session | {"simulator": compiler.python}, fields, SIMULATED)
+
+    def diagnose(self) -> list[Finding]:
+        return toolchain.diagnose()
+
+
+BACKEND = Sophgo()

@@ -1,0 +1,94 @@
+"""A built model, and the stamp beside it that says what it was built for.
+
+tpu-perf's workdirs are shared by all targets, and by builds calibrated on fake data, so a path alone proves nothing.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tpu_bench.backends.sophgo.profile import Profile, find_profile
+from tpu_bench.engine.step import Outcome, Status
+from tpu_bench.errors import BenchError, short_path
+from tpu_bench.files import file_digest, read_json, write_json
+
+CONTEXT_BMODEL = "compilation.bmodel"
+MISSING = "is missing"
+STAMP_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Bmodel:
+    path: str
+    target: str
+    prec: str
+    label: str  # in the names of its logs
+    profile_folder: str  # where the compiler ran
+    cores: int = 1
+    batch: int = 1  # what `gops` is multiplied by
+    loop_values: Mapping[str, str] = field(default_factory=dict)  # further columns of stats.csv
+    other_chip: str | None = None  # set if its command names a chip that is not the target
+
+    @property
+    def context(self) -> Path:
+        """The folder of its reference data."""
+        path = Path(self.path)
+        return path.parent if path.name == CONTEXT_BMODEL else path.with_suffix("")
+
+    def runnable(self) -> tuple[Path, Profile | None]:
+        """Return the file to time and its profile, or raise why it must not be timed."""
+        if self.other_chip:
+            raise BenchError(f"{short_path(self.path)} is compiled for {self.other_chip}, not for {self.target}")
+        own, validated = Path(self.path), self.context / CONTEXT_BMODEL
+        file = own if own.is_file() or not validated.is_file() else validated
+        stamp = check_stamp(file, {"target": self.target, "prec": self.prec, "cores": self.cores}, _stamp_file(own))
+        if validated.is_file() and (not stamp or file_digest(validated) == stamp["sha256"]):
+            file = validated
+        if stamp:
+            return file, stamp["profile"] and Profile(**stamp["profile"])
+        return file, find_profile(own, Path(self.profile_folder))
+
+    def stamp(self, fake_calibration: bool, outcome: Outcome) -> None:
+        """The profile is kept here too, since the next deploy in that folder overwrites it."""
+        path = Path(self.path)
+        if not path.is_file() or (outcome.status is Status.CACHED and _read_stamp(_stamp_file(path)).get("built")):
+            return
+        stamp = _read_stamp(_stamp_file(path)) | {"version": STAMP_VERSION, "sha256": file_digest(path)}
+        if outcome.succeeded:
+            profile = find_profile(path, Path(self.profile_folder))
+            stamp |= {"target": self.other_chip or self.target, "prec": self.prec, "cores": self.cores}
+            stamp |= {"fake_calibration": fake_calibration, "profile": profile and profile._asdict()}
+        write_json(_stamp_file(path), stamp | {"built": outcome.succeeded})
+
+
+def _stamp_file(bmodel: Path) -> Path:
+    return bmodel.with_name(f"{bmodel.name}.stamp.json")
+
+
+def _read_stamp(file: Path) -> dict[str, Any]:
+    try:
+        return dict(read_json(file))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def check_stamp(bmodel: Path, wanted: Mapping[str, object], stamp_file: Path | None = None) -> dict[str, Any]:
+    """Return a bmodel's stamp. One without a stamp, or replaced since it was stamped, is accepted as it is."""
+    name = short_path(bmodel)
+    if not os.path.isfile(bmodel):
+        raise BenchError(f"{name} {MISSING}; build it, or copy it here from the build host")
+    stamp = _read_stamp(stamp_file or _stamp_file(bmodel))
+    if not stamp or stamp.get("sha256") != file_digest(bmodel):
+        return {}
+    if not stamp["built"]:
+        raise BenchError(f"{name} is left over from an earlier build: the latest one failed or was stopped")
+    for fact, value in wanted.items():
+        if stamp[fact] != value:
+            if fact == "fake_calibration":
+                raise BenchError(f"{name} was calibrated on fake data, as for `build --time`; build it without --time")
+            raise BenchError(f"{name} was built for {fact} {stamp[fact]}, not {value}; build it again")
+    return stamp

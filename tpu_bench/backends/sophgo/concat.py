@@ -1,0 +1,26 @@
+"""The step of a `concat_files` entry: joins the parts of a file that was split to fit a repository."""
+
+from __future__ import annotations
+
+import glob
+import shutil
+from collections.abc import Sequence
+
+from tpu_bench.engine.child import report_input
+from tpu_bench.errors import BenchError, short_path
+from tpu_bench.files import whole_file
+
+
+def concatenate(patterns: Sequence[str], output: str) -> None:
+    parts = set()
+    for pattern in patterns:
+        if not (matches := glob.glob(pattern)):
+            raise BenchError(f"no file matches {short_path(pattern)}")
+        parts.update(matches)
+    with whole_file(output) as partial, partial.open("wb") as joined:
+        for part in sorted(parts):
+            report_input(part)
+            with open(part, "rb") as file:
+                shutil.copyfileobj(file, joined)
+    for pattern in patterns:
+        report_input(pattern)

@@ -1,0 +1,108 @@
+"""Builds a tpu-perf case with TPU-MLIR, from the case's own command lines."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tpu_bench.backends.sophgo import toolchain
+from tpu_bench.backends.sophgo.bmodel import Bmodel
+from tpu_bench.engine.commands import simple_commands
+from tpu_bench.engine.step import Step
+from tpu_bench.errors import short_path, warn
+from tpu_bench.plan import Plan
+from tpu_bench.tree import Case
+from tpu_bench.tree.config_file import targets_in
+
+# The compiler finds its weights by relative names, and leaves its profile where it runs.
+DEPLOY_SETUP = 'rm -f compiler_profile_* _[0-9].dat; for f in ../*npz; do [ ! -f "$f" ] || cp -f "$f" . || exit; done'
+PRECISION_NAMES = {"F32": "FP32", "F16": "FP16"}
+
+_DEPLOY_PROGRAMS = ("model_deploy", "model_deploy.py")
+
+
+class Deploy(NamedTuple):
+    title: str
+    line: str
+    bmodels: list[Bmodel]
+    only_deploys: bool  # it holds `model_deploy` calls and nothing else
+
+
+def core_counts(case: Case) -> list[int]:
+    for chips, counts in case.get("num_core", {}).items():
+        if case.target.name.lower() in targets_in(chips):
+            return list(dict.fromkeys(counts))
+    return [case.presets["num_core"]]
+
+
+def deploys(case: Case) -> Iterator[Deploy]:
+    for cores in core_counts(case):
+        for index, line in enumerate(case.defining(num_core=cores).get("deploy", [])):
+            title = f"mlir_deploy_core{cores}.{index}"
+            commands = simple_commands(line)
+            calls = [words for words in commands if _is_deploy(words)]
+            bmodels = [
+                _bmodel(case, words, case.workdir / title, cores) for words in calls if _option(words, "--model")
+            ]
+            yield Deploy(title, line, bmodels, only_deploys=bool(calls) and calls == commands)
+
+
+def build(plan: Plan, needs: Sequence[Step]) -> None:
+    case = plan.case
+    compiler = toolchain.find_compiler()
+    activation = compiler.activation if compiler else ""
+    fields: dict[str, Any] = {"tool": compiler.version if compiler else "", "owns_folder": True}
+    fields["env"] = case.get("mlir_build_env", {})
+    for key in ("mlir_transform", "mlir_calibration"):
+        if line := case.get(key):
+            needs = [*needs, plan.add_users_command(key, line, needs=needs, setup=activation, **fields)]
+
+    fields |= {"needs": needs, "setup": f"{activation}\n{DEPLOY_SETUP}".strip()}
+    barrier: list[Step] = []  # the last command that was no plain deploy
+    since_barrier: list[Step] = []
+    writers: dict[str, Step] = {}
+    for deploy in deploys(case):
+        paths = [bmodel.path for bmodel in deploy.bmodels]
+        after = barrier + (
+            [writers[path] for path in paths if path in writers] if deploy.only_deploys else since_barrier
+        )
+        for path in writers.keys() & paths:
+            warn(
+                f"two `deploy` commands write {short_path(path)}, so only the last one's is kept", case.where("deploy")
+            )
+        outputs = [path for path in paths if deploy.only_deploys and "$" not in path and "`" not in path]
+        folder = case.workdir / deploy.title
+        step = plan.add_users_command(deploy.title, deploy.line, folder=folder, outputs=outputs, after=after, **fields)
+        plan.on_outcome[step.id] = [partial(bmodel.stamp, False) for bmodel in deploy.bmodels]
+        writers |= dict.fromkeys(paths, step)
+        barrier, since_barrier = (barrier, [*since_barrier, step]) if deploy.only_deploys else ([step], [])
+
+
+def _is_deploy(words: list[str]) -> bool:
+    """Variables or an interpreter may come first."""
+    leading = (os.path.basename(word) for word in words if "=" not in word)
+    return next((word for word in leading if word not in ("env", "python", "python3")), "") in _DEPLOY_PROGRAMS
+
+
+def _option(words: list[str], *names: str) -> str | None:
+    """The last one given wins, as in argparse."""
+    value = None
+    for word, following in zip(words, [*words[1:], None], strict=True):
+        name, equals, rest = word.partition("=")
+        if name in names:
+            value = rest if equals else following
+    return value
+
+
+def _bmodel(case: Case, words: list[str], folder: Path, cores: int) -> Bmodel:
+    quantize = (_option(words, "--quantize") or "F32").upper()
+    prec = PRECISION_NAMES.get(quantize, quantize) + ("-asym" if "--asymmetric" in words else "")
+    path = os.path.normpath(folder / (_option(words, "--model") or ""))
+    chip = _option(words, "--chip", "--processor") or ""
+    own_cores = _option(words, "--num_core") or ""
+    cores = int(own_cores) if own_cores.isdecimal() else cores
+    other_chip = chip.upper() if chip.isalnum() and chip.lower() != case.target.name.lower() else None
+    return Bmodel(path, case.target.name, prec, prec, str(folder), cores, other_chip=other_chip)

@@ -1,0 +1,28 @@
+"""Writes a portable case's calibration data as the `.npz` files that TPU-MLIR reads."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tpu_bench.backends.onnxruntime.session import Session
+from tpu_bench.backends.session import example_inputs, in_batches, stack
+from tpu_bench.data.database import Database
+from tpu_bench.files import whole_file, write_text
+
+
+def write_samples(onnx: str, calibration: str | None, listing: str) -> None:
+    """With nothing to calibrate on, one batch of noise serves to validate the build."""
+    inputs = Session(onnx).inputs
+    batches = iter([example_inputs(inputs)])
+    if calibration:
+        batches = ([stack(batch, inputs)] for batch in in_batches(Database(calibration).samples(), inputs[0].shape[0]))
+    files = []
+    for index, arrays in enumerate(batches):
+        files.append(Path(listing).with_name(f"{index}.npz"))
+        named: dict[str, Any] = {tensor.name: array for tensor, array in zip(inputs, arrays, strict=True)}
+        with whole_file(files[-1], durable=False) as partial:
+            np.savez(partial, **named)
+    write_text(listing, "".join(f"{file}\n" for file in files))

@@ -1,0 +1,39 @@
+"""`tpu-bench eject`"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import tarfile
+from pathlib import Path
+
+from tpu_bench.errors import InputError, short_path
+from tpu_bench.files import whole_file
+from tpu_bench.tree.selection import read_list
+
+USAGE = "DIR"
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", type=Path, help="its contents go under model-zoo-DIR/")
+    parser.add_argument("-e", "--extra", metavar="LIST", help="a file that lists more files to pack, one a line")
+    parser.add_argument("-O", "--out", metavar="FILE", type=Path, help="default: model-zoo-DIR.tar.bz2")
+
+
+def main(args: argparse.Namespace) -> int:
+    if not args.folder.is_dir():
+        raise InputError(f"{args.folder} is not a folder")
+    top = f"model-zoo-{args.folder.resolve().name}"
+    members = {name: args.folder / name for name in sorted(os.listdir(args.folder))}
+    for entry in read_list(args.extra, Path.cwd()) if args.extra else []:
+        name = os.path.relpath(entry.text.replace("\\", "/"))
+        if not os.path.exists(name) or name.partition("/")[0] == "..":
+            raise InputError(f"there is no {entry.text} in or below the current folder", entry.where)
+        members[name] = Path(name)
+    out = args.out or Path(f"{top}.tar.bz2")
+    with whole_file(out) as partial, tarfile.open(partial, "w:bz2") as archive:
+        for name, path in members.items():
+            if path.resolve() != out.resolve():
+                archive.add(path, f"{top}/{name}")
+    print(f"wrote {short_path(out)}")
+    return 0

@@ -1,0 +1,57 @@
+"""The built-in `topk` on a tpu-perf case's `dataset:` keys, with OpenCV's resizing as such zoos expect."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tpu_bench.backends.session import open_session
+from tpu_bench.data.database import Sample
+from tpu_bench.data.datasets import Entry, evenly_spaced, listed_in
+from tpu_bench.data.parallel import in_parallel
+from tpu_bench.errors import InputError, Location, import_extra
+from tpu_bench.harness.scoring import score
+from tpu_bench.results.record import Record
+
+
+def score_dataset(record: Record, session: Mapping[str, Any], options: Mapping[str, Any], limit: int | None) -> Record:
+    """Images are decoded as they are scored: these zoos keep no database of them."""
+    dataset = listed_in(Path(options["image_label"]), Path(options["image_path"]))
+    entries = dataset.entries
+    if limit and limit < len(entries):
+        record = record.noting(f"limited to {limit} of {len(entries)} samples")
+        entries = [entries[index] for index in evenly_spaced(len(entries), limit)]
+
+    def sample(entry: Entry) -> Sample:
+        return Sample(
+            entry.name, _preprocess(dataset.read(entry.name), options, dataset.origin / entry.name), entry.label
+        )
+
+    import_extra("cv2", "sophgo")
+    record = replace(record, details={"dataset": Path(options["image_path"]).name})
+    samples = in_parallel(sample, entries)
+    return score(record, open_session(session), {"type": "topk"}, samples, len(entries), {"origin": dataset.origin})
+
+
+def _preprocess(content: bytes, options: Mapping[str, Any], file: Path) -> NDArray[Any]:
+    cv2 = import_extra("cv2", "sophgo")
+    image = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR) if content else None
+    if image is None:
+        raise InputError("this is not an image, or it is corrupt", Location(str(file)))
+    size, crop = options["size"], options.get("crop_dims", options["size"])
+    height, width = (side * options.get("resize_dims", 256) // min(image.shape[:2]) for side in image.shape[:2])
+    if crop > min(height, width):
+        raise InputError(f"`dataset` crops {crop} pixels out of {min(height, width)}; raise `resize_dims`")
+    top, left = round((height - crop) / 2), round((width - crop) / 2)
+    image = cv2.resize(image, (width, height))[top : top + crop, left : left + crop]
+    if crop != size:
+        image = cv2.resize(image, (size, size))
+    if options.get("bgr2rgb", False):
+        image = image[:, :, ::-1]
+    tensor: NDArray[Any] = (image.astype(np.float32) - np.float32(options["mean"])) * np.float32(options["scale"])
+    return tensor.transpose(2, 0, 1) if options.get("trans", True) else tensor

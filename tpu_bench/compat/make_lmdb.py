@@ -1,0 +1,62 @@
+"""The `lmdb` step of a tpu-perf case: calls the zoo's own `preprocess_method`."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock
+
+from tpu_bench.compat import io, preprocess
+from tpu_bench.compat.plugins import import_packages
+from tpu_bench.compat.tree import Tree
+from tpu_bench.data.layout import FORMAT_VERSION, INFO_FILE
+from tpu_bench.engine.contents import stamps_under
+from tpu_bench.errors import BenchError, InputError, suggestion
+from tpu_bench.files import data_digest, file_digest, write_text
+
+
+def run_preprocess(
+    key: str, packages: Sequence[str], sources: Sequence[str], config: dict[str, Any], global_config: dict[str, Any]
+) -> None:
+    """`sources` are the files and folders that the result depends on."""
+    folder, tree = Path(config["lmdb_out"]), Tree(global_config)
+    made_from = _digest(sources)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f".{folder.name}.lock")):
+        if _finished(folder) == {"version": FORMAT_VERSION, "made_from": made_from, "holds": _digest([str(folder)])}:
+            print(f"{folder} is up to date")
+            return
+        import_packages(tree.root, packages)
+        if (function := preprocess.REGISTERED.get(key)) is None:
+            raise InputError(
+                f"no `dataset` package of the zoo registers {key!r}{suggestion(key, preprocess.REGISTERED)}"
+            )
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        try:
+            function(tree, config)
+            for database in io.OPEN:
+                database.close()
+            if not any(folder.iterdir()):
+                raise BenchError(f"the preprocess method {key!r} wrote nothing to `lmdb_out`")
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        info = {"version": FORMAT_VERSION, "made_from": made_from, "holds": _digest([str(folder)])}
+        write_text(folder / INFO_FILE, yaml.safe_dump(info))
+
+
+def _digest(paths: Sequence[str]) -> str:
+    files = [file for path in paths for file, _ in stamps_under(path) if not file.endswith((INFO_FILE, "lock.mdb"))]
+    return data_digest({file: file_digest(file) for file in files})
+
+
+def _finished(folder: Path) -> object:
+    try:
+        return yaml.safe_load((folder / INFO_FILE).read_bytes())
+    except (OSError, yaml.YAMLError):
+        return None

@@ -1,0 +1,75 @@
+"""Reads a `stats.csv`: ours or tpu-perf's, as written or as a spreadsheet saves it."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import math
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from tpu_bench.errors import InputError, Location
+from tpu_bench.files import MIB, read_text
+
+MAX_STATS_BYTES = 64 * MIB
+_REQUIRED = ("name", "prec", "shape", "time(ms)")
+_MAX_TITLE_LINES = 20
+
+
+class StatsRow(NamedTuple):
+    cells: dict[str, str]  # by lower-case column
+    where: Location
+    decimal_comma: bool
+
+    def number(self, column: str) -> float | None:
+        """Return None for a cell that is empty, `N/A` or `nan`."""
+        text = self.cells.get(column, "")
+        if text.lower() in ("", "n/a", "#n/a", "-", "nan"):
+            return None
+        plain = re.sub(r"[\s']", "", text)
+        if "," in plain and (self.decimal_comma or not re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", plain)):
+            plain = (
+                plain.replace(".", "").replace(",", ".")
+                if plain.rfind(",") > plain.rfind(".")
+                else plain.replace(",", "")
+            )
+        elif "," in plain and "." not in plain:
+            raise InputError(f"`{column}` is {text!r}, where the comma may mark thousands or decimals", self.where)
+        try:
+            if math.isfinite(value := float(plain.replace(",", ""))):
+                return value
+        except ValueError:
+            pass
+        raise InputError(f"`{column}` must be a number, not {text!r}", self.where)
+
+
+def read_stats(path: Path) -> list[StatsRow]:
+    lines = read_text(path, MAX_STATS_BYTES).split("\n")
+    for start, delimiter in itertools.product(range(min(len(lines), _MAX_TITLE_LINES)), ",;\t|"):
+        columns = [cell.strip().strip("\"'").lower().replace(" ", "") for cell in lines[start].split(delimiter)]
+        if set(_REQUIRED) <= set(columns):
+            return _rows(path, columns, "\n".join(lines[start + 1 :]), delimiter, start + 1)
+    raise InputError(f"no line has the columns {', '.join(_REQUIRED)}; is this a stats.csv?", Location(str(path), 1))
+
+
+def _rows(path: Path, columns: list[str], text: str, delimiter: str, lines_before: int) -> list[StatsRow]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows = []
+    try:
+        for cells in reader:
+            where = Location(str(path), lines_before + reader.line_num)
+            # The apostrophe is what keeps a name such as =A1 from being a formula.
+            named = dict(zip(columns, (re.sub(r"^'(?=[-=+@])", "", cell.strip()) for cell in cells), strict=False))
+            if any(cell.strip() for cell in cells[len(columns) :]):
+                raise InputError(f"this line has {len(cells)} cells, but there are {len(columns)} columns", where)
+            if sum(map(bool, named.values())) > 1 and named.get("name", "").lower() != "name":
+                if missing := [column for column in _REQUIRED if column not in named]:
+                    raise InputError(f"this line ends before the column `{missing[0]}`", where)
+                rows.append(StatsRow(named, where, decimal_comma=delimiter == ";"))
+    except csv.Error as error:
+        raise InputError(
+            f"this is not valid CSV: {error}", Location(str(path), lines_before + reader.line_num)
+        ) from None
+    return rows

@@ -1,0 +1,18 @@
+"""The rows that a case's measurements fill in."""
+
+from __future__ import annotations
+
+from tpu_bench.errors import InputError
+from tpu_bench.results.record import STATS, Record
+from tpu_bench.tree import Case
+
+
+def blank_row(case: Case, table: str, name: str, prec: str) -> Record:
+    return Record(table, name, case.name, case.target.name, prec, case.shape_key.replace("-", ":"))
+
+
+def accuracy_row(case: Case, harness: str, variant: str, cores: int) -> Record:
+    """It is named as tpu-perf names it."""
+    if harness == STATS:
+        raise InputError(f"a harness named {STATS} would overwrite {STATS}.csv", case.where("harness", "type"))
+    return blank_row(case, harness, "_".join(filter(None, [case.name, str(cores), variant, case.shape_key])), variant)

@@ -1,0 +1,125 @@
+"""The stages of a tpu-perf case. `run` and `precision` take the bmodels that are there, and never compile."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tpu_bench.backends import BACKENDS
+from tpu_bench.backends.sophgo import mlir, nntc
+from tpu_bench.backends.sophgo.timing_steps import add_timing
+from tpu_bench.compat.tree import snapshot
+from tpu_bench.data.layout import INFO_FILE
+from tpu_bench.engine.step import Step, call
+from tpu_bench.errors import InputError
+from tpu_bench.files import MIB
+from tpu_bench.plan import Plan
+from tpu_bench.results.record import STATS
+from tpu_bench.stages.rows import accuracy_row, blank_row
+from tpu_bench.stages.zoo_harness import add_zoo_harness
+from tpu_bench.tree import Case, Kind, checks, keys
+from tpu_bench.tree.loader import Node
+
+
+def build(plan: Plan) -> None:
+    if plan.case.kind is Kind.MLIR:
+        mlir.build(plan, _concatenations(plan))
+    elif nntc.is_built(plan.case, plan.options.time):
+        nntc.build(plan, _concatenations(plan))
+
+
+def _concatenations(plan: Plan) -> list[Step]:
+    workdir = str(plan.case.workdir)
+    steps = []
+    for index, entry in enumerate(plan.case.get("concat_files", [])):
+        patterns = [os.path.join(glob.escape(workdir), pattern) for pattern in entry["inputs"]]
+        output = os.path.normpath(os.path.join(workdir, entry["output"]))
+        command = call("tpu_bench.backends.sophgo.concat:concatenate", patterns=patterns, output=output)
+        steps.append(plan.add(f"concat_files.{index}", command, outputs=[output], memory=64 * MIB))
+    return steps
+
+
+def lmdb(plan: Plan) -> None:
+    case = plan.case
+    if "input" not in case:
+        return
+    options = case.get("input")
+    if not (packages := case.packages("dataset")):
+        message = f"the zoo has no `dataset` package that could register {options['preprocess']!r}"
+        raise InputError(message, case.where("input", "preprocess"))
+    folder = case.presets["lmdb_out"]
+    named = (os.path.normpath(case.root / text) for text in _texts(options) if "/" in text)
+    # A `dataset` package often has the zoo's data sets in it, so only its code counts.
+    code = [file for package in packages for file in _python_files(package)]
+    sources = sorted(
+        {path for path in named if os.path.exists(path) and not case.data_dir.is_relative_to(path)} | {*code}
+    )
+    command = call(
+        "tpu_bench.compat.make_lmdb:run_preprocess",
+        key=options["preprocess"],
+        packages=packages,
+        sources=sources,
+        **snapshot(case),
+    )
+    # Its command holds one case's config, so it is not cached; the step itself sees when there is nothing to do.
+    plan.add_shared(
+        f"lmdb-{os.path.basename(folder)[:12]}", command, outputs=[f"{folder}/{INFO_FILE}"], cacheable=False
+    )
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, (list, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+def _python_files(package: str) -> Iterator[str]:
+    yield from glob.glob(f"{glob.escape(package)}/*.py")
+    for inner in glob.glob(f"{glob.escape(package)}/*/__init__.py"):
+        yield from _python_files(os.path.dirname(inner))
+
+
+def run(plan: Plan) -> None:
+    case = plan.case
+    if case.kind is Kind.MLIR:
+        bmodels = [bmodel for deploy in mlir.deploys(case) for bmodel in deploy.bmodels]
+    else:
+        bmodels = [built.bmodel for built in nntc.compilations(case)] if case.get("time", True) else []
+    for bmodel in bmodels:
+        add_timing(plan, bmodel, blank_row(case, STATS, case.name, bmodel.prec))
+
+
+def precision(plan: Plan) -> None:
+    if "harness" not in plan.case or not (plan.case.kind is Kind.MLIR or nntc.is_built(plan.case, time=False)):
+        return
+    inference = BACKENDS.get(plan.case.target.backend).inference(plan)
+    for cores in mlir.core_counts(plan.case):
+        case = plan.case.defining(num_core=cores)
+        key, entries = _harness_entries(case)
+        for entry in entries:
+            name = checks.text(case.expand(entry["name"]), "harness.args.name")
+            bmodel = entry.get("bmodel") and case.root / checks.text(
+                case.expand(entry["bmodel"]), "harness.args.bmodel"
+            )
+            args = {option: node.plain() for option, node in entry.items()}
+            add_zoo_harness(plan, case, accuracy_row(case, key, name, cores), inference, key, args, bmodel or None)
+
+
+def _harness_entries(case: Case) -> tuple[str, list[dict[str, Node]]]:
+    """Only `type`, `name` and `bmodel` are ours to expand; a plugin may define variables for the rest."""
+    node = case.settings["harness"]
+    harness = checks.nodes(case.expand(node) if isinstance(node.data, str) else node, "harness")
+    if "type" not in harness or "args" not in harness:
+        raise InputError("`harness` needs `type` and `args`", node.where)
+    args = case.expand(harness["args"]) if isinstance(harness["args"].data, str) else harness["args"]
+    entries = checks.list_of(checks.nodes)(args, "harness.args")
+    if not entries or not all("name" in entry for entry in entries):
+        raise InputError("`harness.args` needs entries, each with a `name`", args.where)
+    return keys.file_name(case.expand(harness["type"]), "harness.type"), entries
+
+
+STAGES: dict[str, Callable[[Plan], object]] = {"build": build, "lmdb": lmdb, "run": run, "precision": precision}
