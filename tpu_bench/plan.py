@@ -47,7 +47,7 @@ class Plan:
     steps: dict[str, Step] = field(default_factory=dict)
     measurements: list[Measurement] = field(default_factory=list)
     on_outcome: dict[str, list[Callable[[Outcome], None]]] = field(default_factory=dict)  # by step id
-    lacking: str = ""  # what this machine lacks for the steps to run; no fault of the config
+    lacking: InputError | None = None  # what is not on this machine; no fault of the config
     _producers: dict[str, str] = field(default_factory=dict)
 
     def add(
@@ -75,7 +75,7 @@ class Plan:
             "memory": int(kibibytes * 1024) if kibibytes else None,
         }
         step = Step(
-            stem.removeprefix(f"{case.presets['outdir']}/"),
+            (home if home.endswith(f"/{title}") and folder else stem).removeprefix(f"{case.presets['outdir']}/"),
             command,
             home,
             f"{stem}.log",

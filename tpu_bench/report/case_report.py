@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from tpu_bench.backends.sophgo.bmodel import MISSING
 from tpu_bench.files import write_json
 from tpu_bench.stages.work import WorkResult
 from tpu_bench.tree.config_file import ConfigFile
@@ -25,7 +25,7 @@ def _verdicts(result: WorkResult) -> Iterator[tuple[str, bool, str]]:
         for measurement in plan.measurements:
             if measurement.report_name and measurement.step:
                 outcome = result.outcomes[measurement.step.id]
-                reason = "(bmodel runtime failed)" if os.path.exists(measurement.step.inputs[0]) else "(not-found)"
+                reason = "(not-found)" if MISSING in outcome.reason else "(bmodel runtime failed)"
                 named.setdefault(measurement.report_name, []).extend([] if outcome.succeeded else [reason])
         yield from ((name, not reasons, reasons[0] if reasons else "") for name, reasons in named.items())
         if not named:

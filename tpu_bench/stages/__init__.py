@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tpu_bench.errors import warn
 from tpu_bench.plan import Options, Plan
 from tpu_bench.stages import portable, tpu_perf
 from tpu_bench.tree import Case, Kind
@@ -26,5 +27,6 @@ def check_case(case: Case) -> None:
     for key in ("tags", "xfail"):
         case.get(key)
     for stage in _STAGES[case.kind]:
-        plan_stage(stage, case, Options())
+        if (lacking := plan_stage(stage, case, Options()).lacking) and lacking.where:
+            warn(lacking.message, lacking.where)
     plan_stage("build", case, Options(time=True))

@@ -48,7 +48,7 @@ def lmdb(plan: Plan) -> None:
     options = case.get("input")
     if not (packages := case.packages("dataset")):
         message = f"the zoo has no `dataset` package that could register {options['preprocess']!r}"
-        raise InputError(message, case.where("input", "preprocess"))
+        plan.lacking = InputError(message, case.where("input", "preprocess"))
     folder = case.presets["lmdb_out"]
     named = (os.path.normpath(case.root / text) for text in _texts(options) if "/" in text)
     # A `dataset` package often has the zoo's data sets in it, so only its code counts.

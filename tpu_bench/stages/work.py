@@ -52,7 +52,7 @@ def plan_work(stage: str, selected: Selected, options: Options) -> Work:
             case.get("xfail")  # so that a wrong one is reported now
             plan = plan_stage(stage, case, options)
             if plan.lacking:
-                raise InputError(plan.lacking)
+                raise plan.lacking
         except InputError as error:
             work.broken.setdefault(case.file, error)
         else:

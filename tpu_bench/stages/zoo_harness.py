@@ -43,12 +43,14 @@ def add_zoo_harness(
     blank = replace(blank, measurement=inference.measurement)
     packages = case.packages("harness")
     if not packages and key != "topk":
-        raise InputError(f"the zoo has no `harness` package that could register {key!r}", case.where("harness", "type"))
+        plan.lacking = InputError(
+            f"the zoo has no `harness` package that could register {key!r}", case.where("harness", "type")
+        )
     dataset: dict[str, Any] | str
     try:
         dataset = _dataset(case)
     except InputError as error:
-        if not packages:
+        if not packages and key == "topk":
             raise
         dataset = str(error)  # a mistake only if the built-in harness is used
 

@@ -12,6 +12,7 @@ from tpu_bench.errors import InputError, Location
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 
+_TOO_DEEP = f"values are nested deeper than the limit of {MAX_DEPTH} levels"
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
 _TYPED_TAGS = {_TAG + name for name in ("null", "bool", "int", "float")}
@@ -56,6 +57,8 @@ def parse(text: str, file: str) -> tuple[Node, list[tuple[str, Location]]]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = min(mark.line + 1, text.rstrip().count("\n") + 1) if mark else 1
+        if "nesting depth" in str(error.problem):  # libyaml reads ahead, and may meet its own limit first
+            raise InputError(_TOO_DEEP, Location(file, line)) from None
         message = f"invalid YAML: {error.problem}"
         if error.context and error.context_mark:
             message += f" ({error.context} that starts on line {error.context_mark.line + 1})"
@@ -152,6 +155,6 @@ class _Builder:
     def _count(self, depth: int, node: Node) -> None:
         self._values += 1
         if depth > MAX_DEPTH:
-            raise InputError(f"values are nested deeper than the limit of {MAX_DEPTH} levels", node.where)
+            raise InputError(_TOO_DEEP, node.where)
         if self._values > MAX_VALUES:
             raise InputError(f"the file exceeds the limit of {MAX_VALUES:,} values, counting aliases", node.where)

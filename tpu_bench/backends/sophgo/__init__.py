@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 from tpu_bench.backends import Backend, Finding, Inference, Model, Variant
 from tpu_bench.backends.sophgo import portable, timing_steps, toolchain
+from tpu_bench.errors import InputError
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import SIMULATED, Record
 from tpu_bench.tree.targets import Target
@@ -28,7 +29,9 @@ class Sophgo(Backend):
             on_board = {"board": plan.options.board, "env_names": list(plan.case.get("run_env", {}))}
             return Inference(session | on_board, {"devices": tuple(map(str, plan.options.devices))})
         if (compiler := toolchain.find_compiler()) is None:
-            plan.lacking = f"accuracy on a chip takes --board, sophon.sail or the simulator; {toolchain.HOW_TO_INSTALL}"
+            plan.lacking = InputError(
+                f"accuracy on a chip takes --board, sophon.sail or the simulator; {toolchain.HOW_TO_INSTALL}"
+            )
             return Inference(session)
         fields = {"cacheable": True, "tool": f"{compiler.version} simulator"}
         return Inference(session | {"simulator": compiler.python}, fields, SIMULATED)

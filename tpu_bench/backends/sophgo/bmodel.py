@@ -17,7 +17,7 @@ from tpu_bench.errors import BenchError, short_path
 from tpu_bench.files import file_digest, read_json, write_json
 
 CONTEXT_BMODEL = "compilation.bmodel"
-MISSING = "is missing"
+MISSING = "is missing; build it, or copy it here from the build host"
 STAMP_VERSION = 1
 
 
@@ -80,7 +80,7 @@ def check_stamp(bmodel: Path, wanted: Mapping[str, object], stamp_file: Path | N
     """Return a bmodel's stamp. One without a stamp, or replaced since it was stamped, is accepted as it is."""
     name = short_path(bmodel)
     if not os.path.isfile(bmodel):
-        raise BenchError(f"{name} {MISSING}; build it, or copy it here from the build host")
+        raise BenchError(f"{name} {MISSING}")
     stamp = _read_stamp(stamp_file or _stamp_file(bmodel))
     if not stamp or stamp.get("sha256") != file_digest(bmodel):
         return {}

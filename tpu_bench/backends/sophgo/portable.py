@@ -32,7 +32,7 @@ def build(plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
         raise InputError(f"--num_core: {case.target.name} does not have {case.presets['num_core']} cores")
     plan.refuse_awkward_paths(str(workdir))  # the compiler's own scripts do not quote them
     if (compiler := toolchain.find_compiler()) is None:
-        plan.lacking = (
+        plan.lacking = InputError(
             f"building for {case.target.name} takes TPU-MLIR, which was not found; {toolchain.HOW_TO_INSTALL}"
         )
 
@@ -78,8 +78,8 @@ def build(plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
     for bmodel in (bmodel_of(case, prec) for prec in precisions):
         options = {"--mlir": mlir, "--quantize": _QUANTIZE.get(bmodel.prec, bmodel.prec), "--model": bmodel.path}
         options |= {"--chip": case.target.name.lower(), "--num_core": bmodel.cores}
-        # Validation leaves the reference data with which bmrt_test checks the chip.
-        options |= {"--test_input": workdir / "model_in_f32.npz", "--test_reference": answer}
+        if case.get("runtime_cmp", True):  # validating leaves the reference data with which bmrt_test checks the chip
+            options |= {"--test_input": workdir / "model_in_f32.npz", "--test_reference": answer}
         options |= {"--calibration_table": table} if bmodel.prec == "INT8" else {}
         step = add(
             f"deploy-{bmodel.prec}",

@@ -8,6 +8,7 @@ from pathlib import Path
 from tpu_bench.backends.sophgo import toolchain
 from tpu_bench.backends.sophgo.bmodel import Bmodel
 from tpu_bench.engine.step import call
+from tpu_bench.errors import InputError
 from tpu_bench.files import MIB
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import ESTIMATED, Metric, Record
@@ -20,7 +21,7 @@ def add_timing(plan: Plan, bmodel: Bmodel, blank: Record, facts: Path | None = N
     case, options = plan.case, plan.options
     source = "estimate" if options.estimate else "cache" if options.use_cache and case.kind is Kind.MLIR else "board"
     if source == "board" and not options.board and not toolchain.has_bmrt_test(case.get("run_env", {}).get("PATH")):
-        plan.lacking = NO_BOARD
+        plan.lacking = InputError(NO_BOARD)
     name = blank.name + (f"_core{bmodel.cores}" if bmodel.cores != 1 else "")
     _add_step(plan, bmodel, replace(blank, name=name), facts, source, copies=1)
     has_idle_core = case.target.multi_core_bandwidth is not None and bmodel.cores == 1

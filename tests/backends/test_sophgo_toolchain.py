@@ -1,0 +1,76 @@
+"""The real TPU-MLIR compiler and its simulator."""
+
+import numpy as np
+import pytest
+
+import toy
+from support import Zoo
+from tpu_bench.backends.onnxruntime.session import Session as OnnxSession
+from tpu_bench.backends.session import infer_samples
+from tpu_bench.backends.sophgo.session import Session
+from tpu_bench.backends.sophgo.toolchain import find_compiler
+from tpu_bench.data.database import Database
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def zoo(tmp_path):
+    if find_compiler() is None:
+        pytest.skip("needs TPU-MLIR: scripts/install-tpu-mlir")
+    return Zoo(tmp_path / "zoo")
+
+
+@pytest.mark.parametrize(
+    ("target", "cores", "tolerances"),
+    [
+        ("BM1684X", 1, {"FP32": 1e-4, "FP16": 0.01, "BF16": 0.05, "INT8": 0.1}),
+        ("BM1688", 2, {"FP32": 1e-4, "INT8": 0.1}),
+        ("CV186X", 1, {"FP16": 0.01, "INT8": 0.1}),
+    ],
+)
+def test_a_portable_case_is_built_estimated_and_simulated(zoo, target, cores, tolerances):
+    toy.save_images(zoo.root / "other", seed=100)
+    toy.add_scored_case(zoo, wrong=4, precisions=list(tolerances), calibration={"source": "$(root)/other"})
+    chip = ("-t", target, "-c", cores)
+    assert "tpu_mlir" in zoo.run("doctor").stdout
+    zoo.run("build", *chip)
+    assert zoo.ran("build", *chip) == []
+
+    assert "--estimate" in zoo.error("run", *chip)
+    zoo.run("run", *chip, "--estimate")
+    assert [(row["prec"], row["measurement"]) for row in zoo.table()] == [(prec, "estimated") for prec in tolerances]
+    assert all(0 < float(row["time(ms)"]) < 1 and row["ddr_utilization"] != "N/A" for row in zoo.table())
+
+    assert "simulated" in zoo.run("precision", *chip, "--limit", 8).stdout
+    assert {(row["top1"], row["samples"], row["measurement"]) for row in zoo.table("topk")} == {
+        ("75.00%", "8", "simulated")
+    }
+
+    workdir = zoo.out / "toy" / target
+    samples = list(Database(zoo.values(*chip)["lmdb_out"]).samples([1, 6]))
+    reference = OnnxSession(str(workdir / "graph.onnx"))
+    for prec, tolerance in tolerances.items():
+        simulator = Session(str(workdir / f"{prec}.bmodel"), target, simulator=find_compiler().python)
+        for sample in samples:
+            (theirs,), (ours,) = (infer_samples(session, [sample])[0].values() for session in (reference, simulator))
+            assert np.abs(ours - theirs).max() < tolerance
+
+
+def test_a_tpu_perf_case_with_int8_input_and_output(zoo):
+    toy.add_tpu_perf_case(zoo)
+    toy.save_model(zoo.root / "m/model.onnx")
+    zoo.write(
+        "m/config.yaml",
+        (zoo.root / "m/config.yaml").read_text().replace("deploy: never run\n", "")
+        + "mlir_transform: model_transform.py --model_name m --model_def $(home)/model.onnx --mlir $(workdir)/m.mlir\n"
+        "  --input_shapes [$(shape_param)] --mean 127.5,127.5,127.5 --scale 0.0078,0.0078,0.0078 --pixel_format rgb\n"
+        "mlir_calibration: run_calibration.py $(workdir)/m.mlir --dataset $(root)/dataset/val -o $(workdir)/table\n"
+        "deploy: model_deploy.py --mlir $(workdir)/m.mlir --quantize INT8 --calibration_table $(workdir)/table\n"
+        "  --quant_input --quant_output --chip $(target) --model $(workdir)/a.bmodel\n",
+    )
+    zoo.run("build", "--mlir", "--clear_if_success")
+    assert zoo.ran("build", "--mlir") == []
+    zoo.run("run", "--mlir", "--estimate")
+    zoo.run("precision_benchmark", "--mlir")
+    assert [(row["top1"], row["measurement"]) for row in zoo.table("topk")] == [("80.00%", "simulated")]
