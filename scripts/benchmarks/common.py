@@ -48,6 +48,5 @@ def compare(title: str, ours: Callable[[], float], peer: Callable[[], float], pa
 
 
 def announce(parts: Sequence[str]) -> None:
-    print(
-        f"{machine.processor_name()}, {machine.usable_cores()} cores, Python {sys.version.split()[0]}: {', '.join(parts)}"
-    )
+    python = sys.version.split()[0]
+    print(f"{machine.processor_name()}, {machine.usable_cores()} cores, Python {python}: {', '.join(parts)}")

@@ -172,7 +172,8 @@ def startup(_: Path) -> None:
 
 def packing(scratch: Path) -> None:
     budget, sizes = 1000, [560, 460, 460, 360, 360, 260, 260, 260, 160, 160, 60, 60]
-    hog = f"{sys.executable} -c 'import time; end = time.time() + 3; x = bytes([1]) * ({{}} << 20); time.sleep(end - time.time())'"
+    script = "import time; end = time.time() + 3; held = bytes([1]) * ({} << 20); time.sleep(end - time.time())"
+    hog = f"{sys.executable} -c '{script}'"
     root = write_zoo(scratch / "packing", [{"mlir_transform": hog.format(size)} for size in sizes])
     steps = json.loads(output_of(*BUILD, "--json", cwd=root))["steps"]
     started, peak = time.perf_counter(), 0

@@ -100,3 +100,11 @@ def test_repeated_and_misspelt_keys_get_a_warning_and_no_refusal(zoo):
 def test_a_config_reads_the_same_however_it_was_saved(zoo, encoding):
     zoo.write("m/Config.yaml", "Name: café\r\n\r\nONNX: m.onnx\r\nCPU:\r\n  shapes: [[1, 2]]\r\n".encode(encoding))
     assert zoo.run("list").stdout.split()[:2] == ["café", "1x2"]
+
+
+def test_a_tpu_perf_case_may_use_our_newer_keys_as_its_own_variables(zoo):
+    line = "sleep 0.2; echo $(inputs) $(timeout) $(input) >said"
+    zoo.case("m", mlir_transform=line, inputs=[[1, 2]], timeout=0.01, input="a.npz")
+    zoo.run("check")
+    zoo.run("build", "--mlir")
+    assert (zoo.out / "m/said").read_text() == "[[1, 2]] 0.01 a.npz\n"

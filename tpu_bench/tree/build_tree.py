@@ -12,10 +12,11 @@ from pathlib import Path
 from tpu_bench.errors import InputError, Location, counted, log, note, short_path, suggestion, warn
 from tpu_bench.tree import keys, lint
 from tpu_bench.tree.case import Case, Config, cases_of
+from tpu_bench.tree.config_file import ConfigFile
 from tpu_bench.tree.discovery import CaseFile, discover
 from tpu_bench.tree.keys import Kind
 from tpu_bench.tree.loader import Node
-from tpu_bench.tree.merging import merge_files, override
+from tpu_bench.tree.merging import Settings, merge_files, override
 from tpu_bench.tree.selection import Index, Pattern, Selection, read_list
 from tpu_bench.tree.targets import CPU, DEFAULT_CHIP, Target
 from tpu_bench.tree.templates import mentioned_names
@@ -152,9 +153,9 @@ class BuildTree:
         if "name" in settings and settings["name"].file == self.zoo.file.path != file.file.path:
             del settings["name"]  # the zoo's own name
         presets = self._presets | {"target": target.name.lower() if mlir else target.name}
-        return Config(
-            file.file.path, override(settings, self.zoo.overrides), self._root_variables[target.name], presets
-        )
+        settings = override(settings, self.zoo.overrides)
+        variables = frozenset() if _is_portable(file) else _users_variables(settings, chain)
+        return Config(file.file.path, settings, self._root_variables[target.name], presets, variables)
 
     def _names(self, file: CaseFile) -> set[str]:
         names = set()
@@ -210,6 +211,13 @@ _WHY_NOT_WANTED = {Kind.MLIR: "for MLIR (add --mlir)", Kind.NNTC: "for NNTC (dro
 def _is_portable(file: CaseFile) -> bool:
     """In a tpu-perf case, `onnx` is just a variable."""
     return file.case_keys.isdisjoint(keys.TPU_PERF_KEYS)
+
+
+def _users_variables(settings: Settings, files: Sequence[ConfigFile]) -> frozenset[str]:
+    names = keys.NEW_TO_TPU_PERF.intersection(settings)
+    if "input" in settings and not isinstance(settings["input"].data, dict):
+        names |= {"input"}
+    return frozenset(name for name in names if any(f"$({name})" in file.text for file in files))
 
 
 def _is_wanted(kind: Kind, mlir: bool | None) -> bool:

@@ -32,9 +32,10 @@ class Config:
     settings: Settings
     root_variables: Settings
     presets: Mapping[str, Any]
+    users_variables: frozenset[str]  # named like keys of ours, but not meant as them
 
     def __contains__(self, key: str) -> bool:
-        return key in self.settings and self.settings[key].data is not None
+        return key in self.settings and self.settings[key].data is not None and key not in self.users_variables
 
     def get(self, key: str, default: Any = None, check: Check[Any] | None = None) -> Any:
         """Return a key's value, checked as the table of keys says unless another check is given."""
@@ -134,17 +135,14 @@ def cases_of(
         workdir = os.path.join(presets["outdir"], folder)
         presets["workdir"] = os.path.join(workdir, target.name) if kind is Kind.PORTABLE else workdir
         case = Case(
-            config.file,
-            config.settings,
-            config.root_variables,
-            presets,
-            kind,
-            name,
-            target,
-            shape,
-            operations,
-            data_dir,
-            plugins,
+            **vars(replace(config, presets=presets)),
+            kind=kind,
+            name=name,
+            target=target,
+            shape=shape,
+            gops=operations,
+            data_dir=data_dir,
+            plugins=plugins,
         )
         if kind is Kind.PORTABLE and "downloads" in case:
             case = case.defining(**{key: str(sources.local_path(file)) for key, file in case.get("downloads").items()})

@@ -112,6 +112,9 @@ EVERY_CASE: dict[str, Check[Any]] = {
     "xfail": _expected_failures,
 }
 
+# A zoo written for tpu-perf may use these names for variables of its own.
+NEW_TO_TPU_PERF = frozenset({"tags", "inputs", "timeout", "retries", "xfail"})
+
 PORTABLE: dict[str, Check[Any]] = {
     "onnx": sources.file_source,
     "downloads": map_of(sources.file_source),

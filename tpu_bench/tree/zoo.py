@@ -42,7 +42,11 @@ class Zoo:
         presets = {"root": str(self.root), "outdir": str(self.outdir)}
         root_overrides = [(key, value) for key, value in self.overrides if key.partition(".")[0] in keys.ROOT]
         config = Config(
-            self.file.path, override(merge({}, self.file.settings), root_overrides), dict(self.overrides), presets
+            self.file.path,
+            override(merge({}, self.file.settings), root_overrides),
+            dict(self.overrides),
+            presets,
+            frozenset(),
         )
         self.data_dir = Path(config.get("data_dir", self.root / "data"))
         self.presets = presets

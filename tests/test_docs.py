@@ -1,0 +1,29 @@
+"""The manual must name everything that users can write or read."""
+
+import re
+
+from support import PROJECT
+from tpu_bench.cli.main import COMMANDS
+from tpu_bench.data import image
+from tpu_bench.engine import events
+from tpu_bench.harness import topk
+from tpu_bench.report.tables import tables_of
+from tpu_bench.results.record import STATS, Record
+from tpu_bench.tree import keys
+
+PAGES = [PROJECT / "README.md", *(PROJECT / "docs").glob("*.md")]
+
+
+def test_every_command_key_column_and_event_is_documented():
+    manual = "".join(page.read_text() for page in PAGES)
+    columns = tables_of([Record(STATS, "n", "n", "cpu", "FP32")])[STATS][0]
+    names = [*COMMANDS, *keys.KEYS, *keys.PRESETS, *image.options, *topk.options, *topk.metrics, *columns]
+    names += [value for name, value in vars(events).items() if name.isupper()]
+    assert [name for name in names if f"`{name}`" not in manual] == []
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            headings = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text(), re.MULTILINE)
+            assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
