@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+_NO_LIMIT = 1 << 60  # v1 has no word for it, only a huge number
+
 
 @cache
 def usable_cores() -> int:
@@ -61,22 +63,26 @@ def cgroup_core_limits(system: Path = Path("/")) -> Iterator[int]:
 def cgroup_memory_headroom(system: Path = Path("/")) -> Iterator[int]:
     for group in _cgroups(system, "memory"):
         limit = _read(group / "memory.max") or _read(group / "memory.limit_in_bytes")
-        used = _read(group / "memory.current") or _read(group / "memory.usage_in_bytes")
-        if limit.isdigit() and used.isdigit():
+        if not limit.isdigit() or int(limit) > _NO_LIMIT:
+            continue
+        if (used := _read(group / "memory.current") or _read(group / "memory.usage_in_bytes")).isdigit():
             # Cached files count as used, but the kernel gives them up on demand.
             stats = _table(group / "memory.stat")
             cached = sum(int(stats.get(f"total_{key}", stats.get(key, 0))) for key in ("inactive_file", "active_file"))
             yield max(0, int(limit) - int(used) + cached)
 
 
-def _cgroups(system: Path, controller: str) -> Iterator[Path]:
-    """Yield this process's control group (v1 or v2) and those above it, since any of them may set a limit."""
+@cache
+def _cgroups(system: Path, controller: str) -> list[Path]:
+    """Return this process's control group (v1 or v2) and those above it, since any of them may set a limit."""
+    groups: list[Path] = []
     for line in _read(system / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             mount = system / "sys/fs/cgroup" / (controller if controllers else "")
             group = Path(name.lstrip("/"))
-            yield from (mount / folder for folder in (group, *group.parents))
+            groups += (mount / folder for folder in (group, *group.parents))
+    return groups
 
 
 def _read(path: Path) -> str:

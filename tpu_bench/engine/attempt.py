@@ -22,7 +22,7 @@ from tpu_bench.errors import os_error_text, short_path
 from tpu_bench.redaction import redact, redact_file
 
 GRACE_SECONDS = 2.0  # between SIGTERM and SIGKILL
-_TICK = 0.05
+_TICK = 0.1
 _SLOW_TICK = 0.5  # for a step that has the machine to itself, and may be a timing
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import pkgutil
+import signal
 import sys
 import threading
 import time
@@ -66,6 +67,7 @@ def main(function: str, arguments: str) -> int:
     monitoring.register_event_duration_secs_listener(partial(_forward, "record_event_duration_secs"))
     monitoring.register_event_time_span_listener(partial(_forward, "record_event_time_span"))
     monitoring.register_scalar_listener(partial(_forward, "record_scalar"))
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch files are removed
     try:
         pkgutil.resolve_name(function)(**json.loads(arguments))
     except BenchError as error:

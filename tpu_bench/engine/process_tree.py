@@ -12,28 +12,31 @@ from contextlib import suppress
 
 import psutil
 
-_TABLE_LIFE = 0.05
+_TABLE_LIFE = 0.09
 
 
 class _ProcessTable:
-    """Who descends from whom. One recent reading serves all steps, since it costs a look at every process."""
+    """Who descends from whom. One recent reading serves all steps, and a reading looks only at new processes."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._expires = 0.0
+        self._parents: dict[int, tuple[int, int]] = {}  # its parent, and its session, in which an orphan stays
         self._children: dict[int, set[int]] = {}
 
     def children(self, fresh: bool) -> dict[int, set[int]]:
         with self._lock:
             if fresh or time.monotonic() > self._expires:
-                started = time.monotonic()
+                known, self._parents = {} if fresh else self._parents, {}
                 self._children = defaultdict(set)
                 for pid in psutil.pids():
-                    with suppress(psutil.Error, OSError):
-                        self._children[psutil.Process(pid).ppid()].add(pid)
-                        self._children[os.getsid(pid)].add(pid)  # an orphan stays in its session
-                # On a machine with thousands of processes, spend at most a twentieth of the time here.
-                self._expires = time.monotonic() + max(_TABLE_LIFE, 20 * (time.monotonic() - started))
+                    try:
+                        self._parents[pid] = known.get(pid) or (psutil.Process(pid).ppid(), os.getsid(pid))
+                    except (psutil.Error, OSError):
+                        continue
+                    for parent in self._parents[pid]:
+                        self._children[parent].add(pid)
+                self._expires = time.monotonic() + _TABLE_LIFE
             return self._children
 
 

@@ -23,7 +23,7 @@ from tpu_bench.files import GIB, MIB
 
 DEFAULT_NEED = 2 * GIB
 _LAST_RESERVE = 128 * MIB  # of the whole machine, whose other users may take what we counted on
-_TICK = 0.05
+_TICK = 0.1
 _EVICTED = (Status.SKIPPED, "stopped to free memory")
 
 

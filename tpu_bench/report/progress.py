@@ -7,15 +7,17 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
-
-from tqdm import tqdm
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
 
 from tpu_bench import monitoring
 from tpu_bench.engine import events
 from tpu_bench.engine.step import Status
 from tpu_bench.errors import size_text
 from tpu_bench.report.terminal import GREEN, RED, paint
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 _LINE_INTERVAL = 30.0
 _FIRST_LINE_AFTER = 3.0
@@ -36,6 +38,8 @@ class _Progress:
             if event == events.ENGINE_START:
                 self._total = steps
                 if sys.stderr.isatty():
+                    from tqdm import tqdm  # slow to import, and a log has no use for it
+
                     layout = "{desc} {bar:20} {n}/{total} steps, {elapsed}{postfix}"
                     self._bar = tqdm(total=steps, desc=self._title, bar_format=layout, leave=False, dynamic_ncols=True)
             elif event == events.STEP_START:
@@ -64,7 +68,8 @@ class _Progress:
             )
             since, done_then = self._first_report.setdefault(step, (now, done))
             if done_then < done < total:
-                text += f", about {tqdm.format_interval((now - since) * (total - done) / (done - done_then))} left"
+                left = timedelta(seconds=round((now - since) * (total - done) / (done - done_then)))
+                text += f", about {left} left"
                 if self._bar is None and now > self._next_line.get(step, 0):
                     self._next_line[step] = now + _LINE_INTERVAL
                     self._write(f"{step}: {text}")
