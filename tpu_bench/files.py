@@ -90,7 +90,8 @@ def write_json(path: str | Path, data: object) -> None:
 
 
 def read_json(path: str | Path) -> Any:
-    return json.loads(Path(path).read_bytes())
+    with open(path, "rb", buffering=0) as file:
+        return json.loads(file.read())
 
 
 def file_digest(path: str | Path) -> str:

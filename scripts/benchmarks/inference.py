@@ -73,7 +73,7 @@ def timing(folder: Path) -> None:
 
 
 def scoring(folder: Path) -> None:
-    data = images(folder / "scored", 364)  # 64 of them calibrate
+    data = images(folder / "scored", 264)  # 64 of them calibrate
 
     def ours(prec: str) -> float:
         (folder / f"output/resnet18-1x3x224x224/cpu/precision-{prec}.json").unlink(missing_ok=True)
@@ -83,7 +83,7 @@ def scoring(folder: Path) -> None:
     for prec in ("FP32", "INT8"):
         ours(prec)
         title = f"scoring throughput, {prec}, to bare inference"
-        compare(title, partial(ours, prec), lambda prec=prec: 1000 / bare(folder, prec, 300), 7, "images/s")
+        compare(title, partial(ours, prec), lambda prec=prec: 1000 / bare(folder, prec, 200), 15, "images/s")
 
 
 def lmdb(folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import logging
 import os
@@ -27,6 +28,7 @@ class _Stderr(logging.Handler):
 
 
 def guarded(command: Callable[[], int], debug: bool) -> int:
+    gc.set_threshold(100_000)  # a large zoo is millions of small objects that all stay alive
     log.handlers = [_Stderr()]
     log.setLevel(logging.INFO)
     log.propagate = False

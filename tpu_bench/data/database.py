@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import yaml
 from numpy.typing import NDArray
 
 from tpu_bench.data import datum
-from tpu_bench.data.layout import DIGESTS_FILE, FORMAT_VERSION, INFO_FILE
+from tpu_bench.data.layout import DATA_FILE, DIGESTS_FILE, FORMAT_VERSION, INFO_FILE
 from tpu_bench.errors import BenchError, InputError, Location
 from tpu_bench.files import MIB
 
@@ -30,7 +31,7 @@ class Writer:
 
     def __init__(self, folder: str | Path) -> None:
         self._folder = str(folder)
-        self._environment = lmdb.open(self._folder, map_size=4 * _WINDOW_BYTES, lock=False, sync=False)
+        self._map_size = 4 * _WINDOW_BYTES
         self._pending: list[tuple[bytes, bytes]] = []
         self._pending_bytes = 0
         self.count = 0
@@ -44,21 +45,23 @@ class Writer:
 
     def close(self) -> None:
         self._commit()
-        self._environment.sync(True)
-        self._environment.close()
+        with open(f"{self._folder}/{DATA_FILE}", "rb") as file:
+            os.fsync(file.fileno())
 
     def _commit(self) -> None:
-        while self._pending:
-            try:
-                with self._environment.begin(write=True) as transaction:
-                    transaction.cursor().putmulti(self._pending, append=True)
-                self._pending, self._pending_bytes = [], 0
-            except lmdb.MapFullError:
-                self._environment.set_mapsize(2 * self._environment.info()["map_size"])
-            except lmdb.Error as error:
-                raise BenchError(
-                    f"cannot write the database (is the disk full?): {error}", Location(self._folder)
-                ) from error
+        """Each commit opens the database anew, which lets go of the pages that the last one mapped."""
+        try:
+            environment = lmdb.open(self._folder, map_size=self._map_size, lock=False, sync=False)
+            with environment, environment.begin(write=True) as transaction:
+                transaction.cursor().putmulti(self._pending, append=True)
+        except lmdb.MapFullError:
+            self._map_size *= 2
+            self._commit()
+        except lmdb.Error as error:
+            raise BenchError(
+                f"cannot write the database (is the disk full?): {error}", Location(self._folder)
+            ) from error
+        self._pending, self._pending_bytes = [], 0
 
 
 class Database:

@@ -6,9 +6,9 @@ import hashlib
 import json
 import os
 import sys
-from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -48,8 +48,7 @@ class Config:
         return replace(self, settings=self.root_variables | self.settings).get(key, default)
 
     def expand(self, node: Node) -> Node:
-        variables = ChainMap(self.settings, self.root_variables, _DEFAULT_VARIABLES)
-        return Expansion(self.presets, variables).expand(node)
+        return Expansion(self.presets, self.settings, self.root_variables, _DEFAULT_VARIABLES).expand(node)
 
     def where(self, key: str, *inner_keys: str) -> Location:
         """Return the place of a value, or of the nearest thing around it that is written somewhere."""
@@ -76,7 +75,7 @@ class Case(Config):
     data_dir: Path
     plugins: tuple[str, ...]  # the folders of the zoo's `harness` and `dataset` packages
 
-    @property
+    @cached_property
     def workdir(self) -> Path:
         return Path(self.presets["workdir"])
 

@@ -37,9 +37,9 @@ class Splice(Node):
 class Expansion:
     """Expands one value. Presets are literal; variables are expanded in their turn."""
 
-    def __init__(self, presets: Mapping[str, Any], variables: Mapping[str, Node]) -> None:
+    def __init__(self, presets: Mapping[str, Any], *scopes: Mapping[str, Node]) -> None:
         self._presets = presets
-        self._variables = variables
+        self._scopes = scopes  # the first that has a name wins
         self._chain: list[str] = []
         self._values = self._characters = 0
 
@@ -106,10 +106,10 @@ class Expansion:
         if name in self._chain:
             cycle = " -> ".join([*self._chain[self._chain.index(name) :], name])
             raise InputError(f"variables refer to each other in a cycle: {cycle}", _place_of(reference, node))
-        if (variable := self._variables.get(name)) is None:
+        if (variable := next((scope[name] for scope in self._scopes if name in scope), None)) is None:
             if "-" in name or "." in name:  # a program, as in $(llvm-config)
                 return node.holding(reference)
-            hint = suggestion(name, ["home", *self._presets, *self._variables])
+            hint = suggestion(name, ["home", *self._presets, *(known for scope in self._scopes for known in scope)])
             hint = hint or f"; define it, or write ${reference} to leave it for the shell"
             raise InputError(f"unknown variable {reference}{hint}", _place_of(reference, node))
         self._chain.append(name)

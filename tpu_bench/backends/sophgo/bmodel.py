@@ -19,6 +19,7 @@ from tpu_bench.files import file_digest, read_json, write_json
 CONTEXT_BMODEL = "compilation.bmodel"
 MISSING = "is missing; build it, or copy it here from the build host"
 STAMP_VERSION = 1
+_STAMP_SUFFIX = ".stamp.json"
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Bmodel:
             raise BenchError(f"{short_path(self.path)} is compiled for {self.other_chip}, not for {self.target}")
         own, validated = Path(self.path), self.context / CONTEXT_BMODEL
         file = own if own.is_file() or not validated.is_file() else validated
-        stamp = check_stamp(file, {"target": self.target, "prec": self.prec, "cores": self.cores}, _stamp_file(own))
+        stamp = check_stamp(file, {"target": self.target, "prec": self.prec, "cores": self.cores}, stamped_as=own)
         if validated.is_file() and (not stamp or file_digest(validated) == stamp["sha256"]):
             file = validated
         if stamp:
@@ -54,34 +55,30 @@ class Bmodel:
 
     def stamp(self, fake_calibration: bool, outcome: Outcome) -> None:
         """The profile is kept here too, since the next deploy in that folder overwrites it."""
-        path = Path(self.path)
-        if not path.is_file() or (outcome.status is Status.CACHED and _read_stamp(_stamp_file(path)).get("built")):
+        if (outcome.status is Status.CACHED and _read_stamp(self.path).get("built")) or not os.path.isfile(self.path):
             return
-        stamp = _read_stamp(_stamp_file(path)) | {"version": STAMP_VERSION, "sha256": file_digest(path)}
+        path = Path(self.path)
+        stamp = _read_stamp(path) | {"version": STAMP_VERSION, "sha256": file_digest(path)}
         if outcome.succeeded:
             profile = find_profile(path, Path(self.profile_folder))
             stamp |= {"target": self.other_chip or self.target, "prec": self.prec, "cores": self.cores}
             stamp |= {"fake_calibration": fake_calibration, "profile": profile and profile._asdict()}
-        write_json(_stamp_file(path), stamp | {"built": outcome.succeeded})
+        write_json(f"{path}{_STAMP_SUFFIX}", stamp | {"built": outcome.succeeded})
 
 
-def _stamp_file(bmodel: Path) -> Path:
-    return bmodel.with_name(f"{bmodel.name}.stamp.json")
-
-
-def _read_stamp(file: Path) -> dict[str, Any]:
+def _read_stamp(bmodel: str | Path) -> dict[str, Any]:
     try:
-        return dict(read_json(file))
+        return dict(read_json(f"{bmodel}{_STAMP_SUFFIX}"))
     except (OSError, ValueError, TypeError):
         return {}
 
 
-def check_stamp(bmodel: Path, wanted: Mapping[str, object], stamp_file: Path | None = None) -> dict[str, Any]:
+def check_stamp(bmodel: Path, wanted: Mapping[str, object], stamped_as: Path | None = None) -> dict[str, Any]:
     """Return a bmodel's stamp. One without a stamp, or replaced since it was stamped, is accepted as it is."""
     name = short_path(bmodel)
     if not os.path.isfile(bmodel):
         raise BenchError(f"{name} {MISSING}")
-    stamp = _read_stamp(stamp_file or _stamp_file(bmodel))
+    stamp = _read_stamp(stamped_as or bmodel)
     if not stamp or stamp.get("sha256") != file_digest(bmodel):
         return {}
     if not stamp["built"]:

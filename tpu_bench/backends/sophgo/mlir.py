@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tpu_bench.backends.sophgo import toolchain
@@ -43,11 +42,9 @@ def deploys(case: Case) -> Iterator[Deploy]:
         for index, line in enumerate(case.defining(num_core=cores).get("deploy", [])):
             title = f"mlir_deploy_core{cores}.{index}"
             commands = simple_commands(line)
-            calls = [words for words in commands if _is_deploy(words)]
-            bmodels = [
-                _bmodel(case, words, case.workdir / title, cores) for words in calls if _option(words, "--model")
-            ]
-            yield Deploy(title, line, bmodels, only_deploys=bool(calls) and calls == commands)
+            calls = [_options(words) for words in commands if _is_deploy(words)]
+            bmodels = [_bmodel(case, call, f"{case.workdir}/{title}", cores) for call in calls if call.get("--model")]
+            yield Deploy(title, line, bmodels, only_deploys=0 < len(calls) == len(commands))
 
 
 def build(plan: Plan, needs: Sequence[Step]) -> None:
@@ -87,22 +84,21 @@ def _is_deploy(words: list[str]) -> bool:
     return next((word for word in leading if word not in ("env", "python", "python3")), "") in _DEPLOY_PROGRAMS
 
 
-def _option(words: list[str], *names: str) -> str | None:
+def _options(words: list[str]) -> dict[str, str]:
     """The last one given wins, as in argparse."""
-    value = None
-    for word, following in zip(words, [*words[1:], None], strict=True):
-        name, equals, rest = word.partition("=")
-        if name in names:
-            value = rest if equals else following
-    return value
+    options = {}
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        if word.startswith("--"):
+            name, equals, rest = word.partition("=")
+            options[name] = rest if equals else following
+    return options
 
 
-def _bmodel(case: Case, words: list[str], folder: Path, cores: int) -> Bmodel:
-    quantize = (_option(words, "--quantize") or "F32").upper()
-    prec = PRECISION_NAMES.get(quantize, quantize) + ("-asym" if "--asymmetric" in words else "")
-    path = os.path.normpath(folder / (_option(words, "--model") or ""))
-    chip = _option(words, "--chip", "--processor") or ""
-    own_cores = _option(words, "--num_core") or ""
-    cores = int(own_cores) if own_cores.isdecimal() else cores
+def _bmodel(case: Case, options: dict[str, str], folder: str, cores: int) -> Bmodel:
+    quantize = options.get("--quantize", "F32").upper()
+    prec = PRECISION_NAMES.get(quantize, quantize) + ("-asym" if "--asymmetric" in options else "")
+    path = os.path.normpath(os.path.join(folder, options["--model"]))
+    chip = options.get("--chip") or options.get("--processor", "")
     other_chip = chip.upper() if chip.isalnum() and chip.lower() != case.target.name.lower() else None
-    return Bmodel(path, case.target.name, prec, prec, str(folder), cores, other_chip=other_chip)
+    cores = int(options["--num_core"]) if options.get("--num_core", "").isdecimal() else cores
+    return Bmodel(path, case.target.name, prec, prec, folder, cores, other_chip=other_chip)
