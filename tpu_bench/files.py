@@ -102,6 +102,10 @@ def file_digest(path: str | Path) -> str:
     return digest.hexdigest()
 
 
+def text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
 def data_digest(data: object) -> str:
     """Return a digest of JSON-like data that ignores the order of keys."""
-    return hashlib.sha256(json.dumps(data, sort_keys=True, default=str).encode()).hexdigest()
+    return text_digest(json.dumps(data, sort_keys=True, default=str))

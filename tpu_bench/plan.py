@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -68,12 +68,6 @@ class Plan:
         stem = f"{home}/{title.replace('/', '-')}"
         read = tuple(map(str, inputs))
         needed = [step.id for step in needs] + [self._producers[path] for path in read if path in self._producers]
-        kibibytes = case.get("memory_hint")
-        limits = {
-            "timeout": case.get("timeout", self.options.timeout),
-            "retries": case.get("retries", 0),
-            "memory": int(kibibytes * 1024) if kibibytes else None,
-        }
         step = Step(
             (home if home.endswith(f"/{title}") and folder else stem).removeprefix(f"{case.presets['outdir']}/"),
             command,
@@ -83,10 +77,19 @@ class Plan:
             outputs=tuple(map(str, outputs)),
             needs=tuple(dict.fromkeys(needed)),
             after=tuple(step.id for step in after),
-            **(limits | fields),
+            **(self._limits | fields),
         )
         self._producers.update(dict.fromkeys(step.outputs, step.id))
         return self.steps.setdefault(step.id, step)
+
+    @cached_property
+    def _limits(self) -> dict[str, Any]:
+        kibibytes = self.case.get("memory_hint")
+        return {
+            "timeout": self.case.get("timeout", self.options.timeout),
+            "retries": self.case.get("retries", 0),
+            "memory": int(kibibytes * 1024) if kibibytes else None,
+        }
 
     def add_shared(self, title: str, command: Command, **fields: Any) -> Step:
         """Add a step that several cases may ask for; it runs once."""

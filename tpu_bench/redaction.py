@@ -4,42 +4,47 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
-from functools import cache
 
 from tpu_bench.files import MIB
 
+_SECRET_WORDS = ("token", "secret", "passw", "passphrase", "credential", "key")
 _SECRET_NAME = re.compile(r"(?i:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(API|ACCESS)_?KEY)(_|$)|_KEY$")
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 _URL_QUERY = re.compile(r"(\bhttps?://[^\s?'\"]+\?)[^\s'\"]+")
 # Shorter values ("true", "4096") are settings, and hiding them would garble ordinary output.
 _MIN_LENGTH = 6
 
-
-def is_secret(name: str, value: str) -> bool:
-    return len(value) >= _MIN_LENGTH and not value.isdigit() and bool(_SECRET_NAME.search(name))
+_secrets: list[str] = []  # the longest first, since one may hold another
 
 
-@cache
-def _inherited_secrets() -> frozenset[str]:
-    return frozenset(value for name, value in os.environ.items() if is_secret(name, value))
+def may_name_a_secret(text: str) -> bool:
+    """A quick first look, for a whole file."""
+    return any(map(text.lower().__contains__, _SECRET_WORDS))
 
 
-def _secrets(env: Mapping[str, str] | None) -> list[str]:
-    own = {value for name, value in (env or {}).items() if is_secret(name, value)}
-    return sorted(own | _inherited_secrets(), key=len, reverse=True)
+def remember_secrets(name: str, value: object) -> None:
+    """From now on, hide whatever in this value is named like a secret, `NAME=value` entries included."""
+    if isinstance(value, (dict, list)):
+        for key, item in value.items() if isinstance(value, dict) else ((name, item) for item in value):
+            remember_secrets(key, item)
+    elif isinstance(value, str):
+        variable, equals, rest = value.partition("=")
+        for key, text in [(name, value), *([(variable, rest)] if equals and variable.isidentifier() else [])]:
+            is_literal = len(text) >= _MIN_LENGTH and not text.isdigit() and "$(" not in text
+            if is_literal and _SECRET_NAME.search(key) and text not in _secrets:
+                _secrets[:] = sorted([*_secrets, text], key=len, reverse=True)
 
 
-def redact(text: str, env: Mapping[str, str] | None = None) -> str:
-    """Hide the values of secret variables (ours and those in `env`), and the logins and queries of URLs."""
-    for secret in _secrets(env):
+def redact(text: str) -> str:
+    """Hide the secrets, and the logins and queries of URLs."""
+    for secret in _secrets:
         text = text.replace(secret, "***")
     return _URL_QUERY.sub(r"\1***", _URL_LOGIN.sub("***", text)) if "://" in text else text
 
 
-def redact_file(path: str, env: Mapping[str, str]) -> None:
-    """Overwrite the values of secret variables in place, a block at a time: a log can be gigabytes long."""
-    secrets = [os.fsencode(secret) for secret in _secrets(env)]
+def redact_file(path: str) -> None:
+    """Overwrite the secrets in place, a block at a time: a log can be gigabytes long."""
+    secrets = list(map(os.fsencode, _secrets))
     if not secrets:
         return
     overlap = max(map(len, secrets))
@@ -52,15 +57,4 @@ def redact_file(path: str, env: Mapping[str, str]) -> None:
                 os.pwrite(file.fileno(), hidden, offset)
 
 
-def without_secrets(name: str, value: object) -> object:
-    """Return a config's value with what is named like a secret hidden, `NAME=value` entries included."""
-    if isinstance(value, dict):
-        return {key: without_secrets(key, item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [without_secrets(name, item) for item in value]
-    if not isinstance(value, str):
-        return value
-    variable, _, rest = value.partition("=")
-    if variable.isidentifier() and is_secret(variable, rest):
-        return f"{variable}=***"
-    return "***" if is_secret(name, value) else redact(value)
+remember_secrets("", dict(os.environ))

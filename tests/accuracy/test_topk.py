@@ -93,3 +93,21 @@ def test_a_selection_with_no_harness_is_no_pass(zoo):
 @pytest.mark.parametrize(("hits", "total", "interval"), [(81, 263, (0.2553, 0.3662)), (0, 20, (0, 0.1611))])
 def test_the_interval_is_wilsons(hits, total, interval):
     assert wilson_interval(hits, total) == pytest.approx(interval, abs=5e-5)
+
+
+def test_another_package_can_add_a_harness(zoo):
+    zoo.write(".site/extra-1.dist-info/METADATA", "Name: extra\nVersion: 1\n")
+    zoo.write(".site/extra-1.dist-info/entry_points.txt", "[tpu_bench.harness]\nlabel_sum = extra\n")
+    zoo.write(
+        ".site/extra.py",
+        """
+        from tpu_bench.results.record import Metric
+        options, metrics = {}, ("total",)
+        def predict(outputs, *_): return int(outputs["scores"].argmax())
+        def score(predictions, *_): return {"total": Metric(sum(predictions))}
+        """,
+    )
+    zoo.env["PYTHONPATH"] = str(zoo.root / ".site")
+    toy.add_scored_case(zoo, harness={"type": "label_sum"})
+    zoo.run("precision")
+    assert zoo.table("label_sum")[0]["total"] == "56"

@@ -150,12 +150,14 @@ def test_a_second_invocation_waits_and_says_for_whom(zoo):
 
 
 def test_secrets_reach_no_file_and_no_message(zoo):
-    zoo.env |= {"HUB_TOKEN": "hf_inherited", "ORDINARY": "not-in-any-file"}
-    line = "echo $(env:HUB_TOKEN) $DB_PASSWORD $A; : https://me:in-a-url@example.com/; false"
-    zoo.case("m", mlir_transform=line, mlir_build_env=["A=x=y", "DB_PASSWORD=from-the-config"])
+    zoo.env |= {"HUB_TOKEN": "hf/inherited", "ORDINARY": "not-in-any-file"}
+    line = "echo $(env:HUB_TOKEN) $(api_token) $DB_PASSWORD $A; : https://me:in-a-url@example.com/; false"
+    zoo.case(
+        "m", mlir_transform=line, api_token="a-config-key", mlir_build_env=["A=x=y", "DB_PASSWORD=from-the-config"]
+    )
     said = zoo.error(*BUILD, code=1) + zoo.run("show", "--mlir").stdout + zoo.run(*BUILD, "--dry-run", "--json").stdout
     written = "".join(path.read_text() for path in zoo.out.rglob("*") if path.is_file())
-    for secret in ("hf_inherited", "from-the-config", "in-a-url", "not-in-any-file"):
+    for secret in ("hf/inherited", "a-config-key", "from-the-config", "in-a-url", "not-in-any-file"):
         assert secret not in said + written
     assert "export A=x=y" in (zoo.out / "m/mlir_transform.cmd").read_text()
     assert (zoo.out / "m/mlir_transform.log").read_text().endswith("* x=y\n")

@@ -37,6 +37,7 @@ def guarded(command: Callable[[], int], debug: bool) -> int:
     try:
         code = command()
         sys.stdout.flush()
+        gc.freeze()  # or the interpreter would walk through them all once more as it exits
         return code
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

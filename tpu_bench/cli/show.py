@@ -10,7 +10,7 @@ from typing import Any
 from tpu_bench.cli import flags
 from tpu_bench.cli.output import print_json, report_broken
 from tpu_bench.errors import InputError
-from tpu_bench.redaction import redact, without_secrets
+from tpu_bench.redaction import redact, remember_secrets
 from tpu_bench.report.summary import case_data
 from tpu_bench.tree import Case, keys
 from tpu_bench.tree.config_file import targets_in
@@ -24,8 +24,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     tree = flags.tree_from(args)
     selected = tree.select(flags.selection_from(args))
-    targets = {target.name.lower() for target in tree.zoo.targets.all()}
-    shown = [(case, dict(_values(case, targets))) for case in selected.cases]
+    shown = [(case, dict(_values(case, tree.zoo.targets.lower_case_names))) for case in selected.cases]
     if args.json:
         print_json([case_data(case) | {"values": values} for case, values in shown])
     else:
@@ -33,7 +32,7 @@ def main(args: argparse.Namespace) -> int:
     return report_broken(selected.broken)
 
 
-def _values(case: Case, targets: set[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _values(case: Case, targets: frozenset[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     for key, node in case.settings.items():
         if key in keys.ROOT or key in keys.PRESETS or not targets.isdisjoint(targets_in(key)):
             continue
@@ -41,7 +40,8 @@ def _values(case: Case, targets: set[str]) -> Iterator[tuple[str, dict[str, Any]
             entry = {"value": case.expand(node).plain()}
         except InputError as error:  # no mistake, unless a command uses it as it stands
             entry = {"value": node.plain(), "unexpanded": error.message}
-        yield key, entry | {"value": without_secrets(key, entry["value"]), "origin": str(node.where)}
+        remember_secrets(key, entry["value"])
+        yield key, entry | {"origin": str(node.where)}
     for key, value in case.presets.items():
         if key not in case.settings and not isinstance(value, InputError):
             yield key, {"value": value, "origin": "preset"}

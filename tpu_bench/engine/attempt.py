@@ -57,7 +57,7 @@ class Attempt:
             self._remove_outputs()
             logs.write_command_file(step)
             code, usage = self._run_process(started)
-            redact_file(step.log, step.env)
+            redact_file(step.log)
         except OSError as error:
             missing = isinstance(error, FileNotFoundError) and error.filename == step.command[0]
             return Outcome(Status.FAILED, f"command not found: {error.filename}" if missing else os_error_text(error))
@@ -70,7 +70,7 @@ class Attempt:
             self._peak = max(self._peak, usage.ru_maxrss * _MAXRSS_UNIT)
         return Outcome(
             status,
-            redact(reason, step.env),
+            redact(reason),
             wall_seconds=time.monotonic() - started,
             cpu_seconds=usage.ru_utime + usage.ru_stime,
             peak_memory=self._peak,

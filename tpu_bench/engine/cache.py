@@ -15,7 +15,7 @@ from tpu_bench.engine.journal import Journal
 from tpu_bench.engine.logs import command_file
 from tpu_bench.engine.step import Outcome, Step
 from tpu_bench.errors import short_path
-from tpu_bench.files import STATE_FOLDER, data_digest
+from tpu_bench.files import STATE_FOLDER, data_digest, text_digest
 
 
 @dataclass
@@ -170,7 +170,7 @@ class Cache:
 def _recipe(step: Step) -> dict[str, str]:
     """Only digests are kept, since a command may hold a secret."""
     return {
-        "command": data_digest([step.setup, step.command, step.folder, step.inputs, step.outputs])[:32],
+        "command": text_digest(repr((step.setup, step.command, step.folder, step.inputs, step.outputs)))[:32],
         "environment": data_digest(step.env)[:32] if step.env else "",
         "tool": step.tool,
     }

@@ -13,6 +13,7 @@ from functools import cache
 
 from tpu_bench.engine.step import Command, Step
 from tpu_bench.files import data_digest
+from tpu_bench.redaction import redact
 
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 _ASSIGNMENT = re.compile(r"\w+=")
@@ -52,7 +53,7 @@ def read_command(step: Step) -> tuple[list[str], list[str]]:
             if not _PREFIXES.fullmatch(word):
                 break
         words = [os.path.expanduser(_VARIABLE.sub(lambda name: _variable(step, name), word)) for word in words]
-        parts = [part for word in words for part in _parts(word)]
+        parts = [part for word in words if redact(word) == word for part in _parts(word)]
         paths.update(
             dict.fromkeys(os.path.normpath(os.path.join(folder, part)) for folder in folders for part in parts)
         )

@@ -8,7 +8,7 @@ import shlex
 
 from tpu_bench.engine.step import Step
 from tpu_bench.files import write_text
-from tpu_bench.redaction import is_secret, redact
+from tpu_bench.redaction import redact
 
 _TAIL_BYTES = 8192
 _LINE_WIDTH = 300
@@ -22,9 +22,8 @@ def command_file(step: Step) -> str:
 def write_command_file(step: Step) -> None:
     """It holds only the variables that the config sets: the rest of the environment may hold secrets."""
     lines = ["#!/bin/sh", f"cd {shlex.quote(step.folder)} || exit"]
-    for name, value in step.env.items():
-        lines.append(f"# {name} is secret" if is_secret(name, value) else f"export {name}={shlex.quote(value)}")
-    write_text(command_file(step), redact("\n".join([*lines, step.command_line, ""]), step.env), durable=False)
+    lines += [f"export {name}={shlex.quote(redact(value))}" for name, value in step.env.items()]
+    write_text(command_file(step), redact("\n".join([*lines, step.command_line, ""])), durable=False)
 
 
 def last_lines(log: str, count: int) -> list[str]:

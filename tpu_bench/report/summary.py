@@ -23,7 +23,7 @@ _MAX_FAILURES_WITH_LOGS = 20
 def summary_lines(result: WorkResult, seconds: float) -> Iterator[str]:
     work = result.work
     statuses = Counter(outcome.status for outcome in result.outcomes.values())
-    counts = [f"{statuses[status]} {status.value}" for status in Status if statuses[status]]
+    counts = [f"{statuses[status]:,} {status.value}" for status in Status if statuses[status]]
     cut_short = f"; interrupted by {signal.Signals(result.signal).name}" if result.signal else ""
     broken = f"; {counted(len(work.broken), 'config')} could not be used" if work.broken else ""
     yield (

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from tpu_bench.errors import InputError, Location
 from tpu_bench.files import MIB, read_text
+from tpu_bench.redaction import may_name_a_secret, remember_secrets
 from tpu_bench.tree import keys
 from tpu_bench.tree.loader import Node, parse
-from tpu_bench.tree.templates import mentioned_names
 
 CONFIG_NAME = "config.yaml"
 MAX_CONFIG_BYTES = MIB
@@ -43,6 +43,8 @@ class ConfigFile:
             file.error = error
         else:
             file.settings = file._in_our_letter_case(document.data or {})
+            if may_name_a_secret(file.text):
+                remember_secrets("", document.plain())
         return file
 
     def _in_our_letter_case(self, settings: dict[str, Node]) -> dict[str, Node]:
@@ -68,9 +70,6 @@ class ConfigFile:
     def written_name(self) -> str | None:
         """The `name` as far as it can be told from a file that does not load."""
         return match[1] if (match := _NAME_LINE.search(self.text)) else None
-
-    def mentions(self) -> set[str]:
-        return mentioned_names(self.text)
 
     def case_keys(self, targets: frozenset[str]) -> set[str]:
         """Return the keys that make this file a case, for any of the (lower-case) targets."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from tpu_bench.errors import InputError, Location, warn
 from tpu_bench.files import STATE_FOLDER
 from tpu_bench.tree.config_file import CONFIG_NAME, ConfigFile
+from tpu_bench.tree.keys import KIND_KEYS, TPU_PERF_KEYS, Kind
 
 # A folder that holds one of these is an outdir, a database or a Python environment.
 _NOT_PART_OF_A_ZOO = frozenset({STATE_FOLDER, "data.mdb", "pyvenv.cfg", "conda-meta"})
@@ -26,10 +27,21 @@ class CaseFile:
     groups: tuple[ConfigFile, ...]  # outermost first, without the root
     case_keys: frozenset[str]  # its own and its groups'
 
+    @property
+    def is_portable(self) -> bool:
+        """In a tpu-perf case, `onnx` is just a variable."""
+        return self.case_keys.isdisjoint(TPU_PERF_KEYS)
+
+    def kinds(self, settings: Collection[str]) -> list[Kind]:
+        """Return its kinds, given its keys as merged for one target."""
+        kinds = [Kind.PORTABLE] if self.is_portable else [Kind.MLIR, Kind.NNTC]
+        return [kind for kind in kinds if any(key in settings for key in KIND_KEYS[kind])]
+
 
 @dataclass(frozen=True)
 class Discovery:
     cases: list[CaseFile]
+    files: list[ConfigFile]  # those of the root, the groups and the cases
     strays: list[ConfigFile]  # neither cases nor groups
     plugins: tuple[str, ...]  # the folders of the zoo's `harness` and `dataset` packages
 
@@ -55,7 +67,9 @@ def discover(root: ConfigFile, skip: Collection[Path], targets: frozenset[str]) 
         group_paths.add(root.path)
     cases = [case for case in candidates if case.file.path not in group_paths]
     used = group_paths | {case.file.path for case in cases}
-    return Discovery(cases, [file for file in files if file.path not in used], plugins)
+    return Discovery(
+        cases, [file for file in files if file.path in used], [file for file in files if file.path not in used], plugins
+    )
 
 
 def _folders_between(root: str, folder: str) -> list[str]:

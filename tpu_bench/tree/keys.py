@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Collection
 from typing import Any
 
 from tpu_bench.errors import InputError
+from tpu_bench.redaction import remember_secrets
 from tpu_bench.tree import checks, sources
 from tpu_bench.tree.checks import Check, count, fields, flag, list_of, map_of, path, positive, text
 from tpu_bench.tree.loader import Node
@@ -67,6 +67,7 @@ def _precisions(node: Node, key: str) -> list[str]:
 
 def _environment(node: Node, key: str) -> dict[str, str]:
     entries = list_of(checks.matching(r"[^=\s]+=.*", "a list of NAME=value"))(node, key)
+    remember_secrets(key, entries)
     return dict(entry.split("=", 1) for entry in entries)
 
 
@@ -151,7 +152,3 @@ TPU_PERF: dict[str, Check[Any]] = {
 }
 
 KEYS = ROOT | EVERY_CASE | PORTABLE | TPU_PERF
-
-
-def kinds_of(keys: Collection[str]) -> list[Kind]:
-    return [kind for kind, marks in KIND_KEYS.items() if not marks.isdisjoint(keys)]

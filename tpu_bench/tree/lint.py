@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from tpu_bench.errors import Location, short_path, suggestion, warn
 from tpu_bench.tree import keys
 from tpu_bench.tree.case import Config
 from tpu_bench.tree.config_file import ConfigFile, targets_in
-from tpu_bench.tree.keys import Kind
+from tpu_bench.tree.discovery import CaseFile
 from tpu_bench.tree.merging import merge_files
+from tpu_bench.tree.zoo import Zoo
 
 
 @lru_cache(maxsize=4096)
@@ -18,27 +19,29 @@ def _near_key(key: str) -> str:
     return suggestion(key, keys.KEYS, cutoff=0.8)
 
 
-def warn_about_keys(config: Config, kind: Kind, files: Sequence[ConfigFile], targets: frozenset[str]) -> None:
-    """`files` are all that the case draws on, itself last."""
-    for file in files:
+def warn_about_case(zoo: Zoo, case: CaseFile, config: Config, target: str, is_used: Callable[[str], bool]) -> None:
+    """`is_used` says whether any config of the zoo uses a variable."""
+    for file in (zoo.file, *case.groups, case.file):
         for key, where in file.repeated:
             warn(f"`{key}` is repeated; this last one wins", where)
     for key, node in config.settings.items():
-        if key in keys.KEYS or any(f"$({key})" in file.text for file in files if key not in keys.PRESETS):
-            continue
         if key in keys.PRESETS:
             warn(f"`{key}` is set by tpu-bench, so this value is not used", node.where)
-        elif not targets.isdisjoint(targets_in(key)):
-            continue
-        elif hint := _near_key(key) or (isinstance(node.data, dict) and suggestion(key, targets, cutoff=0.8)):
-            warn(f"nothing reads `{key}`{hint}", node.where)
-        elif kind is Kind.PORTABLE and node.file == config.file:
-            warn(f"nothing reads `{key}`: it is neither a known key nor used as $({key})", node.where)
-    if kind is Kind.PORTABLE and isinstance(config.get("gops"), float) and len(config.get("shapes", [])) > 1:
+        elif key not in keys.KEYS and zoo.targets.lower_case_names.isdisjoint(targets_in(key)):
+            hint = _near_key(key) or (
+                isinstance(node.data, dict) and suggestion(key, zoo.targets.lower_case_names, 0.8)
+            )
+            if (hint or (case.is_portable and node.file == config.file)) and not is_used(key):
+                warn(f"nothing reads `{key}`{hint or f': it is neither a known key nor used as $({key})'}", node.where)
+    if case.is_portable and isinstance(config.get("gops"), float) and len(config.get("shapes", [])) > 1:
         warn("one `gops` stands for all shapes; give a list, or leave it out to have it counted", config.where("gops"))
+    for group in case.groups:
+        _warn_if_meant_as_a_case(group)
+    if case.groups and not case.is_portable:
+        _warn_about_changed_values(case.file, case.groups, target)
 
 
-def warn_about_groups(case: ConfigFile, groups: Sequence[ConfigFile], target: str) -> None:
+def _warn_about_changed_values(case: ConfigFile, groups: Sequence[ConfigFile], target: str) -> None:
     """tpu-perf read the nearest group alone, and let it override the case."""
     ours = merge_files([*groups, case], target)
     theirs = merge_files([case, groups[-1]], target)
@@ -61,7 +64,7 @@ def warn_about_stray(file: ConfigFile) -> None:
         warn("passed over, since no key makes it a case; a portable case needs `onnx`", Location(file.path))
 
 
-def warn_about_group(group: ConfigFile) -> None:
+def _warn_if_meant_as_a_case(group: ConfigFile) -> None:
     name = group.settings.get("name")
     if name and "$(" not in str(name.data) and not keys.CASE_KEYS.isdisjoint(group.settings):
         message = "this file is shared with the cases below it, and is no case itself; to run it, name it X.config.yaml"

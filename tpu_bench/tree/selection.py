@@ -11,10 +11,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from tpu_bench.errors import InputError, Location, suggestion
+from tpu_bench.errors import InputError, Location, log, suggestion, warn
 from tpu_bench.files import MIB, read_text
+from tpu_bench.tree.keys import Kind
 
 MAX_LIST_BYTES = 4 * MIB
+_MAX_MISSES_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,24 @@ class Selection:
     model_name: str | None = None
     mlir: bool | None = False  # None: both kinds of tpu-perf case
     ignore_missing: bool = False
+
+    def patterns(self, root: Path, default: list[Pattern]) -> list[Pattern]:
+        """Return no pattern for the whole zoo."""
+        if self.full:
+            return []
+        if self.models:
+            if not all(model.strip() for model in self.models):
+                raise InputError("a model's name is empty")
+            return [Pattern(model, typed_in=Path.cwd()) for model in self.models]
+        return default if self.list_file is None else read_list(self.list_file, root)
+
+    def wants_kind(self, kind: Kind) -> bool:
+        return kind is Kind.PORTABLE or self.mlir is None or self.mlir == (kind is Kind.MLIR)
+
+    def wants_tags(self, lower_case_tags: set[str]) -> bool:
+        if any(tag.lower() in lower_case_tags for tag in self.without_tags):
+            return False
+        return not self.with_tags or any(tag.lower() in lower_case_tags for tag in self.with_tags)
 
 
 class Pattern(NamedTuple):
@@ -74,7 +94,20 @@ class Index:
                 for start in range(end if end < len(parts) else 0):
                     self._by_name["/".join(parts[start:end])].append(file)
 
-    def find(self, pattern: Pattern) -> list[str]:
+    def choose(self, patterns: Sequence[Pattern], selection: Selection) -> list[str]:
+        """Return the files that the patterns mean, in their order, without the excluded ones."""
+        matches = [(pattern, self._find(pattern)) for pattern in patterns]
+        if missing := [pattern for pattern, found in matches if not found]:
+            self._report(missing, selection.ignore_missing)
+        chosen = dict.fromkeys([file for _, found in matches for file in found] if patterns else self._by_path["."])
+        for pattern in (Pattern(text, Location("--exclude"), Path.cwd()) for text in selection.exclude):
+            if not (excluded := self._find(pattern)):
+                self._report([pattern], only_warn=True)
+            for file in excluded:
+                chosen.pop(file, None)
+        return list(chosen)
+
+    def _find(self, pattern: Pattern) -> list[str]:
         """Return the files that a pattern means. Exact spellings win over globs and other letter case."""
         text = os.path.normpath(pattern.text.replace("\\", "/"))
         bases = [base for base in (pattern.typed_in, self._root) if base]
@@ -94,7 +127,18 @@ class Index:
             for file in files
         ]
 
-    def miss(self, pattern: Pattern, suggest: bool = True) -> InputError:
-        choices = [key for key in self._by_name if ("/" in key) == ("/" in pattern.text.replace("\\", "/"))]
-        hint = suggestion(pattern.text, choices) if suggest else ""
-        return InputError(f"no case matches {pattern.text!r}{hint}", pattern.where)
+    def _report(self, missing: Sequence[Pattern], only_warn: bool) -> None:
+        misses = []
+        for pattern in missing[:_MAX_MISSES_SHOWN]:
+            is_path = "/" in pattern.text.replace("\\", "/")
+            hint = suggestion(pattern.text, (key for key in self._by_name if ("/" in key) == is_path))
+            misses.append(InputError(f"no case matches {pattern.text!r}{hint}", pattern.where))
+        if len(missing) > len(misses):
+            misses.append(InputError(f"{len(missing) - len(misses):,} more entries match no case"))
+        for miss in misses:
+            if only_warn:
+                warn(miss.message, miss.where)
+            elif miss is misses[-1]:
+                raise miss
+            else:
+                log.error("%s", miss.diagnostic())

@@ -51,6 +51,7 @@ class Targets:
             if known is None and "backend" not in row:
                 raise InputError(f"the new target {name!r} needs a `backend`", where)
             self._targets[name.lower()] = replace(known, **row) if known else Target(name, **row)
+        self.lower_case_names = frozenset(self._targets)
 
     def all(self) -> list[Target]:
         return list(self._targets.values())

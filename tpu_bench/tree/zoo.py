@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tpu_bench.errors import InputError, note, short_path
+from tpu_bench.redaction import remember_secrets
 from tpu_bench.tree import checks, keys
 from tpu_bench.tree.case import Config
 from tpu_bench.tree.config_file import CONFIG_NAME, ConfigFile
@@ -33,6 +34,7 @@ class Zoo:
 
         self.overrides = [parse_override(assignment) for assignment in overrides]
         for key, value in self.overrides:
+            remember_secrets(key, value.plain())
             if key in keys.PRESETS:
                 raise InputError(f"`{key}` is set by tpu-bench and cannot be overridden", value.where)
 

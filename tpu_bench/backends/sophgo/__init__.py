@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from tpu_bench.backends import Backend, Finding, Inference, Model, Variant
 from tpu_bench.backends.sophgo import portable, timing_steps, toolchain
-from tpu_bench.errors import InputError
+from tpu_bench.errors import InputError, note
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import SIMULATED, Record
 from tpu_bench.tree.targets import Target
@@ -33,6 +33,7 @@ class Sophgo(Backend):
                 f"accuracy on a chip takes --board, sophon.sail or the simulator; {toolchain.HOW_TO_INSTALL}"
             )
             return Inference(session)
+        note("no board, so accuracy is simulated: allow minutes a sample for a large model, and see --limit")
         fields = {"cacheable": True, "tool": f"{compiler.version} simulator"}
         return Inference(session | {"simulator": compiler.python}, fields, SIMULATED)
 

@@ -55,7 +55,7 @@ class Bmodel:
 
     def stamp(self, fake_calibration: bool, outcome: Outcome) -> None:
         """The profile is kept here too, since the next deploy in that folder overwrites it."""
-        if (outcome.status is Status.CACHED and _read_stamp(self.path).get("built")) or not os.path.isfile(self.path):
+        if (outcome.status is Status.CACHED and self._is_stamped()) or not os.path.isfile(self.path):
             return
         path = Path(self.path)
         stamp = _read_stamp(path) | {"version": STAMP_VERSION, "sha256": file_digest(path)}
@@ -64,6 +64,11 @@ class Bmodel:
             stamp |= {"target": self.other_chip or self.target, "prec": self.prec, "cores": self.cores}
             stamp |= {"fake_calibration": fake_calibration, "profile": profile and profile._asdict()}
         write_json(f"{path}{_STAMP_SUFFIX}", stamp | {"built": outcome.succeeded})
+
+    def _is_stamped(self) -> bool:
+        """A stamp older than its bmodel is that of an earlier one: we were killed between the two."""
+        built = _read_stamp(self.path).get("built", False)
+        return bool(built) and os.path.getmtime(self.path + _STAMP_SUFFIX) >= os.path.getmtime(self.path)
 
 
 def _read_stamp(bmodel: str | Path) -> dict[str, Any]:

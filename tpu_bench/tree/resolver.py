@@ -1,0 +1,87 @@
+"""Turns a case's file into its merged Config, for one target."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from tpu_bench.errors import InputError
+from tpu_bench.tree import keys
+from tpu_bench.tree.case import Config
+from tpu_bench.tree.config_file import ConfigFile
+from tpu_bench.tree.discovery import CaseFile
+from tpu_bench.tree.keys import Kind
+from tpu_bench.tree.loader import Node
+from tpu_bench.tree.merging import Settings, merge_files, override
+from tpu_bench.tree.targets import CPU, DEFAULT_CHIP, Target
+from tpu_bench.tree.zoo import Zoo
+
+# The outdir's own folders, which no workdir may take.
+_RESERVED_NAMES = ("logs", "runs")
+
+
+class Resolver:
+    def __init__(self, zoo: Zoo, targets: Sequence[str], devices: Sequence[int], num_core: int) -> None:
+        self._zoo = zoo
+        self.given_targets = list({target.name: target for target in map(zoo.targets.get, targets)}.values())
+        self._presets = zoo.presets | {"devices": tuple(devices), "num_core": num_core}
+        data_dir = {"data_dir": Node(str(zoo.data_dir), zoo.file.path)}
+        self._root_variables = {
+            target.name: data_dir | merge_files([zoo.file], target.name) for target in zoo.targets.all()
+        }
+
+    def targets_for(self, file: CaseFile) -> list[Target]:
+        default = self._zoo.default_target
+        if file.is_portable:
+            return self.given_targets or [default or self._zoo.targets.get(CPU)]
+        if self.given_targets:
+            return [target for target in self.given_targets if target.takes_tpu_perf_cases]
+        return [default if default and default.takes_tpu_perf_cases else self._zoo.targets.get(DEFAULT_CHIP)]
+
+    def config(self, file: CaseFile, target: Target) -> Config:
+        root = self._zoo.file
+        chain = [*file.groups, file.file]
+        for config_file in chain:
+            if config_file.error:
+                raise config_file.error
+        if file.is_portable and file.file is not root:
+            chain.insert(0, root)
+        settings = merge_files(chain, target.name)
+        if "name" in settings and settings["name"].file == root.path != file.file.path:
+            del settings["name"]  # the zoo's own name
+        settings = override(settings, self._zoo.overrides)
+        variables = frozenset() if file.is_portable else _users_variables(settings, chain)
+        presets = self._presets | {"target": target.name}
+        return Config(file.file.path, settings, self._root_variables[target.name], presets, variables)
+
+    def names(self, file: CaseFile) -> set[str]:
+        """Return the names that a file goes by, as far as they can be told."""
+        names = set()
+        for target in self.targets_for(file):
+            with suppress(InputError):
+                config = self.config(file, target)
+                names |= {name_of(as_kind(config, kind)) for kind in file.kinds(config.settings)}
+        return names or {file.file.written_name or os.path.basename(file.file.folder)}
+
+
+def as_kind(config: Config, kind: Kind) -> Config:
+    """TPU-MLIR takes a chip's name in lower case."""
+    if kind is not Kind.MLIR:
+        return config
+    return replace(config, presets={**config.presets, "target": config.presets["target"].lower()})
+
+
+def name_of(config: Config) -> str:
+    name: str = config.get("name") or os.path.basename(os.path.dirname(config.file))
+    if name in _RESERVED_NAMES:
+        raise InputError(f"the name {name!r} is taken by a folder of the outdir; choose another", config.where("name"))
+    return name
+
+
+def _users_variables(settings: Settings, files: Sequence[ConfigFile]) -> frozenset[str]:
+    names = keys.NEW_TO_TPU_PERF.intersection(settings)
+    if "input" in settings and not isinstance(settings["input"].data, dict):
+        names |= {"input"}
+    return frozenset(name for name in names if any(f"$({name})" in file.text for file in files))
