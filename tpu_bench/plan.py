@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from tpu_bench import __version__
-from tpu_bench.engine.step import Command, Outcome, Step
+from tpu_bench.engine.step import Command, Step
 from tpu_bench.errors import InputError
 from tpu_bench.results.record import Record
 from tpu_bench.tree import Case
@@ -40,13 +40,23 @@ class Measurement:
     report_name: str | None = None  # in `--report`, if not the case's name
 
 
+class Vouched(Protocol):
+    """An artifact that later invocations use without building it, and that so has to say whether it is sound."""
+
+    def withdraw(self) -> None:
+        """Called before its step, or any step before that, starts."""
+
+    def vouch(self) -> None:
+        """Called when its step has succeeded, or was up to date."""
+
+
 @dataclass
 class Plan:
     case: Case
     options: Options
     steps: dict[str, Step] = field(default_factory=dict)
     measurements: list[Measurement] = field(default_factory=list)
-    on_outcome: dict[str, list[Callable[[Outcome], None]]] = field(default_factory=dict)  # by step id
+    vouched: dict[str, list[Vouched]] = field(default_factory=dict)  # by the step that makes them
     lacking: InputError | None = None  # what is not on this machine; no fault of the config
     _producers: dict[str, str] = field(default_factory=dict)
 

@@ -75,7 +75,7 @@ def test_class_folders_give_labels_only_when_nothing_is_guessed(zoo):
         (zoo.root / "images" / name).mkdir(parents=True)
         toy.picture(corner).save(zoo.root / "images" / name / "a.jpg")
     assert "2 class folders but the model has 8 classes" in zoo.error("precision")
-    zoo.write("images/classes.txt", "black\nBlue sky\ngreen\ncyan\nred\n")
+    zoo.write("images/classes.txt", "# colours\nblack\nBlue sky\ngreen\ncyan\nred\n")
     zoo.run("precision")
     assert cells(zoo, "top1") == [("100.00%",)]
 

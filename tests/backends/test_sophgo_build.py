@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 import bmrt
-from support import TPU_BENCH, Zoo, shared
+from support import TPU_BENCH, Zoo, shared, wait_for
 
 # Logs its folder, its arguments and its BM variables, and writes what the real compilers do.
 COMPILER = """#!/bin/sh
@@ -144,3 +144,62 @@ def test_a_portable_case_with_no_compiler_says_how_to_get_one(tmp_path):
     nowhere = Zoo(tmp_path, config=None, TPU_BENCH_TPU_MLIR=tmp_path)
     assert "scripts/install-tpu-mlir" in nowhere.error("build", "resnet50", "-t", "BM1684X")
     assert not nowhere.out.exists()
+
+
+VALIDATING = """#!/bin/sh
+for model; do :; done
+mkdir -p "${model%.*}"; echo "# $$" | tee "$model" >"${model%.*}/compilation.bmodel"
+echo good >"${model%.*}/output_ref_data.dat"
+$AFTERWARDS
+"""
+
+
+def test_what_a_failed_or_killed_deploy_wrote_is_never_timed(zoo):
+    zoo.program("model_deploy.py", VALIDATING)
+    zoo.case("m", deploy=bmrt.deploy("a"), time_rounds=1)
+    zoo.run("build", "--mlir")
+    (zoo.out / "m/a/output_ref_data.dat").unlink()
+    assert zoo.ran("build", "--mlir") == ["mlir_deploy_core1.0"]
+
+    zoo.env["AFTERWARDS"] = "false"
+    zoo.run("build", "--mlir", "--force", code=1)
+    assert "a.bmodel is missing" in zoo.error("run", "--mlir", code=1)
+
+    zoo.env["AFTERWARDS"] = "sleep 300"
+    build = zoo.start("build", "--mlir")
+    wait_for((zoo.out / "m/a/output_ref_data.dat").exists)
+    build.kill()
+    build.communicate()
+    assert "failed or was stopped" in zoo.error("run", "--mlir", code=1)
+
+
+def test_the_validated_copy_goes_by_its_bmodels_stamp(zoo):
+    zoo.program("model_deploy.py", VALIDATING)
+    zoo.write("harness/__init__.py", "from tpu_perf.harness import harness\nharness('h')(lambda *_: {'status': 1})\n")
+    harness = {"type": "h", "args": [{"name": "FP32", "bmodel": "$(workdir)/a/compilation.bmodel"}]}
+    zoo.case("m", deploy=bmrt.deploy("a"), harness=harness)
+    zoo.run("build", "--mlir")
+    assert "not BM1688" in zoo.error("precision", "--mlir", "-t", "BM1688", "--board", "unused", code=1)
+    zoo.run("precision", "--mlir", "--board", "unused")
+    assert [(row["harness.status"], row["status"]) for row in zoo.table("h")] == [("1", "ok")]
+
+
+def test_a_build_that_never_got_to_a_case_leaves_its_bmodel_usable(zoo):
+    zoo.case("a", deploy=bmrt.deploy("a", "--mlir $(root)/m/net.pt"), time_rounds=1)
+    zoo.case("b", mlir_transform="false", deploy="true")
+    zoo.run("build", "--mlir", "a")
+    (zoo.root / "m/net.pt").touch()
+    zoo.run("build", "--mlir", "b", "a", "--jobs", 1, "--exit-on-error", code=1)
+    zoo.run("run", "--mlir", "a")
+
+
+def test_a_rebuilt_or_relabelled_nntc_bmodel_settles_with_a_true_stamp(zoo):
+    zoo.program("bmnetp", '#!/bin/sh\nmkdir -p "$3"; echo "# $$" >"$3/compilation.bmodel"\n')
+    keys = {"fp_compile_options": "bmnetp $(home)/net.pt", "time_rounds": 1}
+    zoo.case("m", **keys)
+    zoo.run("build", "--time")
+    zoo.write("m/net.pt", "other weights")
+    assert zoo.ran("build", "--time") == ["1b.fp.compilation"]
+    zoo.case("m", **keys, fp_loops=[{"prec": "FP16"}])
+    assert zoo.ran("build", "--time") == []
+    zoo.run("run")

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bmrt
-from support import shared
+from support import shared, wait_for
 from tpu_bench.backends.sophgo.bmrt_log import parse_log
 from tpu_bench.backends.sophgo.profile import find_profile
 
@@ -199,3 +199,41 @@ def test_each_timing_goes_to_its_own_net_and_stage_whatever_lies_between(blocks)
         lines += ["INFO:load input time(s): 9.0", f"INFO:calculate  time(s): {microseconds / 1e6:f}"]
     runs = parse_log(lines).runs
     assert [(*run.stage, round(run.calculate_ms * 1000)) for run in runs] == [block[:3] for block in blocks]
+
+
+def test_a_deploy_behind_another_program_is_timed_too(zoo):
+    deploys = [f"timeout 600 {bmrt.deploy('a')}", "cd $(workdir) && python3 /sdk/model_deploy.py --model b.bmodel"]
+    zoo.case("m", deploy=[*deploys, "ls model_deploy.py"], time_rounds=1)
+    for stem in "ab":
+        zoo.write(f"output/m/{stem}.bmodel", "")
+    zoo.run(*RUN)
+    assert len(zoo.table()) == 2
+    zoo.case("m", deploy=[f"sh -c '{bmrt.deploy('a')}'"])
+    assert "cannot tell which bmodel" in zoo.error(*RUN)
+
+
+def test_a_loop_entry_is_merged_over_the_case_for_run_too(zoo):
+    zoo.case(
+        "m", gops=1, time_rounds=100, fp_compile_options="x", fp_loops=[{"time_rounds": 7, "gops": 5, "batch": "big"}]
+    )
+    zoo.write("output/m/1b.fp.compilation/compilation.bmodel", "")
+    zoo.run("run")
+    assert [(row["gops"], row["rounds"], row["loop.batch"], row["batch"]) for row in zoo.table()] == [
+        ("5.000", "7", "big", "1")
+    ]
+
+
+def test_timings_that_finished_before_kill_9_are_kept_and_a_broken_case_keeps_a_row(zoo):
+    for name, script in (("a", ""), ("b", "touch started; sleep 300")):
+        zoo.case(name, deploy=bmrt.deploy(name), time_rounds=1)
+        zoo.write(f"output/{name}/{name}.bmodel", script)
+    process = zoo.start(*RUN)
+    wait_for((zoo.out / "b/started").exists)
+    process.kill()
+    process.communicate()
+    zoo.write("output/b/b.bmodel", "")
+    assert zoo.ran(*RUN, "--rerun-failed") == ["run.1_FP32"]
+    assert [(row["name"], row["status"]) for row in zoo.table()] == [("a", "ok"), ("b", "ok")]
+    zoo.write("a/config.yaml", "deploy: [")
+    zoo.run(*RUN, code=2)
+    assert [(row["name"], row["status"]) for row in zoo.table()] == [("b", "ok"), ("a", "failed")]

@@ -67,6 +67,7 @@ def test_init_does_not_guess_an_open_size(zoo):
     toy.save_model(zoo.root / "open.onnx", shape=("n", 3, "h", "w"))
     assert "fill in `shapes`" in zoo.run("init", "open.onnx").stderr
     assert "open/config.yaml:4: error" in zoo.error("run")
+    assert "give another --name" in zoo.error("init", "open.onnx", "--name", "data")
 
 
 def test_doctor_says_what_is_there_and_what_is_missing(zoo, tmp_path):
@@ -86,13 +87,14 @@ def test_clean_deletes_what_it_made_and_keeps_results_and_other_files(zoo):
     zoo.run("run")
     zoo.run("lmdb")
     zoo.write("output/mine/notes.txt", "")
+    zoo.write("output/b/notes.txt", "")
     zoo.write("data/mine/notes.txt", "")
     assert "would delete output/a" in zoo.run("clean", "--dry-run").stdout
     zoo.run("clean", "a")
     assert [(zoo.out / name / "cpu").exists() for name in "ab"] == [False, True]
     assert len(list(zoo.root.glob("data/*/data.mdb"))) == 1
     zoo.run("clean", "--data")
-    assert sorted(os.listdir(zoo.out)) == [".tpu-bench", "mine", "stats.csv"]
+    assert sorted(os.listdir(zoo.out)) == [".tpu-bench", "b", "mine", "stats.csv"]
     assert not list(zoo.root.glob("data/*/data.mdb"))
     assert (zoo.root / "data/mine/notes.txt").exists()
     assert zoo.ran("build", "b") == ["build-FP32", "graph"]

@@ -41,7 +41,7 @@ def prepare(tree, config):
     database = LMDB_Dataset(config["lmdb_out"])
     for word in open(tree.expand_variables(config, config["input"]["file"])).read().split():
         database.put(np.full((1, 2), int(word), np.int8))
-    database.put([np.ones(1, np.float32)], labels=[3], keys=["last"])
+    database.put([np.ones(1, np.float32)], labels=[config["input"]["labels"][7]], keys=["last"])
 """
 
 
@@ -101,6 +101,7 @@ def test_a_portable_case_keeps_the_built_in_harness_beside_a_zoos_others(zoo):
     [
         ("return None", "must return a dict of metrics"),
         ("return {'top1': float('nan')}", "returned nan for top1"),
+        ("import threading as t; t.Thread(target=t.Event().wait).start(); 1 / 0", "ZeroDivisionError"),
         ("raise SystemExit(0)", "did not write"),
         ("SGInfer(f\"{config['workdir']}/a.bmodel\").infer_one(np.ones(3)); return {'top1': 0.0}", "inferences failed"),
     ],
@@ -119,7 +120,7 @@ def test_make_lmdb_calls_the_zoos_method_when_its_files_change(zoo):
     zoo.write("dataset/__init__.py", PREPROCESS)
     zoo.write("numbers.txt", "4 5")
     for name in "ab":
-        zoo.case(name, cali="never run", input={"preprocess": "numbers", "file": "$(root)/numbers.txt"})
+        zoo.case(name, cali="never run", input={"preprocess": "numbers", "file": "numbers.txt", "labels": {7: 3}})
     assert len(zoo.ran("make_lmdb")) == 1
     folder = zoo.values("a")["lmdb_out"]
     stored = [(key, array.tolist()) for key, array in lmdb_data(folder)]

@@ -129,3 +129,24 @@ def test_a_database_of_format_1_still_opens():
     assert [(sample.name, sample.label) for sample in samples] == [("red.png", 4), ("blue.png", 1)]
     assert samples[0].tensor.tolist() == [[[1.0, 1.0]], [[0.0, 0.0]], [[0.0, 0.0]]]
     assert len(set(database.digests())) == 2
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (
+            {"a/1.png": None, "b/1.png": None, "classes.txt": "a\nb\nb\n"},
+            "classes 1 and 2 both name the class folder 'b'",
+        ),
+        ({"a/1.png": None, "b/1.png": None, "classes.txt": "a x\nb\na y\n"}, "classes 0 and 2 both name"),
+        ({"a/1.png": None, "b/1.heic": "unreadable"}, "b/1.heic: this is not an image"),
+        ({"images/1.png": None, "val/1.png": None, "val.txt": "1.png 0\n"}, "its images are both in"),
+        ({"one": None, "two": None, "val.txt": "one O\ntwo 1\n"}, "val.txt:1: expected an image's name and its class"),
+    ],
+)
+def test_no_label_is_guessed_and_no_sample_is_dropped(zoo, files, message):
+    toy.add_case(zoo, input=toy.INPUT)
+    toy.picture(0).save(picture := io.BytesIO(), "PNG")
+    for name, content in files.items():
+        zoo.write(f"images/{name}", content or picture.getvalue())
+    assert message in zoo.error("lmdb")

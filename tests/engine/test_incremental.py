@@ -156,3 +156,31 @@ def test_a_damaged_record_of_steps_costs_only_time(zoo, damage):
         journal.write_text(damage(journal.read_text()))
     assert zoo.ran(*BUILD)
     assert zoo.ran(*BUILD) == []
+
+
+def test_a_deploy_follows_the_npz_file_that_it_names_by_its_copy(zoo):
+    zoo.write("n/source", "one")
+    zoo.program("model_deploy", '#!/bin/sh\ncp "$2" "$4"\n')
+    zoo.case("n", deploy=["cp $(home)/source ../in.npz", "model_deploy --test_input in.npz --model ../a.bmodel"])
+    zoo.run(*BUILD, "n")
+    zoo.write("n/source", "two")
+    zoo.run(*BUILD, "n")
+    assert (zoo.out / "n/a.bmodel").read_text() == "two"
+
+
+@pytest.mark.parametrize(
+    ("last", "content"),
+    [
+        ("rm -f $(workdir)/*.npz", "layers\nweights\n"),
+        ("echo signed >>$(workdir)/a.bmodel", "layers\nweights\nsigned\n"),
+        (KEYS["deploy"][0] + " --again", "layers\nweights\n"),
+    ],
+)
+def test_a_later_command_that_consumes_an_earlier_ones_files_settles(zoo, last, content):
+    zoo.case("m", **KEYS | {"deploy": [KEYS["deploy"][0], last]})
+    zoo.run(*BUILD)
+    assert zoo.ran(*BUILD) == []
+    zoo.case("m", **KEYS | {"deploy": [KEYS["deploy"][0], f"{last} "]})
+    zoo.run(*BUILD)
+    assert (zoo.out / "m/a.bmodel").read_text() == content
+    assert zoo.ran(*BUILD) == []

@@ -148,3 +148,10 @@ def test_expansion_ends_and_escaping_undoes_it(text, a, b):
     with contextlib.suppress(InputError):
         Expansion({}, variables).expand(Node(text, "f"))
     assert Expansion({}, variables).expand(Node(text.replace("$(", "$$("), "f")).data == text
+
+
+@pytest.mark.parametrize("root", ["default_cases: [gone]\n", "targets: {mine: {backend: nope}}\n"])
+def test_check_covers_the_root(zoo, root):
+    zoo.case("m", deploy="x")
+    zoo.write("config.yaml", root)
+    assert zoo.error("check").startswith("config.yaml:1: error")

@@ -108,3 +108,28 @@ def test_a_tpu_perf_case_may_use_our_newer_keys_as_its_own_variables(zoo):
     zoo.run("check")
     zoo.run("build", "--mlir")
     assert (zoo.out / "m/said").read_text() == "[[1, 2]] 0.01 a.npz\n"
+
+
+def test_set_reaches_a_download_and_drops_the_gops_of_other_shapes(zoo):
+    zoo.case("m", downloads={"weights": "a.onnx"}, onnx="$(weights)", shapes=[[1]], gops=[1])
+    values = zoo.values("--set", "weights=b.onnx", "--set", "shapes=[[4]]")
+    assert values["onnx"] == f"{zoo.root}/b.onnx"
+    assert "gops" not in values
+
+
+def test_a_key_of_the_other_kind_and_a_set_for_other_cases_get_a_warning(zoo):
+    zoo.case("m", onnx="m.onnx", precision="INT8")
+    zoo.case("n", onnx="$(elsewhere)")
+    stderr = zoo.run("list", "m", "--set", "elsewhere=x").stderr
+    assert "nothing reads `precision`; did you mean 'precisions'" in stderr
+    assert "warning: no selected case reads `elsewhere`" in stderr
+
+
+def test_a_case_does_not_turn_into_a_group_without_a_word(zoo):
+    zoo.case("m", onnx="$(size).onnx", size="small")
+    zoo.case("m/train", name="experiment", lr=0.1)
+    assert zoo.names() == ["m"]
+    zoo.case("m/heir", name="heir", size="big")
+    assert zoo.names() == ["heir"]
+    zoo.case("m/other", onnx="other.onnx")
+    assert "m/config.yaml:1: warning: this file is shared with the cases below it" in zoo.run("list").stderr

@@ -75,6 +75,8 @@ def test_a_misspelt_entry_stops_everything_and_leaves_results_alone(zoo):
         (["-t", "BM1648X"], "did you mean 'BM1684X'"),
         (["--set", "novalue"], "KEY=VALUE"),
         (["--set", "tgas=x"], "did you mean 'tags'"),
+        (["--set", "precision=INT8"], "did you mean 'precisions'"),
+        (["--report", "vision"], "cannot write a file"),
         (["--set", "workdir=x"], "cannot be overridden"),
         (["--outdir", "."], "a folder of its own"),
         (["--jobs", "0"], "above 0"),

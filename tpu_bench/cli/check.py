@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from dataclasses import replace
 
+from tpu_bench.backends import BACKENDS
 from tpu_bench.cli import flags
 from tpu_bench.cli.output import print_json, report_broken
 from tpu_bench.errors import InputError, counted
@@ -19,7 +20,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     selection = replace(flags.selection_from(args, whole_zoo_by_default=True), mlir=args.mlir or None)
-    selected = flags.tree_from(args).select(selection)
+    tree = flags.tree_from(args)
+    tree.check_default_cases()
+    for target in tree.zoo.targets.all():
+        BACKENDS.get(target.backend, target.where)
+    selected = tree.select(selection)
     broken = dict(selected.broken)
     for case in selected.cases:
         try:

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from tpu_bench.cli import flags
@@ -38,9 +38,9 @@ def main(args: argparse.Namespace) -> int:
     is_ours = (zoo.outdir / STATE_FOLDER).is_dir()
     with locked_outdir(zoo.outdir, "clean") if is_ours and not args.dry_run else nullcontext():
         # The outdir may hold other people's files, so only folders that steps ran in are ours to delete.
-        made = {zoo.outdir / step.partition("/")[0] for step in Cache(zoo.outdir).known_steps() if step[0] != "/"}
-        workdirs = (case.workdir for case in selected.cases if not made.isdisjoint([case.workdir, case.workdir.parent]))
-        folders = sorted(workdirs if narrowed else made)
+        steps = (step for step in Cache(zoo.outdir).known_steps() if not os.path.isabs(step))
+        made = {(zoo.outdir / step).parent for step in steps} - {zoo.outdir}
+        folders = sorted(made.intersection(case.workdir for case in selected.cases) if narrowed else made)
         folders += _databases(zoo.data_dir) if args.data else []
         folders += [user_cache() / "downloads"] if args.downloads else []
         total = sum(_delete(folder, args.dry_run) for folder in folders if folder.is_dir() and not folder.is_symlink())
@@ -56,5 +56,7 @@ def _delete(folder: Path, dry_run: bool) -> int:
     size = sum(os.lstat(f"{parent}/{name}").st_size for parent, _, names in os.walk(folder) for name in names)
     if not dry_run:
         shutil.rmtree(folder)
+        with suppress(OSError):
+            folder.parent.rmdir()  # if that was its last target
     print(f"{'would delete' if dry_run else 'deleted'} {short_path(folder)} ({size_text(size)})")
     return size

@@ -7,6 +7,7 @@ import os
 import tarfile
 from pathlib import Path
 
+from tpu_bench.cli import flags
 from tpu_bench.errors import InputError, short_path
 from tpu_bench.files import whole_file
 from tpu_bench.tree.selection import read_list
@@ -17,7 +18,7 @@ USAGE = "DIR"
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", type=Path, help="its contents go under model-zoo-DIR/")
     parser.add_argument("-e", "--extra", metavar="LIST", help="a file that lists more files to pack, one a line")
-    parser.add_argument("-O", "--out", metavar="FILE", type=Path, help="default: model-zoo-DIR.tar.bz2")
+    parser.add_argument("-O", "--out", metavar="FILE", type=flags.file_to_write, help="default: model-zoo-DIR.tar.bz2")
 
 
 def main(args: argparse.Namespace) -> int:

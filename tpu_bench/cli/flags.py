@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import math
+import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 
 from tpu_bench.tree import BuildTree, Selection
 from tpu_bench.tree.zoo import Zoo
@@ -40,6 +42,13 @@ def device_ids(text: str) -> list[int]:
     if not all(re.fullmatch("[0-9]{1,9}", word) for word in words(text)):
         raise argparse.ArgumentTypeError(f"expected device numbers, such as 0,1, not {text!r}")
     return list(map(int, words(text)))
+
+
+def file_to_write(text: str) -> Path:
+    folder = next(parent for parent in Path(text).absolute().parents if parent.exists()) if text.strip("/") else None
+    if os.path.isdir(text) or not folder or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise argparse.ArgumentTypeError(f"cannot write a file at {text!r}")
+    return Path(text)
 
 
 def ssh_address(text: str) -> str:

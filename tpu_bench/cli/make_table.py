@@ -5,8 +5,10 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from tpu_bench.cli import flags
 from tpu_bench.errors import InputError, Location, short_path
 from tpu_bench.report.qps_sheet import write_sheet
+from tpu_bench.report.tables import UNKNOWN
 from tpu_bench.results.stats_file import read_stats
 from tpu_bench.tree import BuildTree
 from tpu_bench.tree.targets import DEFAULT_CHIP
@@ -20,13 +22,17 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model_zoo", "--root", metavar="DIR", help="the zoo's root, for each model's class")
     parser.add_argument("-t", "--target", help=f"the sheet's name (default: the rows' target, or {DEFAULT_CHIP})")
     parser.add_argument(
-        "--table_name", metavar="FILE", type=Path, default="formatted_result.xlsx", help="default: %(default)s"
+        "--table_name",
+        metavar="FILE",
+        type=flags.file_to_write,
+        default="formatted_result.xlsx",
+        help="default: %(default)s",
     )
 
 
 def main(args: argparse.Namespace) -> int:
     zoo = Zoo(args.model_zoo)
-    rows = read_stats(args.stat)
+    rows = [row for row in read_stats(args.stat) if row.cells["prec"] != UNKNOWN]  # of broken configs
     target = zoo.targets.get(args.target or next((row.cells.get("target") for row in rows), None) or DEFAULT_CHIP)
     rows = [row for row in rows if row.cells.get("target", target.name).lower() == target.name.lower()]
     if not rows:

@@ -18,6 +18,7 @@ from tpu_bench.engine.cache import Cache
 from tpu_bench.engine.execution import execute
 from tpu_bench.engine.forecast import forecast
 from tpu_bench.engine.lock import locked_outdir
+from tpu_bench.engine.step import Outcome, Step
 from tpu_bench.errors import InputError, counted, note, short_path
 from tpu_bench.plan import Options
 from tpu_bench.report.case_report import write_report
@@ -28,8 +29,8 @@ from tpu_bench.report.tables import tables_of
 from tpu_bench.report.terminal import results_text
 from tpu_bench.report.trace import tracing
 from tpu_bench.results.record import OK, Record
-from tpu_bench.stages.last_time import LastTime
-from tpu_bench.stages.work import Work, WorkResult, plan_work
+from tpu_bench.stages.last_time import Failures, Ledger
+from tpu_bench.stages.work import Work, WorkResult, broken_rows, plan_work
 from tpu_bench.tree import BuildTree, Selected
 
 Epilogue = Callable[[WorkResult, Cache], None]
@@ -45,7 +46,12 @@ def add_stage_flags(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="say what would run, and why")
     add("--rerun-failed", action="store_true", help="take the cases that failed last time")
     add("--exit-on-error", action="store_true", help="stop everything at the first failure")
-    add("--report", metavar="FILE", type=Path, help="write the lists of cases that succeeded and failed, as JSON")
+    add(
+        "--report",
+        metavar="FILE",
+        type=flags.file_to_write,
+        help="write the lists of cases that succeeded and failed, as JSON",
+    )
     flags.add_json_flag(parser)
 
 
@@ -54,8 +60,7 @@ def run_stage(stage: str, args: argparse.Namespace, epilogue: Epilogue | None = 
     started = time.monotonic()
     tree = flags.tree_from(args)
     outdir = tree.zoo.outdir
-    last_time = LastTime(outdir, stage)
-    selected = _last_failures(tree, last_time, args) if args.rerun_failed else tree.select(flags.selection_from(args))
+    selected = _last_failures(tree, stage, args) if args.rerun_failed else tree.select(flags.selection_from(args))
     if selected is None:
         note(f"nothing failed when `{stage}` last ran")
         return 0
@@ -67,18 +72,16 @@ def run_stage(stage: str, args: argparse.Namespace, epilogue: Epilogue | None = 
             write_report(args.report, WorkResult(Work(stage, broken=work.broken), {}, None))
         return report_broken(work.broken)
 
-    with locked_outdir(outdir, stage) as lock:
+    with locked_outdir(outdir, stage) as lock, tracing(outdir / "logs" / f"{stage}.trace.json", stage):
         cache = Cache(outdir)
-        limits = Limits(args.jobs or machine.usable_cores(), args.memory or machine.available_memory())
-        last_time.begin(work)
-        with tracing(outdir / "logs" / f"{stage}.trace.json", stage), showing_progress(stage):
-            done = execute(list(work.steps.values()), cache, limits, lock, work.react, args.force, args.exit_on_error)
-            result = WorkResult(work, done.outcomes, done.signal)
-            files = _write_tables(outdir, last_time.finish(result), interrupted=bool(done.signal))
-            if args.report:
-                write_report(args.report, result)
-            if epilogue:
-                epilogue(result, cache)
+        ledger = Ledger(outdir, work, carry_on=args.rerun_failed)
+        with showing_progress(stage):
+            result = _perform(work, cache, ledger, lock, args)
+        files = _write_tables(outdir, ledger.close(), result)
+        if args.report:
+            write_report(args.report, result)
+        if epilogue:
+            epilogue(result, cache)
 
     if args.json:
         print_json(summary_data(result))
@@ -89,13 +92,24 @@ def run_stage(stage: str, args: argparse.Namespace, epilogue: Epilogue | None = 
     return result.exit_code
 
 
-def _last_failures(tree: BuildTree, last_time: LastTime, args: argparse.Namespace) -> Selected | None:
-    if not (files := last_time.load()):
+def _perform(work: Work, cache: Cache, ledger: Ledger, lock: int, args: argparse.Namespace) -> WorkResult:
+    def step_ended(step: Step, outcome: Outcome) -> None:
+        work.step_ended(step, outcome)
+        ledger.step_ended(step, outcome)
+
+    limits = Limits(args.jobs or machine.usable_cores(), args.memory or machine.available_memory())
+    steps = list(work.steps.values())
+    done = execute(steps, cache, limits, lock, work.step_starting, step_ended, args.force, args.exit_on_error)
+    return WorkResult(work, done.outcomes, done.signal)
+
+
+def _last_failures(tree: BuildTree, stage: str, args: argparse.Namespace) -> Selected | None:
+    if not (failures := Failures(tree.zoo.outdir, stage)).files:
         return None
     selection = flags.selection_from(args)
     if not flags.chooses_cases(args):
-        selection = replace(selection, models=files, ignore_missing=True)
-    selected = last_time.failures_among(tree.select(selection))
+        selection = replace(selection, models=failures.files, ignore_missing=True)
+    selected = failures.among(tree.select(selection))
     if not selected.cases and not selected.broken:
         raise InputError("--rerun-failed: none of last time's failures is selected; give the same --target and --set")
     return selected
@@ -112,10 +126,11 @@ def _dry_run(work: Work, outdir: Path, args: argparse.Namespace) -> int:
     return report_broken(work.broken)
 
 
-def _write_tables(outdir: Path, records: list[Record], interrupted: bool) -> list[Path]:
+def _write_tables(outdir: Path, records: list[Record], result: WorkResult) -> list[Path]:
     """An invocation that was stopped before it measured anything leaves the earlier tables alone."""
-    if interrupted and not any(record.status == OK for record in records):
+    if result.signal and not any(record.status == OK for record in records):
         return []
+    records += [row for table in {record.table for record in records} for row in broken_rows(result.work, table)]
     tables = {outdir / f"{table}.csv": rows for table, rows in tables_of(records).items()}
     for path, rows in tables.items():
         write_csv(path, rows)

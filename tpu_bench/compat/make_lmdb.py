@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from tpu_bench.compat import io, preprocess
 from tpu_bench.compat.plugins import import_packages
-from tpu_bench.compat.tree import Tree
+from tpu_bench.compat.tree import Tree, with_number_keys
 from tpu_bench.data.layout import FORMAT_VERSION, INFO_FILE
 from tpu_bench.engine.contents import stamps_under
 from tpu_bench.errors import BenchError, InputError, suggestion
@@ -38,7 +38,7 @@ def run_preprocess(
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:
-            function(tree, config)
+            function(tree, with_number_keys(config))
             for database in io.OPEN:
                 database.close()
             if not any(folder.iterdir()):

@@ -16,7 +16,7 @@ from tpu_bench.compat import harness
 from tpu_bench.compat.dataset_topk import score_dataset
 from tpu_bench.compat.infer import SGInfer
 from tpu_bench.compat.plugins import import_packages
-from tpu_bench.compat.tree import Tree
+from tpu_bench.compat.tree import Tree, with_number_keys
 from tpu_bench.errors import BenchError, InputError, suggestion
 from tpu_bench.harness.scoring import score_database
 from tpu_bench.results.record import SHARE, Metric, Record, save_records
@@ -45,7 +45,7 @@ def run_harness(
         check_stamp(Path(artifact), {"target": record.target, "fake_calibration": False})
     if function := harness.REGISTERED.get(key):
         SGInfer.session = session
-        metrics = _as_metrics(key, function(tree, config, args))
+        metrics = _as_metrics(key, function(tree, with_number_keys(config), with_number_keys(args)))
         if SGInfer.failures:
             raise BenchError(f"{len(SGInfer.failures):,} of its inferences failed; the first: {SGInfer.failures[0]}")
         # The zoo's harness chooses its own data.

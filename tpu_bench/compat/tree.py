@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from tpu_bench.tree import Case
 from tpu_bench.tree.loader import Node
 from tpu_bench.tree.templates import Expansion, Splice
 
+_WHOLE_NUMBER = re.compile("0|-?[1-9][0-9]{0,17}")
 _ZOO_PRESETS = ("root", "outdir", "target", "devices")
 
 
@@ -39,9 +41,16 @@ def snapshot(case: Case) -> dict[str, Any]:
     return {"config": config, "global_config": zoo | {"data_dir": str(case.data_dir), "workdir": presets["outdir"]}}
 
 
+def with_number_keys(data: Any) -> Any:
+    """JSON has only text keys, but a plugin expects `{0: cat}` as YAML reads it."""
+    if isinstance(data, dict):
+        return {int(key) if _WHOLE_NUMBER.fullmatch(key) else key: with_number_keys(item) for key, item in data.items()}
+    return list(map(with_number_keys, data)) if isinstance(data, list) else data
+
+
 class Tree:
     def __init__(self, global_config: dict[str, Any]) -> None:
-        self.global_config = global_config
+        self.global_config: dict[str, Any] = with_number_keys(global_config)
         self.root: str = global_config["root"]
 
     def expand_variables(self, config: Mapping[str, Any], value: Any) -> Any:
@@ -54,7 +63,7 @@ class Tree:
 
         if isinstance(value, str) and "$(" not in value:
             return value
-        variables = {key: node(data) for key, data in {**self.global_config, **config}.items()}
+        variables = {str(key): node(data) for key, data in {**self.global_config, **config}.items()}
         return Expansion({}, variables).expand(node(value)).plain()
 
     expand_all_variables = expand_variables

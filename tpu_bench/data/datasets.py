@@ -6,18 +6,20 @@ import fnmatch
 import os
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tpu_bench.data.labels import IMAGE_SUFFIXES, read_labels
+from tpu_bench.data.labels import read_labels
 from tpu_bench.errors import InputError, Location
 from tpu_bench.files import MIB, read_text
 
 _LABEL_FILES = ("val.txt", "val.csv")
 _CLASS_FILES = ("classes.txt", "synset_words.txt")
+_NO_IMAGE = re.compile(r"^\.|^(readme|licen[sc]e)|\.(txt|csv|tsv|md|json|xml|ya?ml|db|ini|py|sh|zip|tar|gz)$", re.I)
 _IMAGE_FOLDERS = ("", "images", "val", "ILSVRC2012_img_val")
 
 
@@ -73,9 +75,13 @@ def listed_in(label_file: Path, folder: Path) -> Dataset:
     def locate(parent: Path, name: str) -> str | None:
         return name if os.path.isfile(parent / name) else in_any_case(parent).get(name.lower())
 
-    lines = read_labels(label_file)
     parents = [folder / name for name in _IMAGE_FOLDERS if (folder / name).is_dir()]
-    parent = next((parent for parent in parents if any(locate(parent, line.name) for line in lines[:100])), folder)
+    lines = read_labels(label_file, lambda name: any(os.path.isfile(parent / name) for parent in parents))
+    holders = [parent for parent in parents if any(os.path.isfile(parent / line.name) for line in lines[:100])]
+    holders = holders or [parent for parent in parents if locate(parent, lines[0].name)] or [folder]
+    if (parent := holders[0]).resolve() != holders[-1].resolve():
+        message = f"its images are both in {parent} and in {holders[-1]}; choose with {{folder: ..., labels: ...}}"
+        raise InputError(message, Location(str(label_file)))
     entries = []
     for line in lines:
         if (name := locate(parent, line.name)) is None:
@@ -104,17 +110,23 @@ def _in_folders(folder: Path, class_file: Path | None) -> Dataset:
 
 
 def _class_numbers(class_file: Path, classes: list[str]) -> dict[str, int]:
-    """Line N, from 0, names class N: by the whole line, or by its first word."""
-    lines = [line.strip(' \t,;"').lower() for line in read_text(class_file, 16 * MIB).split("\n")]
-    lines = [line for line in lines if line]
-    numbers = {line.split()[0]: number for number, line in enumerate(lines)}
-    numbers |= {line: number for number, line in enumerate(lines)}
-    if unknown := next((name for name in classes if name.lower() not in numbers), None):
-        raise InputError(f"no line names the class folder {unknown!r}", Location(str(class_file)))
-    return {name: numbers[name.lower()] for name in classes}
+    """Entry N, from 0, names class N: by the whole line, or else by its first word."""
+    lines = (line.strip(' \t,;"').lower() for line in read_text(class_file, 16 * MIB).split("\n"))
+    whole, first_word = defaultdict(list), defaultdict(list)
+    for number, line in enumerate(line for line in lines if line.strip() and not line.startswith("#")):
+        whole[line].append(number)
+        first_word[line.split()[0].rstrip(",;")].append(number)
+    labels = {}
+    for name in classes:
+        if len(numbers := whole[name.lower()] or first_word[name.lower()]) != 1:
+            which = f"classes {numbers[0]} and {numbers[1]} both name" if numbers else "no line names"
+            raise InputError(f"{which} the class folder {name!r}", Location(str(class_file)))
+        labels[name] = numbers[0]
+    return labels
 
 
 def _images_below(folder: Path) -> list[str]:
+    """A file of an unknown type counts as an image: better an error than a sample dropped without a word."""
     images, seen = [], set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(parent)) in seen:
@@ -122,7 +134,7 @@ def _images_below(folder: Path) -> list[str]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        images += [f"{parent}/{name}" for name in files if name.lower().endswith(IMAGE_SUFFIXES) and name[0] != "."]
+        images += [f"{parent}/{name}" for name in files if not _NO_IMAGE.search(name)]
     return sorted(images)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from tpu_bench.files import MIB, read_text
 
 MAX_LABEL_FILE_BYTES = 256 * MIB
 MAX_LABEL = 2**31 - 1
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 
 _SEPARATORS = " \t\u00a0\u3000,;|"
 _LAST_WORD = re.compile(rf"[^{_SEPARATORS}]*")
@@ -25,7 +26,8 @@ class LabelLine(NamedTuple):
     where: Location
 
 
-def read_labels(path: Path) -> list[LabelLine]:
+def read_labels(path: Path, exists: Callable[[str], bool] = lambda name: False) -> list[LabelLine]:
+    """`exists` says whether there is an image of some name, which tells a first entry from a header."""
     lines: dict[str, LabelLine] = {}
     header_lines = 0
     for number, written in enumerate(read_text(path, MAX_LABEL_FILE_BYTES).split("\n"), 1):
@@ -36,7 +38,11 @@ def read_labels(path: Path) -> list[LabelLine]:
         name = text[: -len(label)].strip(_SEPARATORS + "\"'").replace("\\", "/").removeprefix("./")
         label = label.strip("\"'")
         is_entry = bool(name and _WHOLE_NUMBER.fullmatch(label))
-        if not lines and header_lines < _MAX_HEADER_LINES and not _is_first_entry(text, name, is_entry):
+        if (
+            not lines
+            and header_lines < _MAX_HEADER_LINES
+            and not (exists(name or text) or _is_first_entry(text, name, is_entry))
+        ):
             header_lines += 1
             continue
         if not is_entry:
@@ -53,5 +59,5 @@ def read_labels(path: Path) -> list[LabelLine]:
 
 def _is_first_entry(text: str, name: str, is_entry: bool) -> bool:
     """A title or a header names no image. `Results 2024` is a title; `img_7 3` is an entry."""
-    names_an_image = any(suffix in text.lower() for suffix in IMAGE_SUFFIXES)
+    names_an_image = any(suffix in text.lower() for suffix in _IMAGE_SUFFIXES)
     return names_an_image or (is_entry and " " not in name and not name.isalpha())

@@ -80,7 +80,7 @@ class Attempt:
 
     def _remove_outputs(self) -> None:
         """An old or half-written file must not pass for this step's work."""
-        for path in () if self.step.shared else self.step.outputs:
+        for path in () if self.step.shared else (*self.step.outputs, *self.step.optional_outputs):
             with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
                 os.unlink(path)
 

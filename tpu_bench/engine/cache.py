@@ -65,9 +65,16 @@ class Cache:
         doubt: str | None = done["doubt"]
         return doubt
 
+    def has_consumed_files(self) -> bool:
+        return self.contents.has_cleared() or any(map(self.rewritten_by, self._steps.entries))
+
     def lacks_cleared_files(self, step: str) -> bool:
         done = self.last(step, "done")
         return bool(done) and any(map(self.contents.is_cleared, [*done["outputs"], *done["leftovers"]]))
+
+    def rewritten_by(self, step: str) -> list[str]:
+        """Return the later steps that changed this one's outputs in place."""
+        return list((self.last(step, "done") or {}).get("rewritten_by", ()))
 
     def begin(self, step: Step) -> Before:
         """From here on the step counts as not done, whatever becomes of us."""
@@ -104,15 +111,16 @@ class Cache:
 
     def _describe(self, step: Step, before: Before, outcome: Outcome) -> dict[str, Any]:
         read, written, doubt = self._sort_named_paths(step, before)
-        outputs = self._digests([*step.outputs, *written])
+        outputs = self._digests([*step.outputs, *filter(os.path.exists, step.optional_outputs), *written])
         inputs = self._digests(path for path in (*read, *outcome.files_read) if path not in outputs) | before.inputs
         left = _written(step, before.folder, dict(stamps_under(step.folder))) if step.owns_folder else []
         leftovers = self._digests(path for path in left if path not in outputs)
-        self._take_over(step.needs, outputs.keys() | leftovers.keys())
+        self._take_over(step, outputs.keys() | leftovers.keys())
         return {
             "recipe": _recipe(step),
             "programs": before.programs,
             "needs": self._products(step),
+            "after": step.after,
             "inputs": inputs,
             "outputs": outputs,
             "leftovers": leftovers,
@@ -121,16 +129,21 @@ class Cache:
             "doubt": doubt,
         }
 
-    def _take_over(self, needs: Iterable[str], written: set[str]) -> None:
-        """An earlier step's scratch file, once rewritten by a later step, is the later one's."""
-        pending, seen = set(needs), set()
+    def _take_over(self, step: Step, written: set[str]) -> None:
+        """An earlier step's file, once rewritten by a later step, is the later one's."""
+        pending, seen = {*step.needs, *step.after}, set()
         while pending:
-            seen.add(need := pending.pop())
-            if done := self.last(need, "done"):
-                pending |= done["needs"].keys() - seen
-                if not written.isdisjoint(done["leftovers"]):
-                    kept = {path: digest for path, digest in done["leftovers"].items() if path not in written}
-                    self._update(need, done=done | {"leftovers": kept})
+            seen.add(earlier := pending.pop())
+            if not (done := self.last(earlier, "done")):
+                continue
+            pending |= {*done["needs"], *done["after"]} - seen
+            kept = {
+                role: {path: digest for path, digest in done[role].items() if path not in written}
+                for role in ("outputs", "leftovers")
+            }
+            if any(len(kept[role]) < len(done[role]) for role in kept):
+                rewriters = self.rewritten_by(earlier) + [step.id] * (kept["outputs"] != done["outputs"])
+                self._update(earlier, done=done | kept | {"rewritten_by": rewriters})
 
     def _sort_named_paths(self, step: Step, before: Before) -> tuple[list[str], list[str], str | None]:
         """Return the paths that a command read, those that it wrote, and any doubt about which is which."""
@@ -143,9 +156,13 @@ class Cache:
             new = {file: stamp for match in matches for file, stamp in stamps_under(match)}
             if "*" in path:
                 old = {file: stamp for match in matches for file, stamp in before.named.get(match, {}).items()}
+            for file in old.keys() - new.keys():
+                if file.startswith(self._outdir):
+                    self.contents.note_cleared(file)
             if changed := _written(step, old, new):
                 written += changed
-                read += new.keys() - {*changed, step.log, command_file(step)}
+                # The rest of a folder that it wrote in is an input, unless it is only what an earlier run left.
+                read += [file for file in new.keys() - set(changed) if not file.startswith(self._outdir)]
                 rewritten += [file for file in changed if file in old and not file.startswith(self._outdir)]
             elif os.path.exists(path) or os.path.dirname(path) != step.folder or "*" in path:
                 read.append(path)  # a missing file counts too, but a bare word such as INT8 is no path

@@ -86,4 +86,8 @@ if __name__ == "__main__":
     # Steps import this module by name, and must share its pipe.
     from tpu_bench.engine import child
 
-    sys.exit(child.main(*sys.argv[1:]))
+    code = child.main(*sys.argv[1:])
+    if code and threading.active_count() > 1:  # a plugin's thread may wait for ever for the one that failed
+        sys.stdout.flush()
+        os._exit(code)
+    sys.exit(code)

@@ -71,9 +71,14 @@ class Contents:
 
     def clear(self, path: str) -> None:
         """Delete a file, but go on giving its digest."""
-        self._journal.put(path, [_CLEARED, self.digest(path)])
+        self.digest(path)
+        self.note_cleared(path)
         self.save()
         os.unlink(path)
+
+    def note_cleared(self, path: str) -> None:
+        if known := self._journal.entries.get(path):
+            self._journal.put(path, [_CLEARED, known[1]])
 
     def is_cleared(self, path: str) -> bool:
         return bool(self._journal.entries.get(path, [None])[0] == _CLEARED) and not os.path.exists(path)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tpu_bench.engine.admission import Limits
 from tpu_bench.engine.cache import Cache
-from tpu_bench.engine.forecast import cleared_but_needed, forecast
+from tpu_bench.engine.forecast import consumed_but_needed, forecast
 from tpu_bench.engine.scheduler import Scheduler
 from tpu_bench.engine.step import Outcome, Step
 from tpu_bench.engine.watchdog import Watchdog
@@ -27,6 +27,7 @@ def execute(
     cache: Cache,
     limits: Limits,
     lock: int,
+    on_start: Callable[[Step], None],
     on_outcome: Callable[[Step, Outcome], None],
     force: bool = False,
     exit_on_error: bool = False,
@@ -43,10 +44,10 @@ def execute(
             scheduler.stop("stopped by --exit-on-error")
 
     forced = {step.id for step in steps} if force else set()
-    if not force and cache.contents.has_cleared():
-        forced = cleared_but_needed(steps, cache, forecast(steps, cache))
+    if not force and cache.has_consumed_files():
+        forced = consumed_but_needed(steps, cache, forecast(steps, cache))
     watchdog = Watchdog(lock)
-    scheduler = Scheduler(steps, cache, limits, watchdog, forced, notice)
+    scheduler = Scheduler(steps, cache, limits, watchdog, forced, on_start, notice)
     # `nohup` ignores SIGHUP for us, and that must hold.
     numbers = [n for n in _STOP_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, on_signal) for number in numbers}

@@ -14,8 +14,8 @@ def forecast(steps: Sequence[Step], cache: Cache, force: bool = False) -> dict[s
         return {step.id: "--force was given" for step in steps}
     reasons = {step.id: reason for step in steps if (reason := cache.why_run(step))}
     _add_dependants(steps, reasons)
-    for step in cleared_but_needed(steps, cache, reasons):
-        reasons[step] = "a later step needs the files that were cleared"
+    for step in consumed_but_needed(steps, cache, reasons):
+        reasons[step] = "a later step needs files that were cleared or rewritten"
     _add_dependants(steps, reasons)
     return {step.id: reasons[step.id] for step in steps if step.id in reasons}
 
@@ -26,10 +26,14 @@ def _add_dependants(steps: Sequence[Step], reasons: dict[str, str]) -> None:
             reasons[step.id] = f"if {need} produces something new"
 
 
-def cleared_but_needed(steps: Sequence[Step], cache: Cache, running: dict[str, str]) -> set[str]:
-    """Return the steps whose cleared files must come back, because a step after them may run."""
+def consumed_but_needed(steps: Sequence[Step], cache: Cache, running: dict[str, str]) -> set[str]:
+    """Return the steps whose cleared or rewritten files must come back, because a step after them may run."""
     waited_for: set[str] = set()
     for step in reversed(steps):
         if step.id in running or step.id in waited_for:
             waited_for.update(step.needs, step.after)
-    return {step for step in waited_for if cache.lacks_cleared_files(step)}
+    return {
+        step
+        for step in waited_for
+        if cache.lacks_cleared_files(step) or not running.keys().isdisjoint(cache.rewritten_by(step))
+    }

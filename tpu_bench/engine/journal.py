@@ -15,12 +15,12 @@ _HEADER = '{"format": "tpu-bench journal", "version": 1}'
 class Journal:
     """It holds only what can be worked out again, so a torn line or another version is just dropped."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, afresh: bool = False) -> None:
         self._path = path
         self._lock = threading.Lock()
         self._unsaved: list[str] = []
         self.entries: dict[str, Any] = {}
-        lines = path.read_text(errors="replace").split("\n") if path.exists() else [""]
+        lines = path.read_text(errors="replace").split("\n") if path.exists() and not afresh else [""]
         self._intact = lines[0] == _HEADER and lines[-1] == ""
         for line in lines[1:-1] if lines[0] == _HEADER else []:
             try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import queue
+import threading
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
@@ -35,6 +36,7 @@ class Scheduler:
         limits: Limits,
         watchdog: Watchdog,
         forced: Collection[str] = (),
+        on_start: Callable[[Step], None] = lambda step: None,
         on_outcome: Callable[[Step, Outcome], None] = lambda step, outcome: None,
     ) -> None:
         """`steps` come after those that they need. The `forced` ones run even if nothing has changed."""
@@ -42,7 +44,8 @@ class Scheduler:
         self._cache = cache
         self._watchdog = watchdog
         self._forced = forced
-        self._on_outcome = on_outcome
+        self._on_start, self._on_outcome = on_start, on_outcome
+        self._starting = threading.Lock()
         self._admission = Admission(limits)
         self._followers: dict[str, list[Step]] = defaultdict(list)
         self._unmet = {step.id: len({*step.needs, *step.after}) for step in steps}
@@ -143,6 +146,8 @@ class Scheduler:
             return Outcome(Status.CACHED)
         if step.alone:
             process_tree.kill_marked(self._watchdog.variable)  # daemons that earlier steps left behind
+        with self._starting:
+            self._on_start(step)
         before = self._cache.begin(step)
         monitoring.record_event(events.STEP_START, step=step.id)
         started = time.time()

@@ -31,4 +31,4 @@ def _verdicts(result: WorkResult) -> Iterator[tuple[str, bool, str]]:
         if not named:
             yield case.case.name, case.succeeded, ""
     for file in result.work.broken:
-        yield ConfigFile.load(file).written_name or Path(file).parent.name, False, ""
+        yield ConfigFile.load(file).apparent_name, False, ""

@@ -23,7 +23,7 @@ def write_sheet(path: Path, target: str, rows: Sequence[StatsRow], classes: Mapp
     """`classes` gives the top folder of each case, by its name."""
     columns = ["fp32", *(["fp16"] if has_fp16 else []), *_INT8_COLUMNS]
     stretches = (list(stretch) for _, stretch in itertools.groupby(rows, lambda row: row.cells["name"]))
-    lines = [list(_line(stretch, columns, classes)) for stretch in stretches]
+    lines = [list(_line(same, columns, classes)) for stretch in stretches for same in _by_size(stretch)]
     options = {"strings_to_formulas": False, "strings_to_urls": False}
     with whole_file(path) as partial, import_extra("xlsxwriter", "sophgo").Workbook(str(partial), options) as book:
         sheet = book.add_worksheet(target[:31])
@@ -49,11 +49,23 @@ def _write_headers(sheet: Any, target: str, columns: Sequence[str], style: Any) 
     sheet.write_row(_HEADER_ROW + 1, _FIRST_QPS_COLUMN, columns, style)
 
 
+def _size(row: StatsRow) -> str:
+    return ":".join("*".join(shape.lower().split("x")[1:]) for shape in row.cells["shape"].split(":"))
+
+
+def _by_size(rows: Sequence[StatsRow]) -> list[list[StatsRow]]:
+    """A model at two input sizes needs two lines. A failed row may have no size, and adds nothing."""
+    groups: dict[str, list[StatsRow]] = {}
+    for row in list(filter(_batch, rows)) or rows:
+        groups.setdefault(_size(row), []).append(row)
+    return list(groups.values())
+
+
 def _line(rows: Sequence[StatsRow], columns: Sequence[str], classes: Mapping[str, str]) -> Iterator[str | float]:
     name = rows[0].cells["name"]
     yield classes.get(name) or classes.get(re.sub(r"(_core\d+)?(-parallel)?(/.*)?$", "", name, count=1), "")
     yield name
-    yield ":".join("*".join(shape.lower().split("x")[1:]) for shape in rows[0].cells["shape"].split(":"))
+    yield _size(rows[0])
     qps: dict[str, float] = {}
     # Where several rows fit one cell, the plainest wins: batch 1, FP16 before BF16, symmetric before not.
     for row in sorted(rows, key=lambda row: (_batch(row), row.cells["prec"].upper() not in ("FP16", "INT8"))):
@@ -66,7 +78,7 @@ def _line(rows: Sequence[StatsRow], columns: Sequence[str], classes: Mapping[str
                 warn(f"this {prec} row has a batch of {batch}, and the sheet counts each batch as one query", row.where)
             qps[column] = round(1000 * (1 if prec in _FLOAT_COLUMNS else batch) / time, 2)
     yield from (qps.get(column, UNKNOWN) for column in columns)
-    yield rows[0].number("gops") or UNKNOWN
+    yield min(filter(None, (row.number("gops") for row in rows)), default=UNKNOWN)
     yield ", ".join(sorted({row.cells.get("measurement", "").lower() for row in rows} & {ESTIMATED, SIMULATED}))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tpu_bench.results.record import OK, SHARE, STATS, Metric, Record
 
@@ -63,45 +63,42 @@ def _timing_rows(records: Sequence[Record]) -> list[Row]:
     estimates = _ESTIMATES if any("estimated_time" in record.metrics for record in records) else {}
     theirs = {"gops": "gops", "time(ms)": "time", "mac_utilization": "mac_utilization"}
     theirs |= {"ddr_utilization": "ddr_utilization", **estimates, "cpu_usage": "cpu_usage"}
-    return [
-        {
-            "name": record.name,
-            "version": record.details.get("version", UNKNOWN),
-            **{key: record.prec if key == "prec" else record.details.get(key, UNKNOWN) for key in variables},
-            "shape": record.shape or UNKNOWN,
-            **{column: cell(record.metrics.get(metric)) for column, metric in theirs.items()},
-            "target": record.target,
-            "measurement": _measurement(record),
-            **{column: cell(record.metrics.get(metric)) for column, metric in _OUR_TIMINGS.items()},
-            "status": record.status,
-            "note": record.note,
-        }
-        for record in records
-    ]
+    rows = []
+    for record in records:
+        first = {"name": record.name, "version": record.details.get("version", UNKNOWN)}
+        last = {"shape": record.shape or UNKNOWN, **_cells(record, theirs), **_origin(record)}
+        last |= _cells(record, _OUR_TIMINGS) | _verdict(record)
+        loop = {key: record.prec if key == "prec" else record.details.get(key, UNKNOWN) for key in variables}
+        rows.append(_joined(first, loop, last, prefix="loop"))
+    return rows
 
 
 def _accuracy_rows(records: Sequence[Record]) -> list[Row]:
     names = [name for name in dict.fromkeys(name for record in records for name in record.metrics) if name != "samples"]
     supporting = [name for name in names if name.endswith(("_ci_low", "_ci_high", "_agreement"))]
-    details = dict.fromkeys(name for record in records for name in record.details if name != "dataset")
-    return [
-        {
-            "name": record.name,
-            **{name: cell(record.metrics.get(name)) for name in names if name not in supporting},
-            **{name: record.details.get(name, UNKNOWN) for name in details},
-            "dataset": record.details.get("dataset", UNKNOWN),
-            **{name: cell(record.metrics.get(name)) for name in ("samples", *supporting)},
-            "case": record.case,
-            "prec": record.prec,
-            "shape": record.shape or UNKNOWN,
-            "target": record.target,
-            "measurement": _measurement(record),
-            "status": record.status,
-            "note": record.note,
-        }
-        for record in records
-    ]
+    rows = []
+    for record in records:
+        scores = _cells(record, {name: name for name in names if name not in supporting})
+        last = {"dataset": record.details.get("dataset", UNKNOWN)}
+        last |= _cells(record, {name: name for name in ("samples", *supporting)})
+        last |= {"case": record.case, "prec": record.prec, "shape": record.shape or UNKNOWN}
+        rows.append(_joined({"name": record.name}, scores, last | _origin(record) | _verdict(record), prefix="harness"))
+    return rows
 
 
-def _measurement(record: Record) -> str:
-    return record.measurement if record.status == OK else UNKNOWN
+def _cells(record: Record, metrics_by_column: Mapping[str, str]) -> Row:
+    return {column: cell(record.metrics.get(metric)) for column, metric in metrics_by_column.items()}
+
+
+def _origin(record: Record) -> Row:
+    return {"target": record.target, "measurement": record.measurement if record.status == OK else UNKNOWN}
+
+
+def _verdict(record: Record) -> Row:
+    return {"status": record.status, "note": record.note}
+
+
+def _joined(first: Row, users: Row, last: Row, prefix: str) -> Row:
+    """A user's column that has the name of one of ours gets a prefix, so that neither is lost."""
+    renamed = {f"{prefix}.{name}" if name in first or name in last else name: text for name, text in users.items()}
+    return first | renamed | last

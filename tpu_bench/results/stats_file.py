@@ -64,7 +64,8 @@ def _rows(path: Path, columns: list[str], text: str, delimiter: str, lines_befor
             named = dict(zip(columns, (re.sub(r"^'(?=[-=+@])", "", cell.strip()) for cell in cells), strict=False))
             if any(cell.strip() for cell in cells[len(columns) :]):
                 raise InputError(f"this line has {len(cells)} cells, but there are {len(columns)} columns", where)
-            if sum(map(bool, named.values())) > 1 and named.get("name", "").lower() != "name":
+            # Blank lines, repeated headers and totals have no precision.
+            if named.get("prec", "?" if len(cells) > 1 else "").lower() not in ("", "prec"):
                 if missing := [column for column in _REQUIRED if column not in named]:
                     raise InputError(f"this line ends before the column `{missing[0]}`", where)
                 rows.append(StatsRow(named, where, decimal_comma=delimiter == ";"))

@@ -1,63 +1,78 @@
-"""How each case fared when a stage last ran, for `--rerun-failed`."""
+"""How each case fared when a stage last ran, for `--rerun-failed`. It is kept up to date as cases finish."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from tpu_bench.engine.journal import Journal
+from tpu_bench.engine.step import Outcome, Status, Step
 from tpu_bench.errors import InputError, short_path
-from tpu_bench.files import STATE_FOLDER, read_json, write_json
+from tpu_bench.files import STATE_FOLDER
+from tpu_bench.plan import Plan
 from tpu_bench.results.record import Record
-from tpu_bench.stages.work import Work, WorkResult
+from tpu_bench.stages.work import Work, case_result
 from tpu_bench.tree import Case, Selected
 
 
+def _path(outdir: Path, stage: str) -> Path:
+    return outdir / STATE_FOLDER / f"last-{stage}.jsonl"
+
+
 def _key(case: Case) -> str:
+    """A config that is broken as a whole goes by its file alone."""
     return f"{case.file} {case.shape_key} {case.target.name}"
 
 
-class LastTime:
+class Failures:
     def __init__(self, outdir: Path, stage: str) -> None:
-        self._path = outdir / STATE_FOLDER / f"last-{stage}.json"
-        self._stage = stage
-        self._cases: dict[str, dict[str, Any]] = {}  # each one's file, verdict and rows
-        self._broken: list[str] = []  # files
+        if not _path(outdir, stage).exists():
+            raise InputError(f"--rerun-failed: `{stage}` has not run in {short_path(outdir)} yet")
+        self._failed = {key: entry for key, entry in Journal(_path(outdir, stage)).entries.items() if entry["failed"]}
+        self.files = sorted({entry["file"] for entry in self._failed.values()})
 
-    def load(self) -> list[str]:
-        """Carry on from last time, and return the config files that failed then."""
-        try:
-            saved = read_json(self._path)
-            self._cases, self._broken = saved["cases"], saved["broken"]
-        except (OSError, ValueError, LookupError):
-            outdir = short_path(self._path.parent.parent)
-            raise InputError(f"--rerun-failed: `{self._stage}` has not run in {outdir} yet") from None
-        return list(dict.fromkeys([*(case["file"] for case in self._cases.values() if case["failed"]), *self._broken]))
+    def among(self, selected: Selected) -> Selected:
+        cases = [case for case in selected.cases if case.file in self._failed or _key(case) in self._failed]
+        return replace(selected, cases=cases)
 
-    def failures_among(self, selected: Selected) -> Selected:
-        def failed(case: Case) -> bool:
-            return case.file in self._broken or self._cases.get(_key(case), {}).get("failed", False)
 
-        return replace(selected, cases=list(filter(failed, selected.cases)))
+class Ledger:
+    """A case counts as failed until it has finished, so even `kill -9` leaves the truth."""
 
-    def begin(self, work: Work) -> None:
-        """Every case counts as failed until it has finished."""
-        attempted = {plan.case.file for plan in work.plans}
-        self._broken = [
-            file
-            for file in dict.fromkeys([*self._broken, *work.broken])
-            if file in work.broken or file not in attempted
-        ]
-        self._cases |= {_key(plan.case): {"file": plan.case.file, "failed": True, "records": []} for plan in work.plans}
-        self._save()
+    def __init__(self, outdir: Path, work: Work, carry_on: bool) -> None:
+        self._work = work
+        self._journal = Journal(_path(outdir, work.stage), afresh=not carry_on)
+        self._outcomes: dict[str, Outcome] = {}
+        self._plans: dict[str, list[Plan]] = defaultdict(list)  # by step
+        for file in self._journal.entries.keys() & {plan.case.file for plan in work.plans}:
+            self._put(file, file, failed=False)
+        for file in work.broken:
+            self._put(file, file, failed=True)
+        for plan in work.plans:
+            self._put(_key(plan.case), plan.case.file, failed=True)
+            self._note_if_finished(plan)
+            for step in plan.steps:
+                self._plans[step].append(plan)
+        self._journal.save()
 
-    def finish(self, result: WorkResult) -> list[Record]:
+    def step_ended(self, step: Step, outcome: Outcome) -> None:
+        self._outcomes[step.id] = outcome
+        for plan in self._plans[step.id]:
+            self._note_if_finished(plan)
+        if outcome.status is not Status.CACHED:
+            self._journal.save()
+
+    def close(self) -> list[Record]:
         """Return all rows: this invocation's, among those carried over."""
-        for case in result.cases:
-            records = [replace(record, samples=()).to_json() for record in case.records]
-            self._cases[_key(case.case)] |= {"failed": not case.passed, "records": records}
-        self._save()
-        return [Record.from_json(record) for case in self._cases.values() for record in case["records"]]
+        self._journal.save()
+        return [Record.from_json(record) for entry in self._journal.entries.values() for record in entry["records"]]
 
-    def _save(self) -> None:
-        write_json(self._path, {"cases": self._cases, "broken": self._broken})
+    def _note_if_finished(self, plan: Plan) -> None:
+        if plan.steps.keys() <= self._outcomes.keys():
+            result = case_result(self._work.stage, plan, self._outcomes)
+            self._put(_key(plan.case), plan.case.file, not result.passed, *result.records)
+
+    def _put(self, key: str, file: str, failed: bool, *records: Record) -> None:
+        rows = [replace(record, samples=()).to_json() for record in records]
+        self._journal.put(key, {"file": file, "failed": failed, "records": rows})

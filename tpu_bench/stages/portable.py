@@ -77,7 +77,7 @@ def precision(plan: Plan) -> None:
 
 
 def _backend(case: Case) -> Backend:
-    return BACKENDS.get(case.target.backend)
+    return BACKENDS.get(case.target.backend, case.target.where)
 
 
 def _wanted(case: Case) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -50,7 +51,7 @@ def lmdb(plan: Plan) -> None:
         message = f"the zoo has no `dataset` package that could register {options['preprocess']!r}"
         plan.lacking = InputError(message, case.where("input", "preprocess"))
     folder = case.presets["lmdb_out"]
-    named = (os.path.normpath(case.root / text) for text in _texts(options) if "/" in text)
+    named = (os.path.normpath(case.root / text) for text in _texts({**options, "preprocess": None}))
     # A `dataset` package often has the zoo's data sets in it, so only its code counts.
     code = [file for package in packages for file in _python_files(package)]
     sources = sorted(
@@ -85,12 +86,22 @@ def _python_files(package: str) -> Iterator[str]:
 
 def run(plan: Plan) -> None:
     case = plan.case
-    if case.kind is Kind.MLIR:
-        bmodels = [bmodel for deploy in mlir.deploys(case) for bmodel in deploy.bmodels]
-    else:
-        bmodels = [built.bmodel for built in nntc.compilations(case)] if case.get("time", True) else []
-    for bmodel in bmodels:
-        add_timing(plan, bmodel, blank_row(case, STATS, case.name, bmodel.prec))
+    timed = []
+    for deploy in mlir.deploys(case) if case.kind is Kind.MLIR else ():
+        timed += [(case.defining(num_core=bmodel.cores), bmodel) for bmodel in deploy.bmodels]
+        if (
+            not deploy.bmodels
+            and re.search(r"model_deploy.*--model", deploy.line)
+            and not deploy.line.startswith("echo")
+        ):
+            raise InputError(
+                f"cannot tell which bmodel {deploy.title} writes; give `model_deploy --model FILE` plainly",
+                case.where("deploy"),
+            )
+    if case.kind is Kind.NNTC and case.get("time", True):
+        timed = [(built.case, built.bmodel) for built in nntc.compilations(case)]
+    for variant, bmodel in timed:
+        add_timing(plan, variant, bmodel, blank_row(case, STATS, case.name, bmodel.prec))
 
 
 def precision(plan: Plan) -> None:

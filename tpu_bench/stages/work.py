@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from tpu_bench.engine.step import Outcome, Step
+from tpu_bench.engine.step import Outcome, Status, Step
 from tpu_bench.errors import InputError, counted, note
-from tpu_bench.plan import Measurement, Options, Plan
+from tpu_bench.plan import Measurement, Options, Plan, Vouched
+from tpu_bench.redaction import redact
 from tpu_bench.results.record import Record, load_records
 from tpu_bench.stages import plan_stage
 from tpu_bench.tree import Case, Selected
+from tpu_bench.tree.config_file import ConfigFile
 
 _WHY_IDLE = {
     "build": "with nothing to build (an NNTC case needs --time, or `precision: true`)",
@@ -35,13 +38,28 @@ class Work:
             steps.update({key: step for key, step in plan.steps.items() if key not in steps})
         return steps
 
-    def react(self, step: Step, outcome: Outcome) -> None:
-        for reaction in self._reactions.get(step.id, ()):
-            reaction(outcome)
+    def step_starting(self, step: Step) -> None:
+        for artifact in self._at_stake.get(step.id, ()):
+            artifact.withdraw()
+
+    def step_ended(self, step: Step, outcome: Outcome) -> None:
+        for artifact in self._made.get(step.id, ()) if outcome.succeeded else ():
+            artifact.vouch()
 
     @cached_property
-    def _reactions(self) -> dict[str, list[Callable[[Outcome], None]]]:
-        return {step: reactions for plan in self.plans for step, reactions in plan.on_outcome.items()}
+    def _made(self) -> dict[str, list[Vouched]]:
+        return {step: artifacts for plan in self.plans for step, artifacts in plan.vouched.items()}
+
+    @cached_property
+    def _at_stake(self) -> dict[str, set[Vouched]]:
+        """What each step makes, and what the steps after it make."""
+        at_stake: dict[str, set[Vouched]] = defaultdict(set)
+        for step in reversed(self.steps.values()):
+            at_stake[step.id].update(self._made.get(step.id, ()))
+            for earlier in (*step.needs, *step.after):
+                if not self.steps[earlier].shared:
+                    at_stake[earlier] |= at_stake[step.id]
+        return at_stake
 
 
 def plan_work(stage: str, selected: Selected, options: Options) -> Work:
@@ -94,15 +112,7 @@ class WorkResult:
 
     @cached_property
     def cases(self) -> list[CaseResult]:
-        return [
-            CaseResult(
-                plan.case,
-                {step: self.outcomes[step] for step in plan.steps},
-                [record for measurement in plan.measurements for record in self._records(measurement)],
-                plan.case.get("xfail", {}).get(self.work.stage),
-            )
-            for plan in self.work.plans
-        ]
+        return [case_result(self.work.stage, plan, self.outcomes) for plan in self.work.plans]
 
     @property
     def records(self) -> list[Record]:
@@ -122,11 +132,27 @@ class WorkResult:
             return 2
         return 0 if all(case.passed for case in self.cases) else 1
 
-    def _records(self, measurement: Measurement) -> list[Record]:
-        if (step := measurement.step) is None:
-            return [measurement.blank]
-        outcome = self.outcomes[step.id]
-        if not outcome.succeeded:
-            return [replace(measurement.blank, status=outcome.status.value).noting(outcome.reason)]
-        flaky = "flaky: it passed on a retry" if outcome.flaky else ""
-        return [record.noting(flaky) for record in load_records(step.outputs[0])]
+
+def case_result(stage: str, plan: Plan, outcomes: Mapping[str, Outcome]) -> CaseResult:
+    records = [record for measurement in plan.measurements for record in _records(measurement, outcomes)]
+    own = {step: outcomes[step] for step in plan.steps}
+    return CaseResult(plan.case, own, records, plan.case.get("xfail", {}).get(stage))
+
+
+def _records(measurement: Measurement, outcomes: Mapping[str, Outcome]) -> list[Record]:
+    if (step := measurement.step) is None:
+        return [measurement.blank]
+    outcome = outcomes[step.id]
+    if not outcome.succeeded:
+        return [replace(measurement.blank, status=outcome.status.value).noting(outcome.reason)]
+    flaky = "flaky: it passed on a retry" if outcome.flaky else ""
+    return [record.noting(flaky) for record in load_records(step.outputs[0])]
+
+
+def broken_rows(work: Work, table: str) -> list[Record]:
+    """A case that could not even be planned must not just vanish from a table."""
+    return [
+        Record(table, name, name, "N/A", "N/A", status=Status.FAILED.value, note=redact(str(error)))
+        for file, error in work.broken.items()
+        for name in [ConfigFile.load(file).apparent_name]
+    ]

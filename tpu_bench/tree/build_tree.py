@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tpu_bench.errors import InputError, Location, counted, note, short_path, suggestion
+from tpu_bench.errors import InputError, Location, counted, note, short_path, suggestion, warn
 from tpu_bench.tree import keys, lint
 from tpu_bench.tree.case import Case, cases_of
 from tpu_bench.tree.discovery import CaseFile, discover
@@ -38,10 +38,13 @@ class BuildTree:
         """Return each case file's path, with each name that it goes by."""
         return [(case.file.path, name) for case in self._found.cases for name in self._resolver.names(case)]
 
+    def check_default_cases(self) -> None:
+        self._choose_files(Selection())
+
     def select(self, selection: Selection) -> Selected:
         """Raises for a selection that is wrong or empty. A broken case is only listed, so the others can go on."""
         files = self._choose_files(selection)
-        self._check_overrides()
+        self._check_overrides(files)
         selected = Selected()
         for file in files:
             try:
@@ -81,12 +84,24 @@ class BuildTree:
         texts += [str(value.plain()) for _, value in self.zoo.overrides]
         return set().union(*map(mentioned_names, texts))
 
-    def _check_overrides(self) -> None:
+    def _check_overrides(self, files: Sequence[CaseFile]) -> None:
         """A misspelt `--set` would otherwise measure the wrong thing without a word."""
+        if not self.zoo.overrides or not files:
+            return
+        read = set().union(*(mentioned_names(str(value.plain())) for _, value in self.zoo.overrides))
+        for case in files:
+            read |= keys.keys_read_by(case.is_portable)
+            for file in (self.zoo.file, *case.groups, case.file):
+                read |= mentioned_names(file.text)
+                if not case.is_portable or self._found.plugins:  # a plugin may read any key
+                    read |= file.settings.keys()
         for key, value in self.zoo.overrides:
-            known = self._mentioned.union(keys.KEYS, *(file.settings for file in self._found.files))
-            if key not in known and (name := key.removeprefix("+").partition(".")[0]) not in known:
-                raise InputError(f"no config sets or uses `{name}`{suggestion(name, known)}", value.where)
+            if key not in read and (name := key.removeprefix("+").partition(".")[0]) not in read:
+                message = f"no selected case reads `{name}`"
+                is_defined = name not in keys.KEYS and any(name in file.settings for file in self._found.files)
+                if not is_defined and name not in self._mentioned:
+                    raise InputError(message + suggestion(name, read), value.where)
+                warn(message, value.where)
 
     def _cases_in(self, file: CaseFile, selection: Selection, selected: Selected) -> Iterator[Case]:
         passed_over = selected.passed_over

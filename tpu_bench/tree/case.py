@@ -144,6 +144,10 @@ def cases_of(
             plugins=plugins,
         )
         if kind is Kind.PORTABLE and "downloads" in case:
+            for key in case.get("downloads").keys() & {"home", *presets, *config.settings}:
+                raise InputError(
+                    f"`{key}` names both a download and a variable; rename one", case.where("downloads", key)
+                )
             case = case.defining(**{key: str(sources.local_path(file)) for key, file in case.get("downloads").items()})
         cases.append(_with_lmdb_out(case) if "input" in case else case)
     return cases

@@ -67,9 +67,9 @@ class ConfigFile:
         return f".{os.path.basename(self.path).lower()}".endswith(f".{CONFIG_NAME}")
 
     @property
-    def written_name(self) -> str | None:
+    def apparent_name(self) -> str:
         """The `name` as far as it can be told from a file that does not load."""
-        return match[1] if (match := _NAME_LINE.search(self.text)) else None
+        return match[1] if (match := _NAME_LINE.search(self.text)) else os.path.basename(self.folder)
 
     def case_keys(self, targets: frozenset[str]) -> set[str]:
         """Return the keys that make this file a case, for any of the (lower-case) targets."""

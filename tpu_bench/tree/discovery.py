@@ -11,11 +11,11 @@ from pathlib import Path
 from tpu_bench.errors import InputError, Location, warn
 from tpu_bench.files import STATE_FOLDER
 from tpu_bench.tree.config_file import CONFIG_NAME, ConfigFile
-from tpu_bench.tree.keys import KIND_KEYS, TPU_PERF_KEYS, Kind
+from tpu_bench.tree.keys import KEYS, KIND_KEYS, TPU_PERF_KEYS, Kind
 
 # A folder that holds one of these is an outdir, a database or a Python environment.
 _NOT_PART_OF_A_ZOO = frozenset({STATE_FOLDER, "data.mdb", "pyvenv.cfg", "conda-meta"})
-_SKIPPED_IN_ROOT = ("output", "data", "dataset")
+SKIPPED_IN_ROOT = ("output", "data", "dataset")
 _PLUGIN_PACKAGES = ("harness", "dataset")
 _PACKAGE_MARK = "__init__.py"
 _OWN_PACKAGE = Path(__file__).parent.parent  # the bundled zoo lies around it in a checkout
@@ -47,7 +47,7 @@ class Discovery:
 
 
 def discover(root: ConfigFile, skip: Collection[Path], targets: frozenset[str]) -> Discovery:
-    skipped = {*map(str, skip), str(_OWN_PACKAGE), *(os.path.join(root.folder, name) for name in _SKIPPED_IN_ROOT)}
+    skipped = {*map(str, skip), str(_OWN_PACKAGE), *(os.path.join(root.folder, name) for name in SKIPPED_IN_ROOT)}
     paths = sorted(_walk(root.folder, skipped))
     plugins = tuple(os.path.dirname(path) for path in paths if path.endswith(_PACKAGE_MARK))
     files = [root if path == root.path else ConfigFile.load(path) for path in paths if not path.endswith(_PACKAGE_MARK)]
@@ -58,7 +58,7 @@ def discover(root: ConfigFile, skip: Collection[Path], targets: frozenset[str]) 
     for file in files:
         groups = tuple(shared[folder] for folder in _folders_between(root.folder, file.folder) if folder in shared)
         case_keys = frozenset(own_keys[file.path].union(*(own_keys[group.path] for group in groups)))
-        inherits = "name" in file.settings and (case_keys or "onnx" in own_keys[root.path])
+        inherits = (case_keys or "onnx" in own_keys[root.path]) and _speaks_to(file, [root, *groups])
         if own_keys[file.path] or (file.has_conventional_name and (file.error or inherits)):
             candidates.append(CaseFile(file, groups, case_keys))
 
@@ -70,6 +70,13 @@ def discover(root: ConfigFile, skip: Collection[Path], targets: frozenset[str]) 
     return Discovery(
         cases, [file for file in files if file.path in used], [file for file in files if file.path not in used], plugins
     )
+
+
+def _speaks_to(file: ConfigFile, groups: list[ConfigFile]) -> bool:
+    """A training script's config has a `name` too, but nothing else that we or the groups read."""
+    others = [key.removeprefix("+") for key in file.settings if key != "name"]
+    is_read = (key in KEYS or any(f"$({key})" in group.text for group in groups) for key in others)
+    return "name" in file.settings and (not others or any(is_read))
 
 
 def _folders_between(root: str, folder: str) -> list[str]:

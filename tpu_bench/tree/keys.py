@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from functools import cache
 from typing import Any
 
 from tpu_bench.errors import InputError
@@ -111,6 +112,9 @@ EVERY_CASE: dict[str, Check[Any]] = {
     "timeout": positive,
     "retries": checks.whole(0, 100),
     "xfail": _expected_failures,
+    "iter_opt": text,
+    "runtime_cmp": flag,
+    "parallel": flag,
 }
 
 # A zoo written for tpu-perf may use these names for variables of its own.
@@ -145,10 +149,12 @@ TPU_PERF: dict[str, Check[Any]] = {
     "bmnetu_batch_sizes": list_of(count),
     "int8_outdir_template": text,
     "prec": text,
-    "iter_opt": text,
-    "runtime_cmp": flag,
-    "parallel": flag,
     "dataset": checks.nodes,
 }
 
 KEYS = ROOT | EVERY_CASE | PORTABLE | TPU_PERF
+
+
+@cache
+def keys_read_by(portable: bool) -> frozenset[str]:
+    return frozenset(ROOT | EVERY_CASE | (PORTABLE if portable else TPU_PERF))

@@ -15,8 +15,8 @@ from tpu_bench.tree.zoo import Zoo
 
 
 @lru_cache(maxsize=4096)
-def _near_key(key: str) -> str:
-    return suggestion(key, keys.KEYS, cutoff=0.8)
+def _near_key(key: str, portable: bool) -> str:
+    return suggestion(key, sorted(keys.keys_read_by(portable)), cutoff=0.8)
 
 
 def warn_about_case(zoo: Zoo, case: CaseFile, config: Config, target: str, is_used: Callable[[str], bool]) -> None:
@@ -25,10 +25,12 @@ def warn_about_case(zoo: Zoo, case: CaseFile, config: Config, target: str, is_us
         for key, where in file.repeated:
             warn(f"`{key}` is repeated; this last one wins", where)
     for key, node in config.settings.items():
+        # The root of a mixed zoo speaks to both kinds of case.
+        known = keys.KEYS if node.file == zoo.file.path else keys.keys_read_by(case.is_portable)
         if key in keys.PRESETS:
             warn(f"`{key}` is set by tpu-bench, so this value is not used", node.where)
-        elif key not in keys.KEYS and zoo.targets.lower_case_names.isdisjoint(targets_in(key)):
-            hint = _near_key(key) or (
+        elif key not in known and zoo.targets.lower_case_names.isdisjoint(targets_in(key)):
+            hint = _near_key(key, case.is_portable) or (
                 isinstance(node.data, dict) and suggestion(key, zoo.targets.lower_case_names, 0.8)
             )
             if (hint or (case.is_portable and node.file == config.file)) and not is_used(key):
@@ -36,7 +38,7 @@ def warn_about_case(zoo: Zoo, case: CaseFile, config: Config, target: str, is_us
     if case.is_portable and isinstance(config.get("gops"), float) and len(config.get("shapes", [])) > 1:
         warn("one `gops` stands for all shapes; give a list, or leave it out to have it counted", config.where("gops"))
     for group in case.groups:
-        _warn_if_meant_as_a_case(group)
+        _warn_if_meant_as_a_case(group, case.file)
     if case.groups and not case.is_portable:
         _warn_about_changed_values(case.file, case.groups, target)
 
@@ -64,8 +66,10 @@ def warn_about_stray(file: ConfigFile) -> None:
         warn("passed over, since no key makes it a case; a portable case needs `onnx`", Location(file.path))
 
 
-def _warn_if_meant_as_a_case(group: ConfigFile) -> None:
-    name = group.settings.get("name")
-    if name and "$(" not in str(name.data) and not keys.CASE_KEYS.isdisjoint(group.settings):
+def _warn_if_meant_as_a_case(group: ConfigFile, case: ConfigFile) -> None:
+    """It has a name of its own, or a model that the case below does not use."""
+    marks = keys.CASE_KEYS.intersection(group.settings)
+    is_named = "name" in group.settings and "$(" not in str(group.settings["name"].data)
+    if marks and (is_named or marks <= case.settings.keys()):
         message = "this file is shared with the cases below it, and is no case itself; to run it, name it X.config.yaml"
-        warn(message, name.where)
+        warn(message, group.settings[min(marks)].where)

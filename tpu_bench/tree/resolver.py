@@ -19,7 +19,7 @@ from tpu_bench.tree.targets import CPU, DEFAULT_CHIP, Target
 from tpu_bench.tree.zoo import Zoo
 
 # The outdir's own folders, which no workdir may take.
-_RESERVED_NAMES = ("logs", "runs")
+RESERVED_NAMES = ("logs", "runs")
 
 
 class Resolver:
@@ -51,7 +51,7 @@ class Resolver:
         settings = merge_files(chain, target.name)
         if "name" in settings and settings["name"].file == root.path != file.file.path:
             del settings["name"]  # the zoo's own name
-        settings = override(settings, self._zoo.overrides)
+        settings = _overridden(settings, self._zoo.overrides)
         variables = frozenset() if file.is_portable else _users_variables(settings, chain)
         presets = self._presets | {"target": target.name}
         return Config(file.file.path, settings, self._root_variables[target.name], presets, variables)
@@ -63,7 +63,7 @@ class Resolver:
             with suppress(InputError):
                 config = self.config(file, target)
                 names |= {name_of(as_kind(config, kind)) for kind in file.kinds(config.settings)}
-        return names or {file.file.written_name or os.path.basename(file.file.folder)}
+        return names or {file.file.apparent_name}
 
 
 def as_kind(config: Config, kind: Kind) -> Config:
@@ -75,9 +75,18 @@ def as_kind(config: Config, kind: Kind) -> Config:
 
 def name_of(config: Config) -> str:
     name: str = config.get("name") or os.path.basename(os.path.dirname(config.file))
-    if name in _RESERVED_NAMES:
+    if name in RESERVED_NAMES:
         raise InputError(f"the name {name!r} is taken by a folder of the outdir; choose another", config.where("name"))
     return name
+
+
+def _overridden(settings: Settings, overrides: Sequence[tuple[str, Node]]) -> Settings:
+    downloads = settings["downloads"].data if "downloads" in settings else None
+    names = downloads if isinstance(downloads, dict) else {}
+    given = {key.removeprefix("+") for key, _ in overrides}
+    if "shapes" in given and "gops" not in given:
+        settings.pop("gops", None)  # it was counted for the other shapes
+    return override(settings, [(f"downloads.{key}" if key in names else key, value) for key, value in overrides])
 
 
 def _users_variables(settings: Settings, files: Sequence[ConfigFile]) -> frozenset[str]:

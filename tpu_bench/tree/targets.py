@@ -17,6 +17,7 @@ class Target:
     tops: Mapping[str, float] = field(default_factory=dict)  # one core's peak, by precision
     bandwidth: float | None = None  # GiB/s
     multi_core_bandwidth: float | None = None
+    where: Location | None = None  # of a zoo's own row
 
     @property
     def takes_tpu_perf_cases(self) -> bool:
@@ -50,7 +51,9 @@ class Targets:
             known = self._targets.get(name.lower())
             if known is None and "backend" not in row:
                 raise InputError(f"the new target {name!r} needs a `backend`", where)
-            self._targets[name.lower()] = replace(known, **row) if known else Target(name, **row)
+            self._targets[name.lower()] = (
+                replace(known, **row, where=where) if known else Target(name, **row, where=where)
+            )
         self.lower_case_names = frozenset(self._targets)
 
     def all(self) -> list[Target]:

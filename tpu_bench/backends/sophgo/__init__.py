@@ -21,7 +21,7 @@ class Sophgo(Backend):
 
     def time(self, plan: Plan, model: Model, variant: Variant, blank: Record) -> None:
         bmodel = portable.bmodel_of(plan.case, variant.prec)
-        timing_steps.add_timing(plan, bmodel, blank, facts=model.facts)
+        timing_steps.add_timing(plan, plan.case, bmodel, blank, facts=model.facts)
 
     def inference(self, plan: Plan) -> Inference:
         session = {"open": f"{__name__}.session:Session", "chip": plan.case.target.name}

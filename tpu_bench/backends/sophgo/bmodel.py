@@ -12,17 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from tpu_bench.backends.sophgo.profile import Profile, find_profile
-from tpu_bench.engine.step import Outcome, Status
 from tpu_bench.errors import BenchError, short_path
 from tpu_bench.files import file_digest, read_json, write_json
 
 CONTEXT_BMODEL = "compilation.bmodel"
 MISSING = "is missing; build it, or copy it here from the build host"
+REFERENCE_FILES = ("input_ref_data.dat", "output_ref_data.dat")
 STAMP_VERSION = 1
 _STAMP_SUFFIX = ".stamp.json"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bmodel:
     path: str
     target: str
@@ -33,6 +33,7 @@ class Bmodel:
     batch: int = 1  # what `gops` is multiplied by
     loop_values: Mapping[str, str] = field(default_factory=dict)  # further columns of stats.csv
     other_chip: str | None = None  # set if its command names a chip that is not the target
+    fake_calibration: bool = False
 
     @property
     def context(self) -> Path:
@@ -40,35 +41,39 @@ class Bmodel:
         path = Path(self.path)
         return path.parent if path.name == CONTEXT_BMODEL else path.with_suffix("")
 
+    @property
+    def context_files(self) -> tuple[str, ...]:
+        """What a validated deploy leaves beside it."""
+        return tuple(f"{os.path.splitext(self.path)[0]}/{name}" for name in (CONTEXT_BMODEL, *REFERENCE_FILES))
+
     def runnable(self) -> tuple[Path, Profile | None]:
         """Return the file to time and its profile, or raise why it must not be timed."""
         if self.other_chip:
             raise BenchError(f"{short_path(self.path)} is compiled for {self.other_chip}, not for {self.target}")
         own, validated = Path(self.path), self.context / CONTEXT_BMODEL
         file = own if own.is_file() or not validated.is_file() else validated
-        stamp = check_stamp(file, {"target": self.target, "prec": self.prec, "cores": self.cores}, stamped_as=own)
+        stamp = check_stamp(file, {"target": self.target, "prec": self.prec, "cores": self.cores})
         if validated.is_file() and (not stamp or file_digest(validated) == stamp["sha256"]):
             file = validated
         if stamp:
             return file, stamp["profile"] and Profile(**stamp["profile"])
         return file, find_profile(own, Path(self.profile_folder))
 
-    def stamp(self, fake_calibration: bool, outcome: Outcome) -> None:
-        """The profile is kept here too, since the next deploy in that folder overwrites it."""
-        if (outcome.status is Status.CACHED and self._is_stamped()) or not os.path.isfile(self.path):
-            return
-        path = Path(self.path)
-        stamp = _read_stamp(path) | {"version": STAMP_VERSION, "sha256": file_digest(path)}
-        if outcome.succeeded:
-            profile = find_profile(path, Path(self.profile_folder))
-            stamp |= {"target": self.other_chip or self.target, "prec": self.prec, "cores": self.cores}
-            stamp |= {"fake_calibration": fake_calibration, "profile": profile and profile._asdict()}
-        write_json(f"{path}{_STAMP_SUFFIX}", stamp | {"built": outcome.succeeded})
+    def withdraw(self) -> None:
+        write_json(self.path + _STAMP_SUFFIX, {"version": STAMP_VERSION, "built": False})
 
-    def _is_stamped(self) -> bool:
-        """A stamp older than its bmodel is that of an earlier one: we were killed between the two."""
-        built = _read_stamp(self.path).get("built", False)
-        return bool(built) and os.path.getmtime(self.path + _STAMP_SUFFIX) >= os.path.getmtime(self.path)
+    def vouch(self) -> None:
+        """The profile is kept in the stamp too, since the next deploy in that folder overwrites it."""
+        facts = {"version": STAMP_VERSION, "built": True, "target": self.other_chip or self.target}
+        facts |= {"prec": self.prec, "cores": self.cores, "fake_calibration": self.fake_calibration}
+        if facts.items() <= _read_stamp(self.path).items():
+            return
+        if not os.path.isfile(self.path):  # its command moved it
+            Path(self.path + _STAMP_SUFFIX).unlink(missing_ok=True)
+            return
+        profile = find_profile(Path(self.path), Path(self.profile_folder))
+        facts |= {"sha256": file_digest(self.path), "profile": profile and profile._asdict()}
+        write_json(self.path + _STAMP_SUFFIX, facts)
 
 
 def _read_stamp(bmodel: str | Path) -> dict[str, Any]:
@@ -78,16 +83,20 @@ def _read_stamp(bmodel: str | Path) -> dict[str, Any]:
         return {}
 
 
-def check_stamp(bmodel: Path, wanted: Mapping[str, object], stamped_as: Path | None = None) -> dict[str, Any]:
+def check_stamp(bmodel: Path, wanted: Mapping[str, object]) -> dict[str, Any]:
     """Return a bmodel's stamp. One without a stamp, or replaced since it was stamped, is accepted as it is."""
     name = short_path(bmodel)
     if not os.path.isfile(bmodel):
         raise BenchError(f"{name} {MISSING}")
-    stamp = _read_stamp(stamped_as or bmodel)
-    if not stamp or stamp.get("sha256") != file_digest(bmodel):
+    # TPU-MLIR's M/compilation.bmodel is a copy of M.bmodel.
+    stamp = _read_stamp(bmodel) or (_read_stamp(f"{bmodel.parent}.bmodel") if bmodel.name == CONTEXT_BMODEL else {})
+    if stamp and not stamp.get("built"):
+        raise BenchError(
+            f"{name} is left over from an earlier build: the latest one failed or was stopped. "
+            f"Build it again, or delete its {_STAMP_SUFFIX} file to use it as it is"
+        )
+    if not stamp or stamp["sha256"] != file_digest(bmodel):
         return {}
-    if not stamp["built"]:
-        raise BenchError(f"{name} is left over from an earlier build: the latest one failed or was stopped")
     for fact, value in wanted.items():
         if stamp[fact] != value:
             if fact == "fake_calibration":

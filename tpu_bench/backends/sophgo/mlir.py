@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 from tpu_bench.backends.sophgo import toolchain
@@ -27,6 +26,7 @@ class Deploy(NamedTuple):
     title: str
     line: str
     bmodels: list[Bmodel]
+    copies: list[str]  # the workdir's files that it names by their copies
     only_deploys: bool  # it holds `model_deploy` calls and nothing else
 
 
@@ -41,10 +41,22 @@ def deploys(case: Case) -> Iterator[Deploy]:
     for cores in core_counts(case):
         for index, line in enumerate(case.defining(num_core=cores).get("deploy", [])):
             title = f"mlir_deploy_core{cores}.{index}"
-            commands = simple_commands(line)
-            calls = [_options(words) for words in commands if _is_deploy(words)]
-            bmodels = [_bmodel(case, call, f"{case.workdir}/{title}", cores) for call in calls if call.get("--model")]
-            yield Deploy(title, line, bmodels, only_deploys=0 < len(calls) == len(commands))
+            yield _read_deploy(case, title, line, cores)
+
+
+def _read_deploy(case: Case, title: str, line: str, cores: int) -> Deploy:
+    folder = f"{case.workdir}/{title}"
+    commands = simple_commands(line)
+    bmodels, calls = [], 0
+    for words in commands:
+        if words[0] == "cd":
+            folder = os.path.normpath(os.path.join(folder, words[-1]))
+        elif (options := _deploy_options(words)) is not None:
+            calls += 1
+            bmodels += [_bmodel(case, options, folder, cores)] if options.get("--model") else []
+    names = (word.rpartition("=")[2] for words in commands for word in words if word.endswith("npz"))
+    copies = [f"{case.workdir}/{name}" for name in names if "/" not in name]
+    return Deploy(title, line, bmodels, copies, only_deploys=0 < calls == len(commands))
 
 
 def build(plan: Plan, needs: Sequence[Step]) -> None:
@@ -71,21 +83,29 @@ def build(plan: Plan, needs: Sequence[Step]) -> None:
                 f"two `deploy` commands write {short_path(path)}, so only the last one's is kept", case.where("deploy")
             )
         outputs = [path for path in paths if deploy.only_deploys and "$" not in path and "`" not in path]
+        contexts = tuple(file for bmodel in deploy.bmodels if bmodel.path in outputs for file in bmodel.context_files)
         folder = case.workdir / deploy.title
-        step = plan.add_users_command(deploy.title, deploy.line, folder=folder, outputs=outputs, after=after, **fields)
-        plan.on_outcome[step.id] = [partial(bmodel.stamp, False) for bmodel in deploy.bmodels]
+        step = plan.add_users_command(
+            deploy.title,
+            deploy.line,
+            folder=folder,
+            inputs=deploy.copies,
+            outputs=outputs,
+            optional_outputs=contexts,
+            after=after,
+            **fields,
+        )
+        plan.vouched[step.id] = [*deploy.bmodels]
         writers |= dict.fromkeys(paths, step)
         barrier, since_barrier = (barrier, [*since_barrier, step]) if deploy.only_deploys else ([step], [])
 
 
-def _is_deploy(words: list[str]) -> bool:
-    """Variables or an interpreter may come first."""
-    leading = (os.path.basename(word) for word in words if "=" not in word)
-    return next((word for word in leading if word not in ("env", "python", "python3")), "") in _DEPLOY_PROGRAMS
-
-
-def _options(words: list[str]) -> dict[str, str]:
-    """The last one given wins, as in argparse."""
+def _deploy_options(words: list[str]) -> dict[str, str] | None:
+    """Return the options of a `model_deploy` call, which may stand behind `timeout`, `python3` or the like."""
+    start = next((index for index, word in enumerate(words) if word.endswith(_DEPLOY_PROGRAMS)), None)
+    if start is None or words[0] in ("echo", "printf", ":") or (start and "--model" not in " ".join(words[start:])):
+        return None
+    words = words[start:]
     options = {}
     for word, following in zip(words, [*words[1:], ""], strict=True):
         if word.startswith("--"):

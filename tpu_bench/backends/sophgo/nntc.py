@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import replace
 from typing import NamedTuple
 
 from tpu_bench.backends.sophgo.bmodel import CONTEXT_BMODEL, Bmodel
@@ -48,6 +48,8 @@ def compilations(case: Case, float_batches: bool = True) -> Iterator[Compilation
     for family in (_FLOAT, _INT8):
         for entry in _loop_entries(case, family) if family.options in case else []:
             looped = case.merged_with(entry)
+            if "gops" in entry:
+                looped = replace(looped, gops=looped.get("gops", check=checks.not_negative))
             values = {key: str(looped.expand(node).plain()) for key, node in entry.items() if _is_column(key)}
             prec = values.pop("prec", family.prec)
             for batch in looped.get(family.batch_sizes, [1]) if float_batches or family is _INT8 else [1]:
@@ -102,7 +104,7 @@ def build(plan: Plan, needs: Sequence[Step]) -> None:
             needs=[*needs, *calibration] if family is _INT8 else needs,
             after=calibration,
         )
-        plan.on_outcome[step.id] = [partial(bmodel.stamp, is_fake and family is _INT8)]
+        plan.vouched[step.id] = [replace(bmodel, fake_calibration=is_fake and family is _INT8)]
 
 
 def _with_model_copied(plan: Plan, needs: Sequence[Step]) -> tuple[Case, Sequence[Step]]:

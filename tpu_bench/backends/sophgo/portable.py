@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +88,7 @@ def build(plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
             folder=Path(bmodel.profile_folder),
             inputs=[mlir, *([table] if bmodel.prec == "INT8" else [])],
             outputs=[bmodel.path],
+            optional_outputs=bmodel.context_files,
         )
-        plan.on_outcome[step.id] = [partial(bmodel.stamp, False)]
+        plan.vouched[step.id] = [bmodel]
     return [Variant(prec, Path(bmodel_of(case, prec).path)) for prec in precisions]

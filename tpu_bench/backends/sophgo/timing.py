@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tpu_bench import machine
-from tpu_bench.backends.sophgo.bmodel import CONTEXT_BMODEL, Bmodel
+from tpu_bench.backends.sophgo.bmodel import CONTEXT_BMODEL, REFERENCE_FILES, Bmodel
 from tpu_bench.backends.sophgo.bmrt_log import BmrtLog, Run, parse_log
 from tpu_bench.backends.sophgo.board import Finished, LocalBoard, SshBoard
 from tpu_bench.backends.sophgo.profile import Profile
@@ -21,8 +21,6 @@ from tpu_bench.errors import BenchError, short_path
 from tpu_bench.files import read_json
 from tpu_bench.results.record import SHARE, Metric, Record, save_records
 from tpu_bench.results.statistics import ddr_utilization, mac_utilization, with_timing
-
-_REFERENCE_FILES = ("input_ref_data.dat", "output_ref_data.dat")
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ def _with_facts(record: Record, facts: Mapping[str, Any], copies: int) -> Record
 
 def _run_on_board(file: Path, job: Job, rounds: int) -> tuple[BmrtLog, float | None]:
     board = SshBoard(job.board, job.env_names) if job.board else LocalBoard()
-    references = [file.with_name(name) for name in _REFERENCE_FILES]
+    references = [file.with_name(name) for name in REFERENCE_FILES]
     compare = job.compare and file.name == CONTEXT_BMODEL and references[1].is_file() and references[1].stat().st_size
     folder = board.place([file, *(path for path in references if compare and path.is_file())])
     program = ["bmrt_test", "--dev", granted_device()]
@@ -130,11 +128,14 @@ def _rows(
     for stage, runs in by_stage.items():
         shape = ":".join("x".join(map(str, sizes)) for sizes in log.inputs_of(stage))
         name = f"{record.name}/{stage.net}/stage{stage.number}" if len(by_stage) > 1 else record.name
+        row = replace(record, name=name, shape=shape or record.shape)
         samples = [run.calculate_ms for run in runs]
         milliseconds, done = statistics.fmean(samples), len(samples)
         if "calculate_times" in job.iter_opt:  # one block, with the total of all rounds
             done = _rounds_behind(runs[0], rounds) if job.source == "cache" else rounds
             milliseconds, samples = milliseconds / done, []
+            if done != rounds:
+                row = row.noting(f"the log seems to hold {done} rounds, not {rounds}, so this is its launch time")
         metrics = {
             **record.metrics,
             **_launch_times(runs),
@@ -143,7 +144,7 @@ def _rows(
         }
         rows.append(
             _row(
-                replace(record, name=name, shape=shape or record.shape, metrics=metrics),
+                replace(row, metrics=metrics),
                 job,
                 profile,
                 milliseconds,
@@ -158,7 +159,7 @@ def _rounds_behind(run: Run, expected: int) -> int:
     if not run.launch_us.get("total"):
         return expected
     apparent = max(1, round(run.calculate_ms * 1000 / run.launch_us["total"]))
-    return expected if math.isclose(apparent, expected, rel_tol=0.1) else apparent
+    return expected if expected / 1.1 <= apparent <= expected * 1.5 else apparent
 
 
 def _launch_times(runs: Sequence[Run]) -> dict[str, Metric]:

@@ -12,25 +12,28 @@ from tpu_bench.errors import InputError
 from tpu_bench.files import MIB
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import ESTIMATED, Metric, Record
-from tpu_bench.tree import Kind
+from tpu_bench.tree import Case, Kind
 
 NO_BOARD = "no board: bmrt_test is not on PATH. Give --board USER@HOST, or --estimate for the compiler's estimates"
 
 
-def add_timing(plan: Plan, bmodel: Bmodel, blank: Record, facts: Path | None = None) -> None:
-    case, options = plan.case, plan.options
+def add_timing(plan: Plan, case: Case, bmodel: Bmodel, blank: Record, facts: Path | None = None) -> None:
+    """`case` is the plan's, with any loop entry merged over it."""
+    options = plan.options
     source = "estimate" if options.estimate else "cache" if options.use_cache and case.kind is Kind.MLIR else "board"
     if source == "board" and not options.board and not toolchain.has_bmrt_test(case.get("run_env", {}).get("PATH")):
         plan.lacking = InputError(NO_BOARD)
     name = blank.name + (f"_core{bmodel.cores}" if bmodel.cores != 1 else "")
-    _add_step(plan, bmodel, replace(blank, name=name), facts, source, copies=1)
+    _add_step(plan, case, bmodel, replace(blank, name=name), facts, source, copies=1)
     has_idle_core = case.target.multi_core_bandwidth is not None and bmodel.cores == 1
     if has_idle_core and source != "estimate" and (options.parallel or case.get("parallel", False)):
-        _add_step(plan, bmodel, replace(blank, name=f"{name}-parallel"), facts, source, copies=2)
+        _add_step(plan, case, bmodel, replace(blank, name=f"{name}-parallel"), facts, source, copies=2)
 
 
-def _add_step(plan: Plan, bmodel: Bmodel, blank: Record, facts: Path | None, source: str, copies: int) -> None:
-    case, options, target = plan.case, plan.options, plan.case.target
+def _add_step(
+    plan: Plan, case: Case, bmodel: Bmodel, blank: Record, facts: Path | None, source: str, copies: int
+) -> None:
+    options, target = plan.options, case.target
     gops = None if case.gops is None else case.gops * bmodel.batch * copies
     metrics = {"gops": Metric(gops, "GOP")} | ({"estimated_time": Metric(None)} if options.cmodel else {})
     blank = replace(blank, metrics=metrics, details={"version": "-", **bmodel.loop_values})
