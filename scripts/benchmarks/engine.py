@@ -134,7 +134,7 @@ def rebuild(scratch: Path) -> None:
         f"an unchanged rebuild, 1,000 cases of 4 steps (all {'/'.join(statuses)}), to list",
         lambda: run(*BUILD, cwd=root).seconds,
         lambda: run(TPU_BENCH, "list", "--full", "--mlir", cwd=root).seconds,
-        5,
+        9,
     )
 
 

@@ -102,9 +102,9 @@ class Cache:
         self._update(step.id, **facts)
         self.save()
 
-    def save(self) -> None:
-        self.contents.save()
-        self._steps.save()
+    def save(self, compact: bool = False) -> None:
+        self.contents.save(compact)
+        self._steps.save(compact)
 
     def _update(self, step: str, **facts: Any) -> None:
         self._steps.put(step, {**self._steps.entries.get(step, {}), **facts})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,43 +14,47 @@ _HEADER = '{"format": "tpu-bench journal", "version": 1}'
 
 
 class Journal:
-    """It holds only what can be worked out again, so a torn line or another version is just dropped."""
+    """It holds only what can be worked out again, so a torn last line, damage or another version is just dropped."""
 
     def __init__(self, path: Path, afresh: bool = False) -> None:
         self._path = path
         self._lock = threading.Lock()
         self._unsaved: list[str] = []
+        self._appendable = False
         self.entries: dict[str, Any] = {}
-        lines = path.read_text(errors="replace").split("\n") if path.exists() and not afresh else [""]
-        self._intact = lines[0] == _HEADER and lines[-1] == ""
-        for line in lines[1:-1] if lines[0] == _HEADER else []:
-            try:
-                key, value = json.loads(line)
-                self.entries[key] = value
-            except (ValueError, TypeError):
-                # The lost line may have withdrawn any entry before it.
-                self.entries.clear()
-                self._intact = False
-        self._intact = self._intact and len(lines) < 3 * len(self.entries) + 100
+        header, *lines = path.read_text(errors="replace").split("\n") if path.exists() and not afresh else [""]
+        self._lines = max(0, len(lines) - 1)
+        if header == _HEADER and lines:
+            # A damaged line may have withdrawn any entry before it, so then none counts.
+            with suppress(ValueError, TypeError):
+                self.entries = dict(json.loads(f"[{','.join(lines[:-1])}]"))
+                self._appendable = not lines[-1]
 
     def put(self, key: str, value: Any) -> None:
         with self._lock:
             self.entries[key] = value
             self._unsaved.append(json.dumps([key, value]) + "\n")
+            self._lines += 1
 
-    def save(self) -> None:
+    def save(self, compact: bool = False) -> None:
+        """With `compact`, lines that later ones have replaced are dropped, once there are many."""
         with self._lock:
-            if not self._unsaved:
+            compact = compact and self._lines > 1.2 * len(self.entries)
+            if not self._unsaved and not compact:
                 return
-            if self._intact:
-                self._intact = False  # until the write is known to be whole
-                try:
-                    with self._path.open("a") as file:
-                        file.writelines(self._unsaved)
-                except OSError as error:
-                    error.filename = str(self._path)
-                    raise
+            appendable, self._appendable = self._appendable, False  # until this write is known to be whole
+            if appendable and not compact:
+                self._append()
             else:
                 write_text(self._path, "\n".join([_HEADER, *map(json.dumps, self.entries.items()), ""]))
-            self._intact = True
+                self._lines = len(self.entries)
+            self._appendable = True
             self._unsaved.clear()
+
+    def _append(self) -> None:
+        try:
+            with self._path.open("a") as file:
+                file.writelines(self._unsaved)
+        except OSError as error:
+            error.filename = str(self._path)
+            raise

@@ -76,7 +76,7 @@ class Scheduler:
                 for attempt in self._attempts.values():
                     attempt.stop(Status.SKIPPED, "tpu-bench failed")
                 monitoring.record_event(events.ENGINE_END)
-        self._cache.save()
+        self._cache.save(compact=True)
         return {step: self._outcomes[step] for step in self._steps}
 
     def _loop(self, pool: ThreadPoolExecutor) -> None:
