@@ -203,3 +203,11 @@ def test_a_rebuilt_or_relabelled_nntc_bmodel_settles_with_a_true_stamp(zoo):
     zoo.case("m", **keys, fp_loops=[{"prec": "FP16"}])
     assert zoo.ran("build", "--time") == []
     zoo.run("run")
+
+
+def test_an_nntc_case_that_is_not_built_for_accuracy_is_scored_only_if_it_has_a_bmodel(zoo):
+    zoo.write("harness/__init__.py", "from tpu_perf.harness import harness\nharness('h')(lambda *_: {'score': 0.5})\n")
+    zoo.case("m", cali="x", harness={"type": "h", "args": [{"name": "FP32", "bmodel": "$(workdir)/a/b.bmodel"}]})
+    assert "nothing to do" in zoo.error("precision", "--board", "unused")
+    zoo.write("output/m/a/b.bmodel", "")
+    zoo.run("precision", "--board", "unused")

@@ -42,6 +42,11 @@ def test_a_portable_case_is_built_estimated_and_simulated(zoo, target, cores, to
     assert [(row["prec"], row["measurement"]) for row in zoo.table()] == [(prec, "estimated") for prec in tolerances]
     assert all(0 < float(row["time(ms)"]) < 1 and row["ddr_utilization"] != "N/A" for row in zoo.table())
 
+    zoo.program("bmrt_test", '#!/bin/sh\necho "$3" >>calls; echo "INFO:calculate  time(s): 0.001"\n')
+    zoo.run("run", *chip)
+    assert {(row["time(ms)"], row["shape"]) for row in zoo.table()} == {("1.000", "1x3x16x16")}
+    assert (zoo.out / "toy" / target / "calls").read_text().split() == ["--context", "--loopnum"] * len(tolerances)
+
     assert "simulated" in zoo.run("precision", *chip, "--limit", 8).stdout
     assert {(row["top1"], row["samples"], row["measurement"]) for row in zoo.table("topk")} == {
         ("75.00%", "8", "simulated")

@@ -105,7 +105,7 @@ def run(plan: Plan) -> None:
 
 
 def precision(plan: Plan) -> None:
-    if "harness" not in plan.case or not (plan.case.kind is Kind.MLIR or nntc.is_built(plan.case, time=False)):
+    if "harness" not in plan.case or _was_never_meant_to_be_scored(plan.case):
         return
     inference = BACKENDS.get(plan.case.target.backend).inference(plan)
     for cores in mlir.core_counts(plan.case):
@@ -118,6 +118,11 @@ def precision(plan: Plan) -> None:
             )
             args = {option: node.plain() for option, node in entry.items()}
             add_zoo_harness(plan, case, accuracy_row(case, key, name, cores), inference, key, args, bmodel or None)
+
+
+def _was_never_meant_to_be_scored(case: Case) -> bool:
+    """`build` passes over an NNTC case without `precision: true`, so its lack of bmodels is no failure."""
+    return case.kind is Kind.NNTC and not nntc.is_built(case, time=False) and not any(case.workdir.glob("**/*.bmodel"))
 
 
 def _harness_entries(case: Case) -> tuple[str, list[dict[str, Node]]]:

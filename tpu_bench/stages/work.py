@@ -20,7 +20,7 @@ _WHY_IDLE = {
     "build": "with nothing to build (an NNTC case needs --time, or `precision: true`)",
     "lmdb": "with no `input`",
     "run": "with nothing to time",
-    "precision": "with no `harness`",
+    "precision": "with no `harness` (or, for NNTC, with no bmodel and no `precision: true`)",
 }
 
 
