@@ -13,7 +13,7 @@ from typing import Any
 from tpu_bench import machine
 from tpu_bench.backends.session import example_inputs, open_session
 from tpu_bench.files import MIB, read_json
-from tpu_bench.results.record import SHARE, Metric, Record, save_records
+from tpu_bench.results.record import SHARE, Metric, Record, save_records, shape_text
 from tpu_bench.results.statistics import mac_utilization, with_timing
 
 WARM_UP_ROUNDS, WARM_UP_SECONDS = 3, 0.5
@@ -57,7 +57,7 @@ def time_session(
     )
     record = replace(
         record,
-        shape=":".join("x".join(map(str, tensor.shape)) for tensor in model.inputs),
+        shape=shape_text(tensor.shape for tensor in model.inputs),
         details={**record.details, "version": next(iter(model.tools.values()))},
         machine=machine.describe(),
         tools=model.tools,

@@ -12,20 +12,18 @@ from numpy.typing import NDArray
 
 from tpu_bench.backends.session import open_session
 from tpu_bench.data.database import Sample
-from tpu_bench.data.datasets import Entry, evenly_spaced, listed_in
+from tpu_bench.data.datasets import Entry, listed_in
 from tpu_bench.data.parallel import in_parallel
 from tpu_bench.errors import InputError, Location, import_extra
-from tpu_bench.harness.scoring import score
+from tpu_bench.harness.scoring import score, within_limit
 from tpu_bench.results.record import Record
 
 
 def score_dataset(record: Record, session: Mapping[str, Any], options: Mapping[str, Any], limit: int | None) -> Record:
     """Images are decoded as they are scored: these zoos keep no database of them."""
     dataset = listed_in(Path(options["image_label"]), Path(options["image_path"]))
-    entries = dataset.entries
-    if limit and limit < len(entries):
-        record = record.noting(f"limited to {limit} of {len(entries)} samples")
-        entries = [entries[index] for index in evenly_spaced(len(entries), limit)]
+    entries, limit_note = within_limit(dataset.entries, limit)
+    record = record.noting(limit_note)
 
     def sample(entry: Entry) -> Sample:
         return Sample(

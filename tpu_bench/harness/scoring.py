@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tpu_bench import machine
 from tpu_bench.backends.session import Session, in_batches, infer_samples, open_session
@@ -17,6 +17,8 @@ from tpu_bench.errors import BenchError, InputError, Location, counted
 from tpu_bench.files import read_json, write_json
 from tpu_bench.harness import HARNESSES
 from tpu_bench.results.record import Metric, Record, save_records
+
+T = TypeVar("T")
 
 
 def score_database(
@@ -101,7 +103,14 @@ def _choose_samples(
         raise InputError(message, Location(data.info["origin"]))
     elif len(indexes) < len(digests):
         notes.append(f"{counted(len(digests) - len(indexes), 'calibration image')} left out")
-    if limit and limit < len(indexes):
-        notes.append(f"limited to {limit} of {len(indexes)} samples")
-        indexes = [indexes[position] for position in evenly_spaced(len(indexes), limit)]
-    return indexes, notes
+    indexes, limit_note = within_limit(indexes, limit)
+    return indexes, [*notes, limit_note]
+
+
+def within_limit(samples: list[T], limit: int | None) -> tuple[list[T], str]:
+    """Return at most `limit` samples, spread over the set, and the row's note if that left any out."""
+    if not limit or limit >= len(samples):
+        return samples, ""
+    return [
+        samples[index] for index in evenly_spaced(len(samples), limit)
+    ], f"limited to {limit} of {len(samples)} samples"

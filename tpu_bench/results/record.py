@@ -54,6 +54,11 @@ class Record:
         return cls(**{**data, "metrics": {name: Metric(**metric) for name, metric in data["metrics"].items()}})
 
 
+def shape_text(inputs: Iterable[Iterable[int]]) -> str:
+    """Return a Record's `shape`: sizes joined by `x`, and inputs by `:`."""
+    return ":".join("x".join(map(str, sizes)) for sizes in inputs)
+
+
 def save_records(path: str | Path, records: Iterable[Record]) -> None:
     write_json(path, {"version": RECORDS_VERSION, "records": [record.to_json() for record in records]})
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from tpu_bench.errors import InputError
-from tpu_bench.results.record import STATS, Record
+from tpu_bench.results.record import STATS, Record, shape_text
 from tpu_bench.tree import Case
 
 
 def blank_row(case: Case, table: str, name: str, prec: str) -> Record:
-    return Record(table, name, case.name, case.target.name, prec, case.shape_key.replace("-", ":"))
+    return Record(table, name, case.name, case.target.name, prec, shape_text(case.shape or ()))
 
 
 def accuracy_row(case: Case, harness: str, variant: str, cores: int) -> Record:

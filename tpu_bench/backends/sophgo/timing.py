@@ -19,7 +19,7 @@ from tpu_bench.engine.causes import exit_text
 from tpu_bench.engine.child import granted_device
 from tpu_bench.errors import BenchError, short_path
 from tpu_bench.files import read_json
-from tpu_bench.results.record import SHARE, Metric, Record, save_records
+from tpu_bench.results.record import SHARE, Metric, Record, save_records, shape_text
 from tpu_bench.results.statistics import ddr_utilization, mac_utilization, with_timing
 
 
@@ -69,7 +69,7 @@ def round_count(time_rounds: int | None, batch: int, profile: Profile | None) ->
 
 
 def _with_facts(record: Record, facts: Mapping[str, Any], copies: int) -> Record:
-    shape = ":".join("x".join(map(str, sizes)) for sizes in facts["inputs"].values())
+    shape = shape_text(facts["inputs"].values())
     if record.value("gops") is None and facts["gops"]:
         record = replace(record, metrics={**record.metrics, "gops": Metric(facts["gops"] * copies, "GOP")})
     return replace(record, shape=shape)
@@ -126,7 +126,7 @@ def _rows(
         )
     rows = []
     for stage, runs in by_stage.items():
-        shape = ":".join("x".join(map(str, sizes)) for sizes in log.inputs_of(stage))
+        shape = shape_text(log.inputs_of(stage))
         name = f"{record.name}/{stage.net}/stage{stage.number}" if len(by_stage) > 1 else record.name
         row = replace(record, name=name, shape=shape or record.shape)
         samples = [run.calculate_ms for run in runs]
