@@ -7,3 +7,4 @@ __version__ = "0.1.0"
 # These are read when each library is first imported, and every step inherits them.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"

@@ -68,7 +68,11 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise BenchError(f"{error}; in tpu-bench's source folder, run: pip install '.[{extra}]'") from error
+        raise BenchError(f"{error}; {install_line(extra)}") from error
+
+
+def install_line(extra: str) -> str:
+    return f"in tpu-bench's source folder, run: pip install '.[{extra}]'"
 
 
 def counted(number: int, noun: str) -> str:

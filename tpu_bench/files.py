@@ -38,6 +38,10 @@ def read_text(path: str | Path, max_bytes: int) -> str:
         raise InputError(f"cannot be read: {error.strerror}", where) from error
     if len(content) > max_bytes:
         raise InputError(f"the file is larger than the limit of {max_bytes // MIB} MiB", where)
+    return as_text(content, path)
+
+
+def as_text(content: bytes, path: str | Path) -> str:
     text = _decode(content).replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
@@ -87,6 +91,18 @@ def write_text(path: str | Path, text: str, durable: bool = True) -> None:
 
 def write_json(path: str | Path, data: object) -> None:
     write_text(path, json.dumps(data, allow_nan=False) + "\n")
+
+
+def parse_json(text: str, where: Location) -> Any:
+    """For JSON that a user or another program wrote. `where` is the place of its first line."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"this is not valid JSON: {error.msg}", Location(where.file, max(where.line, 1) + error.lineno - 1)
+        ) from None
+    except (RecursionError, ValueError):
+        raise InputError("this JSON is nested too deeply, or holds a number of thousands of digits", where) from None
 
 
 def read_json(path: str | Path) -> Any:

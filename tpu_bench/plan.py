@@ -31,6 +31,7 @@ class Options:
     cmodel: bool = False
     use_cache: bool = False
     parallel: bool = False
+    strict: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Plan:
     measurements: list[Measurement] = field(default_factory=list)
     vouched: dict[str, list[Vouched]] = field(default_factory=dict)  # by the step that makes them
     lacking: InputError | None = None  # what is not on this machine; no fault of the config
+    skipped: str = ""  # what the case `requires` of the user, if that is missing
     _producers: dict[str, str] = field(default_factory=dict)
 
     def add(

@@ -16,8 +16,10 @@ from tpu_bench.tree.loader import Node
 from tpu_bench.tree.resolver import RESERVED_NAMES
 from tpu_bench.tree.root import bundled_root
 
-_EXAMPLE_GROUP = Path("cases/vision/classification")
-_EXAMPLE_FILES = (CONFIG_NAME, "export_resnet.py", f"resnet18/{CONFIG_NAME}")
+_EXAMPLE_FILES = (
+    *(f"export/{name}.py" for name in ("__main__", "graph", "resnet")),
+    *(f"vision/classification/{folder}{CONFIG_NAME}" for folder in ("", "resnet18/")),
+)
 
 _ROOT_CONFIG = """\
 # The root of a tpu-bench zoo. Any key here is a variable, $(key), for every case.
@@ -49,8 +51,7 @@ def empty_zoo(root: Path) -> dict[Path, str]:
 
 
 def example_case(root: Path) -> dict[Path, str]:
-    source = bundled_root() / _EXAMPLE_GROUP
-    files = {root / "classification" / name: (source / name).read_text() for name in _EXAMPLE_FILES}
+    files = {root / "cases" / name: (bundled_root() / "cases" / name).read_text() for name in _EXAMPLE_FILES}
     return files | {root / "nightly.txt": "# One model a line, for `tpu-bench run --list nightly.txt`.\nresnet18\n"}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,20 +11,19 @@ from typing import Any, NamedTuple
 from tpu_bench.plan import Plan
 from tpu_bench.registry import Registry
 from tpu_bench.results.record import MEASURED, Record
-from tpu_bench.tree.targets import Target
+from tpu_bench.tree import Case
 
 
 @dataclass(frozen=True)
 class Model:
     """A portable case's model, as the steps that all backends share leave it."""
 
-    onnx: Path  # FP32, with every input's shape fixed
+    onnx: Path  # FP32, with every input's shape fixed, unless the case has `dynamic_axes`
     facts: Path  # JSON: its inputs, and its operation count
     calibration: Path | None  # a database, if INT8 is wanted
 
 
-@dataclass(frozen=True)
-class Variant:
+class Variant(NamedTuple):
     prec: str
     artifact: Path
 
@@ -50,7 +49,8 @@ class Backend(ABC):
     """Its methods run while planning, so they add Steps and import no runtime."""
 
     @abstractmethod
-    def precisions(self, target: Target) -> Collection[str]: ...
+    def supports(self, case: Case, prec: str) -> bool:
+        """Whether the target really computes in this precision."""
 
     @abstractmethod
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]: ...
@@ -66,5 +66,5 @@ class Backend(ABC):
 
 
 BACKENDS: Registry[Backend] = Registry(
-    "backend", {name: f"{__name__}.{name}:BACKEND" for name in ("onnxruntime", "sophgo")}
+    "backend", {name: f"{__name__}.{name}:BACKEND" for name in ("onnxruntime", "openvino", "iree", "sophgo", "command")}
 )

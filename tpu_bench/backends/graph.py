@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import onnx
 import onnx.inliner
 from onnx import external_data_helper
 
 from tpu_bench.backends.operations import count_gops
+from tpu_bench.backends.session import OPEN, Tensor
 from tpu_bench.engine.child import report_input
 from tpu_bench.errors import InputError, Location, counted
 from tpu_bench.files import whole_file, write_json
@@ -18,7 +20,10 @@ _QUANTISED_OPERATORS = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits")
 _HALF_FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 
 
-def fix_shapes(source: str, shapes: Sequence[Sequence[int]] | None, destination: str, facts: str) -> None:
+def fix_shapes(
+    source: str, shapes: Sequence[Sequence[int]] | None, dynamic: bool, destination: str, facts: str
+) -> None:
+    """With `dynamic`, only the batch size is fixed, and `shapes` gives the sizes to time and to count at."""
     model = load_model(source)
     try:
         _refuse_other_precisions(model)
@@ -26,15 +31,35 @@ def fix_shapes(source: str, shapes: Sequence[Sequence[int]] | None, destination:
         if shapes is not None and len(shapes) != len(inputs):
             names = ", ".join(value.name for value in inputs)
             raise InputError(f"`shapes` gives {counted(len(shapes), 'input')}, but the model takes {names}")
+        declared = [onnx.TypeProto.FromString(value.type.SerializeToString()) for value in inputs]
+        outputs = [onnx.ValueInfoProto.FromString(value.SerializeToString()) for value in model.graph.output]
         for index, value in enumerate(inputs):
             _set_shape(value, shapes[index] if shapes else default_shape(value))
-        model = _with_inferred_shapes(model)
+        model = _with_inferred_shapes(model, outputs)
     except InputError as error:
         raise InputError(error.message, Location(source)) from error
+    inputs = graph_inputs(model)
+    described = [tensor_of(value)[:3] for value in inputs]
+    write_json(facts, {"inputs": described, "gops": count_gops(model) or _gops_once_folded(model, destination)})
+    if dynamic:
+        for value, original in zip(inputs, declared, strict=True):
+            for size, old in list(zip(value.type.tensor_type.shape.dim, original.tensor_type.shape.dim, strict=False))[
+                1:
+            ]:
+                size.CopyFrom(old)
+        model = _with_inferred_shapes(model, outputs)
     with whole_file(destination) as partial:
         partial.write_bytes(model.SerializeToString())
-    inputs = graph_inputs(model)
-    write_json(facts, {"inputs": {value.name: declared_shape(value) for value in inputs}, "gops": count_gops(model)})
+
+
+def _gops_once_folded(model: onnx.ModelProto, destination: str) -> float | None:
+    """Exporters compute shapes inside the graph. Those become known once its constants are worked out."""
+    from tpu_bench.backends.onnxruntime.simplify import simplified
+
+    try:
+        return count_gops(onnx.shape_inference.infer_shapes(simplified(model, Path(destination).parent)))
+    except Exception:  # a model for another runtime need not load in this one
+        return None
 
 
 def load_model(path: str) -> onnx.ModelProto:
@@ -72,6 +97,13 @@ def declared_shape(value: onnx.ValueInfoProto) -> list[int | None]:
     return [size.dim_value if size.dim_value > 0 else None for size in value.type.tensor_type.shape.dim]
 
 
+def tensor_of(value: onnx.ValueInfoProto) -> Tensor:
+    if not value.type.HasField("tensor_type"):
+        raise InputError(f"the model's {value.name!r} is a sequence or a map; only tensors are supported")
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+    return Tensor(value.name, tuple(size or OPEN for size in declared_shape(value)), str(dtype))
+
+
 def default_shape(value: onnx.ValueInfoProto) -> list[int]:
     """An open batch size becomes 1. Any other open size changes the work too much to guess."""
     declared = declared_shape(value)
@@ -92,12 +124,11 @@ def _set_shape(value: onnx.ValueInfoProto, shape: Sequence[int]) -> None:
     value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
 
 
-def _with_inferred_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
+def _with_inferred_shapes(model: onnx.ModelProto, declared: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
     # An exporter's notes on inner shapes are for the example that it traced.
     del model.graph.value_info[:]
-    declared = [onnx.ValueInfoProto.FromString(value.SerializeToString()) for value in model.graph.output]
     for value in model.graph.output:
         if value.type.HasField("tensor_type"):
             value.type.tensor_type.ClearField("shape")

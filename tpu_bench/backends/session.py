@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
-from typing import Any, NamedTuple, Protocol, TypeVar
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tpu_bench.data.database import Sample
-from tpu_bench.errors import InputError
+from tpu_bench import machine
+from tpu_bench.errors import BenchError
+from tpu_bench.files import read_json
+from tpu_bench.results.record import Metric, Record
 
-T = TypeVar("T")
+Arrays = Sequence[NDArray[Any]]
+OPEN = -1  # the size of a dynamic axis
 
 
 class Tensor(NamedTuple):
@@ -24,13 +31,27 @@ class Tensor(NamedTuple):
     zero_point: int = 0
 
 
-class Session(Protocol):
+class Session(ABC):
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
-    tools: Mapping[str, str]  # the runtime's name and version
+    tools: Mapping[str, str]  # the runtime's name and version first
 
-    def infer(self, arrays: Sequence[NDArray[Any]]) -> Sequence[NDArray[Any]]:
+    @abstractmethod
+    def infer(self, arrays: Arrays) -> Arrays:
         """Run one batch. Nothing is quantised for the caller."""
+
+    def bind(self, arrays: Arrays) -> Callable[[], object]:
+        """Put a batch where the model reads it, and return what runs one round to its end."""
+        return partial(self.infer, arrays)
+
+    def precisions(self) -> Counter[str]:
+        """After an inference: how many convolutions and matrix products ran in each, if the runtime tells."""
+        return Counter()
+
+    @contextmanager
+    def metering(self) -> Iterator[dict[str, Metric]]:
+        """Yield a map that afterwards holds what the device drew and held during the block."""
+        yield {}
 
 
 def open_session(description: Mapping[str, Any]) -> Session:
@@ -39,53 +60,36 @@ def open_session(description: Mapping[str, Any]) -> Session:
     return session
 
 
-def in_batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, size)):
-        yield batch
+def ran_as(session: Session, prec: str) -> str:
+    """Return the precisions that ran. A lower one may leave some layers in FP32, but not all of them."""
+    ran = session.precisions()
+    text = " + ".join(f"{count} {each}" if len(ran) > 1 else each for each, count in ran.most_common())
+    if ran and (prec not in ran or (prec == "FP32" and not ran.keys().isdisjoint({"FP16", "BF16", "INT8"}))):
+        raise BenchError(f"{prec} was asked for, but the runtime ran the model in {text}")
+    return text
 
 
-def stack(samples: Sequence[Sample], inputs: Sequence[Tensor]) -> NDArray[Any]:
-    """Return one batch for a model's only input. A short batch is filled up with its last sample."""
-    if len(inputs) != 1:
-        raise InputError(f"`input` makes one tensor a sample, but the model has {len(inputs)} inputs")
-    wanted = inputs[0]
-    for sample in samples:
-        if sample.tensor.shape != wanted.shape[1:]:
-            raise InputError(
-                f"`input` turns {sample.name} into {list(sample.tensor.shape)}, but the model takes "
-                f"{list(wanted.shape[1:])} a sample; check `resize`, `crop`, `color` and `layout`"
-            )
-    tensors = [sample.tensor for sample in samples]
-    batch = np.stack(tensors + tensors[-1:] * (wanted.shape[0] - len(tensors)))
-    if np.issubdtype(wanted.dtype, np.integer) and np.issubdtype(batch.dtype, np.floating):
-        limits = np.iinfo(wanted.dtype)
-        batch = np.clip(np.round(batch / wanted.scale + wanted.zero_point), limits.min, limits.max)
-    return batch.astype(wanted.dtype, copy=False)
+def signed(record: Record, session: Session) -> Record:
+    """Return the record with what measured it, and how."""
+    return replace(record, ran_as=ran_as(session, record.prec), machine=machine.describe(), tools=session.tools)
 
 
-def infer_samples(session: Session, samples: Sequence[Sample]) -> list[dict[str, NDArray[Any]]]:
-    """Run up to one batch of samples, and return each one's outputs as real values."""
-    size = session.inputs[0].shape[0]
-    outputs = {}
-    for tensor, array in zip(session.outputs, session.infer([stack(samples, session.inputs)]), strict=True):
-        if (tensor.scale, tensor.zero_point) != (1, 0):
-            array = (array.astype(np.float32) - tensor.zero_point) * tensor.scale
-        if array.shape[:1] == (size,):
-            outputs[tensor.name] = array
-        elif size == 1:
-            outputs[tensor.name] = array[None]
-        else:
-            raise InputError(f"the output {tensor.name!r} has the shape {array.shape}, not a batch of {size}")
-    return [{name: array[index] for name, array in outputs.items()} for index in range(len(samples))]
+def inputs_in(facts: str) -> list[Tensor]:
+    """Return a portable case's inputs at the sizes of its `shapes`, also where an axis is dynamic."""
+    return [Tensor(name, tuple(shape), dtype) for name, shape, dtype in read_json(facts)["inputs"]]
 
 
-def example_inputs(inputs: Sequence[Tensor]) -> list[NDArray[Any]]:
+def example_inputs(inputs: Sequence[Tensor], seed: int = 0) -> list[NDArray[Any]]:
     """Return seeded noise. Integer inputs are often indexes or masks, for which 1 is the safest value."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     return [
-        random.standard_normal(tensor.shape).astype(tensor.dtype)
+        np.asarray(random.standard_normal(tensor.shape), tensor.dtype)
         if np.issubdtype(tensor.dtype, np.floating)
         else np.ones(tensor.shape, tensor.dtype)
         for tensor in inputs
     ]
+
+
+def prove_it_runs(session: Session, facts: str, prec: str) -> None:
+    session.infer(example_inputs(inputs_in(facts)))
+    print(f"it runs, in {ran_as(session, prec) or prec}")

@@ -7,11 +7,10 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from tpu_bench import machine
-from tpu_bench.backends.session import example_inputs, open_session
+from tpu_bench.backends.session import example_inputs, inputs_in, open_session, signed
 from tpu_bench.files import MIB, read_json
 from tpu_bench.results.record import SHARE, Metric, Record, save_records, shape_text
 from tpu_bench.results.statistics import mac_utilization, with_timing
@@ -32,35 +31,32 @@ def time_session(
     records: str,
 ) -> None:
     model = open_session(session)
-    infer = partial(model.infer, example_inputs(model.inputs))
-    batch = model.inputs[0].shape[0] if model.inputs and model.inputs[0].shape else None
+    inputs = inputs_in(facts)
+    infer = model.bind(example_inputs(inputs))
+    batch = inputs[0].shape[0] if inputs and inputs[0].shape else None
 
     _repeat(infer, lambda rounds, seconds: rounds >= WARM_UP_ROUNDS and seconds >= WARM_UP_SECONDS)
     wall, cpu = time.perf_counter(), time.process_time()
-    samples = _repeat(infer, (lambda rounds, _: rounds >= time_rounds) if time_rounds else _is_enough)
+    with model.metering() as device_metrics:
+        samples = _repeat(infer, (lambda rounds, _: rounds >= time_rounds) if time_rounds else _is_enough)
     cpu_usage = (time.process_time() - cpu) / (time.perf_counter() - wall)
 
     record = Record.from_json(blank)
     gops = record.value("gops") if record.value("gops") is not None else read_json(facts)["gops"]
     mean = statistics.fmean(samples)
     peak_memory = machine.own_peak_memory()
-    record = with_timing(
-        record,
-        mean,
-        samples,
-        batch,
-        gops=Metric(gops, "GOP"),
-        mac_utilization=mac_utilization(gops, mean, peak_tops),
-        cpu_usage=Metric(cpu_usage, SHARE),
-        peak_memory=Metric(peak_memory and peak_memory / MIB, "MiB"),
-        rounds=Metric(len(samples)),
-    )
+    metrics = {
+        "gops": Metric(gops, "GOP"),
+        "mac_utilization": mac_utilization(gops, mean, peak_tops),
+        "cpu_usage": Metric(cpu_usage, SHARE),
+        "peak_memory": Metric(peak_memory and peak_memory / MIB, "MiB"),
+        "rounds": Metric(len(samples)),
+    }
+    record = with_timing(record, mean, samples, batch, metrics | device_metrics)
     record = replace(
-        record,
-        shape=shape_text(tensor.shape for tensor in model.inputs),
+        signed(record, model),
+        shape=shape_text(tensor.shape for tensor in inputs),
         details={**record.details, "version": next(iter(model.tools.values()))},
-        machine=machine.describe(),
-        tools=model.tools,
     )
     print(f"{len(samples)} rounds, {mean:.3f} ms each")
     save_records(records, [record])

@@ -45,6 +45,7 @@ def add_stage_flags(parser: argparse.ArgumentParser) -> None:
     add("--force", action="store_true", help="run every step, changed or not")
     add("--dry-run", action="store_true", help="say what would run, and why")
     add("--rerun-failed", action="store_true", help="take the cases that failed last time")
+    add("--strict", action="store_true", help="count a skipped case as a failure")
     add("--exit-on-error", action="store_true", help="stop everything at the first failure")
     add(
         "--report",
@@ -64,10 +65,10 @@ def run_stage(stage: str, args: argparse.Namespace, epilogue: Epilogue | None = 
     if selected is None:
         note(f"nothing failed when `{stage}` last ran")
         return 0
-    work = plan_work(stage, selected, Options(args.timeout, flags.devices_from(args), **options))
+    work = plan_work(stage, selected, Options(args.timeout, flags.devices_from(args), strict=args.strict, **options))
     if args.dry_run:
         return _dry_run(work, outdir, args)
-    if not work.steps or (work.broken and args.exit_on_error):
+    if work.broken and (not work.steps or args.exit_on_error):
         if args.report:
             write_report(args.report, WorkResult(Work(stage, broken=work.broken), {}, None))
         return report_broken(work.broken)

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpu_bench.backends.session import open_session
-from tpu_bench.data.database import Sample
-from tpu_bench.data.datasets import Entry, listed_in
+from tpu_bench.data.database import UNNAMED, Sample
+from tpu_bench.data.datasets import Entry
+from tpu_bench.data.image_sets import listed_in
 from tpu_bench.data.parallel import in_parallel
 from tpu_bench.errors import InputError, Location, import_extra
-from tpu_bench.harness.scoring import score, within_limit
+from tpu_bench.harness.scoring import answers_to, score, within_limit
 from tpu_bench.results.record import Record
 
 
@@ -26,14 +27,14 @@ def score_dataset(record: Record, session: Mapping[str, Any], options: Mapping[s
     record = record.noting(limit_note)
 
     def sample(entry: Entry) -> Sample:
-        return Sample(
-            entry.name, _preprocess(dataset.read(entry.name), options, dataset.origin / entry.name), entry.label
-        )
+        tensor = _preprocess(dataset.read(entry.name), options, dataset.origin / entry.name)
+        return Sample(entry.name, [{UNNAMED: tensor}], entry.label)
 
     import_extra("cv2", "sophgo")
     record = replace(record, details={"dataset": Path(options["image_path"]).name})
-    samples = in_parallel(sample, entries)
-    return score(record, open_session(session), {"type": "topk"}, samples, len(entries), {"origin": dataset.origin})
+    model = open_session(session)
+    answers = answers_to(in_parallel(sample, entries), dataset.origin, model)
+    return score(record, model, {"type": "topk"}, answers, len(entries), {"origin": dataset.origin})
 
 
 def _preprocess(content: bytes, options: Mapping[str, Any], file: Path) -> NDArray[Any]:

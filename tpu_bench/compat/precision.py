@@ -18,7 +18,7 @@ from tpu_bench.compat.infer import SGInfer
 from tpu_bench.compat.plugins import import_packages
 from tpu_bench.compat.tree import Tree, with_number_keys
 from tpu_bench.errors import BenchError, InputError, suggestion
-from tpu_bench.harness.scoring import score_database
+from tpu_bench.harness.scoring import score_variant
 from tpu_bench.results.record import SHARE, Metric, Record, save_records
 
 
@@ -52,7 +52,7 @@ def run_harness(
         record = replace(record, metrics=metrics, details={}, machine=machine.describe())
         save_records(records, [record.noting("--limit does not apply to a zoo's own harness" if limit else "")])
     elif built_in:
-        score_database(**built_in)
+        score_variant(**built_in)
     elif key == "topk" and artifact:
         if isinstance(dataset, str):
             raise InputError(dataset)

@@ -9,16 +9,33 @@ from tpu_bench.registry import Registry
 from tpu_bench.tree.checks import Check
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from numpy.typing import NDArray
+
+    from tpu_bench.data.database import Feed
+    from tpu_bench.data.datasets import Dataset
 
 
 class Preprocessor(Protocol):
-    """Turns one file into one tensor. Planning imports it, so heavy libraries load inside `convert`."""
+    """Lists a data set, and turns each sample into tensors. Planning imports it, so heavy libraries load later."""
 
     options: Mapping[str, Check[Any]]  # the keys of `input` that it takes
+    required: tuple[str, ...]
     packages: tuple[str, ...]  # a new version of one of these prepares the data again
 
-    def convert(self, content: bytes, options: Mapping[str, Any]) -> NDArray[Any]: ...
+    def open_dataset(self, location: Path, options: Mapping[str, Any]) -> Dataset: ...
+
+    def convert(self, content: bytes, options: Mapping[str, Any]) -> NDArray[Any] | list[Feed]:
+        """Return one tensor, or the named tensors of each time that the model runs for this sample."""
 
 
-PREPROCESSORS: Registry[Preprocessor] = Registry("preprocessor", {"image": "tpu_bench.data.image"})
+PREPROCESSORS: Registry[Preprocessor] = Registry(
+    "preprocessor",
+    {
+        "image": "tpu_bench.data.image",
+        "text": "tpu_bench.data.text:SINGLE",
+        "sentence_pair": "tpu_bench.data.text:PAIR",
+        "arrays": "tpu_bench.data.arrays",
+    },
+)

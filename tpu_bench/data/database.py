@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import io
 import os
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import lmdb
+import numpy as np
 import yaml
 from numpy.typing import NDArray
 
@@ -20,10 +23,34 @@ from tpu_bench.files import MIB
 _WINDOW_BYTES = 16 * MIB
 
 
+Feed = Mapping[str, NDArray[Any]]  # what one run of a model takes for one sample, by input
+UNNAMED = ""  # stands for a model's only input
+
+
 class Sample(NamedTuple):
     name: str
-    tensor: NDArray[Any]
-    label: int | None
+    feeds: Sequence[Feed]  # a pair of sentences has two
+    label: Any
+
+
+def pack(tensors: NDArray[Any] | Sequence[Feed], label: Any) -> bytes:
+    """A Datum holds one tensor, so named ones go into it as an `.npz` file."""
+    if isinstance(tensors, np.ndarray):
+        return datum.encode(tensors, label)
+    named: dict[str, Any] = {f"{run}/{name}": array for run, feed in enumerate(tensors) for name, array in feed.items()}
+    np.savez(file := io.BytesIO(), **named)
+    return datum.encode(np.frombuffer(file.getvalue(), np.uint8), label, encoded=True)
+
+
+def _unpack(name: str, message: memoryview) -> Sample:
+    tensor, label, encoded = datum.decode(message)
+    if not encoded:
+        return Sample(name, [{UNNAMED: tensor}], label)
+    feeds: dict[str, dict[str, NDArray[Any]]] = defaultdict(dict)
+    for key, array in np.load(io.BytesIO(tensor.tobytes())).items():
+        run, _, input_name = key.partition("/")
+        feeds[run][input_name] = array
+    return Sample(name, list(feeds.values()), label)
 
 
 class Writer:
@@ -94,5 +121,5 @@ class Database:
                     if not cursor.set_range(prefix) or not (key := bytes(cursor.key())).startswith(prefix):
                         raise BenchError(f"sample {index} is missing from the database", Location(str(self.folder)))
                     mapped += len(message := cursor.value())
-                    yield Sample(key[len(prefix) :].decode(errors="replace"), *datum.decode(message))
+                    yield _unpack(key[len(prefix) :].decode(errors="replace"), message)
                     index = next(remaining, None)

@@ -6,6 +6,7 @@ far longer than decoding the JPEG, so this codec treats that run of values as on
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 DTYPES = [np.dtype(name) for name in ("<f4", "<f2", "i1", "u1", "<i2", "<u2", "<i4", "<u4")]
 
 _CHANNELS, _HEIGHT, _WIDTH, _DATA, _LABEL, _FLOAT_DATA, _ENCODED, _SHAPE, _DTYPE = range(1, 10)
+_JSON_LABEL = 16  # ours: a label that is no class number. Other readers pass over it.
 _VARINT, _BYTES, _FIXED32 = 0, 2, 5
 _FLOAT_TAG = _FLOAT_DATA << 3 | _FIXED32
 _TAGGED_FLOAT = np.dtype([("tag", "u1"), ("value", "<f4")])
@@ -26,22 +28,30 @@ def key_of(index: int, name: str = "") -> bytes:
     return b"%010d__%s" % (index, (name or " ").encode(errors="replace")[-499:])
 
 
-def encode(array: NDArray[Any], label: int | None = None) -> bytes:
+def encode(array: NDArray[Any], label: Any = None, encoded: bool = False) -> bytes:
+    """`encoded` marks an array that holds the bytes of a file."""
     if array.dtype not in DTYPES:
         raise ValueError(f"a Datum cannot hold {array.dtype}; it takes {', '.join(map(str, DTYPES))}")
-    labelled = b"" if label is None else _number_field(_LABEL, label)
+    labelled = (
+        b""
+        if label is None
+        else _number_field(_LABEL, label)
+        if isinstance(label, int)
+        else _bytes_field(_JSON_LABEL, json.dumps(label).encode())
+    )
     if array.dtype == np.float32:
         floats = np.empty(array.size, _TAGGED_FLOAT)
         floats["tag"], floats["value"] = _FLOAT_TAG, array.ravel()
         content = [labelled, floats.tobytes()]
     else:
         content = [_bytes_field(_DATA, array.tobytes()), labelled]
+    content += [_number_field(_ENCODED, 1)] if encoded else []
     shape = _bytes_field(1, b"".join(map(_varint, array.shape))) if array.shape else b""
     return b"".join([*content, _bytes_field(_SHAPE, shape), _number_field(_DTYPE, DTYPES.index(array.dtype))])
 
 
-def decode(message: bytes | memoryview) -> tuple[NDArray[Any], int | None]:
-    """Return the tensor, which does not share the message's memory, and the label."""
+def decode(message: bytes | memoryview) -> tuple[NDArray[Any], Any, bool]:
+    """Return the tensor, which does not share the message's memory, the label, and whether it is `encoded`."""
     found = dict(_fields(memoryview(message)))
     if _FLOAT_DATA in found:
         array = np.array(found[_FLOAT_DATA])
@@ -51,7 +61,8 @@ def decode(message: bytes | memoryview) -> tuple[NDArray[Any], int | None]:
         shape = list(_packed(dict(_fields(found[_SHAPE])).get(1, b"")))
     else:
         shape = [found.get(field, 1) for field in (_CHANNELS, _HEIGHT, _WIDTH)]
-    return array.reshape(shape), found.get(_LABEL)
+    label = json.loads(bytes(found[_JSON_LABEL])) if _JSON_LABEL in found else found.get(_LABEL)
+    return array.reshape(shape), label, bool(found.get(_ENCODED))
 
 
 def _varint(value: int) -> bytes:

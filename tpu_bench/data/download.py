@@ -118,6 +118,9 @@ def _from_hub(source: Mapping[str, str], scratch: Path) -> Path:
 def _from_package_index(source: Mapping[str, str], scratch: Path) -> Path:
     """pip knows the user's index and certificates. Wheels only, so that none of the package's code runs."""
     options = ["--no-deps", "--only-binary=:all:", "--no-input", "--disable-pip-version-check", "--dest", str(scratch)]
+    if "tag" in source:  # the digest is one platform's, and the data is the same on all
+        python, abi, platform = source["tag"].split("-")
+        options += ["--python-version", python.removeprefix("cp"), "--abi", abi, "--platform", platform]
     pip = subprocess.run(
         [sys.executable, "-m", "pip", "download", *options, source["wheel"]], capture_output=True, text=True
     )

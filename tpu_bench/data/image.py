@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tpu_bench.errors import InputError
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
     from PIL.Image import Image
 
+    from tpu_bench.data.datasets import Dataset
+
 MAX_PIXELS = 100_000_000
+_LETTERBOX_GREY = "#727272"  # 114, on which the YOLO models are trained
 
 
 def _some(item: Check[Any], lengths: tuple[int, ...], wanted: str) -> Check[list[Any]]:
@@ -30,9 +34,11 @@ def _some(item: Check[Any], lengths: tuple[int, ...], wanted: str) -> Check[list
 
 _size = _some(checks.whole(1, 10_000), (1, 2), "one size or [height, width]")
 
-packages = ("pillow",)
+packages, required = ("pillow",), ()
 options: Mapping[str, Check[Any]] = {
     "resize": _size,
+    "max_size": checks.whole(1, 10_000),
+    "letterbox": _size,
     "crop": _size,
     "interpolation": checks.one_of("bicubic", "bilinear", "nearest", "lanczos"),
     "color": checks.one_of("RGB", "BGR", "grey"),
@@ -43,13 +49,22 @@ options: Mapping[str, Check[Any]] = {
 }
 
 
+def open_dataset(location: Path, options: Mapping[str, Any]) -> Dataset:
+    from tpu_bench.data.image_sets import open_images
+
+    return open_images(options["source"], location)
+
+
 def convert(content: bytes, options: Mapping[str, Any]) -> NDArray[Any]:
     import numpy as np
 
     color = options.get("color", "RGB")
     image = _decode(content).convert("L" if color == "grey" else "RGB")
+    interpolation = options.get("interpolation", "bicubic")
     if "resize" in options:
-        image = _resize(image, options["resize"], options.get("interpolation", "bicubic"))
+        image = _resize(image, _resized(image, options["resize"], options.get("max_size")), interpolation)
+    if "letterbox" in options:
+        image = _letterbox(image, options["letterbox"][0], options["letterbox"][-1], interpolation)
     if "crop" in options:
         image = _centre_crop(image, options["crop"][0], options["crop"][-1])
     planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)[:: -1 if color == "BGR" else 1]
@@ -86,13 +101,33 @@ def _decode(content: bytes) -> Image:
     return image
 
 
-def _resize(image: Image, size: list[int], interpolation: str) -> Image:
+def _resized(image: Image, size: list[int], longest: int | None) -> tuple[int, int]:
+    if len(size) == 2:
+        return size[1], size[0]
+    shortest = min(size[0], max(1, longest * min(image.size) // max(image.size))) if longest else size[0]
+    return image.width * shortest // min(image.size), image.height * shortest // min(image.size)
+
+
+def letterbox_place(width: int, height: int, box_width: int, box_height: int) -> tuple[int, int, int, int]:
+    """Return the left, top, width and height of an image that is fitted into the middle of a box."""
+    scale = min(box_width / width, box_height / height)
+    width, height = max(1, round(width * scale)), max(1, round(height * scale))
+    return (box_width - width) // 2, (box_height - height) // 2, width, height
+
+
+def _letterbox(image: Image, height: int, width: int, interpolation: str) -> Image:
+    from PIL import Image
+
+    left, top, fitted_width, fitted_height = letterbox_place(*image.size, width, height)
+    box = Image.new(image.mode, (width, height), _LETTERBOX_GREY)
+    box.paste(_resize(image, (fitted_width, fitted_height), interpolation), (left, top))
+    return box
+
+
+def _resize(image: Image, size: tuple[int, int], interpolation: str) -> Image:
     from PIL.Image import Resampling
 
-    if len(size) == 2:
-        height, width = size
-    else:
-        width, height = (side * size[0] // min(image.size) for side in image.size)
+    width, height = size
     if width * height > MAX_PIXELS:
         raise InputError(f"resized to {height}x{width}, the image would pass the limit of {MAX_PIXELS:,} pixels")
     return image.resize((width, height), Resampling[interpolation.upper()])

@@ -11,9 +11,9 @@ from typing import Any
 import yaml
 from filelock import FileLock
 
-from tpu_bench.data import PREPROCESSORS, datum
-from tpu_bench.data.database import Writer
-from tpu_bench.data.datasets import Dataset, Entry, evenly_spaced, open_dataset
+from tpu_bench.data import PREPROCESSORS
+from tpu_bench.data.database import Writer, pack
+from tpu_bench.data.datasets import Dataset, Entry, evenly_spaced
 from tpu_bench.data.layout import DATA_FILE, DIGESTS_FILE, FORMAT_VERSION, INFO_FILE
 from tpu_bench.data.parallel import in_parallel
 from tpu_bench.engine.child import report_input, report_progress
@@ -24,8 +24,8 @@ from tpu_bench.files import data_digest, file_digest, write_text
 def prepare(
     folder: str, location: str, options: Mapping[str, Any], tool: str, pick: int | None = None, hold_out: bool = False
 ) -> None:
-    """`pick` keeps that many images, for calibration; with `hold_out`, at most half of the set."""
-    dataset = open_dataset(options["source"], Path(location))
+    """`pick` keeps that many samples, for calibration; with `hold_out`, at most half of the set."""
+    dataset = PREPROCESSORS.get(options["preprocess"]).open_dataset(Path(location), options)
     entries = dataset.entries
     _check_labels(dataset, options.get("classes"))
     for name in (entry.name for entry in entries if Path(entry.name).is_absolute() or ".." in entry.name):
@@ -34,7 +34,9 @@ def prepare(
         wanted = min(pick, max(1, len(entries) // 2)) if hold_out else pick
         entries = [entries[index] for index in evenly_spaced(len(entries), wanted)]
     digests = list(in_parallel(lambda entry: hashlib.sha256(dataset.read(entry.name)).hexdigest()[:32], entries))
-    made_from = data_digest([FORMAT_VERSION, tool, options, [entry[:2] for entry in entries], digests])
+    tokenizer = file_digest(options["tokenizer"]) if "tokenizer" in options else None
+    labels = [entry[:2] for entry in entries]
+    made_from = data_digest([FORMAT_VERSION, tool, options, tokenizer, labels, dataset.facts, digests])
 
     database = Path(folder)
     database.parent.mkdir(parents=True, exist_ok=True)
@@ -55,7 +57,7 @@ def prepare(
                 "version": FORMAT_VERSION,
                 "count": len(entries),
                 "origin": str(dataset.origin),
-                "guessed_classes": dataset.guessed_classes,
+                **dataset.facts,
                 "input": options,
                 "made_from": made_from,
                 "sha256": _file_digests(partial),
@@ -69,7 +71,7 @@ def prepare(
 
 def _check_labels(dataset: Dataset, classes: int | None) -> None:
     for entry in dataset.entries:
-        if classes and entry.label is not None and entry.label >= classes:
+        if classes and isinstance(entry.label, int) and entry.label >= classes:
             message = f"the label {entry.label} of {entry.name} is out of range: the classes are 0 to {classes - 1}"
             raise InputError(message, entry.where or Location(str(dataset.origin)))
 
@@ -91,9 +93,9 @@ def _convert_all(dataset: Dataset, entries: list[Entry], options: Mapping[str, A
 
     def convert(entry: Entry) -> tuple[str, bytes]:
         try:
-            return entry.name, datum.encode(preprocessor.convert(dataset.read(entry.name), options), entry.label)
+            return entry.name, pack(preprocessor.convert(dataset.read(entry.name), options), entry.label)
         except InputError as error:
-            raise InputError(error.message, Location(str(dataset.origin / entry.name))) from error
+            raise InputError(error.message, error.where or Location(str(dataset.origin / entry.name))) from error
 
     needed, free = len(convert(entries[0])[1]) * len(entries), shutil.disk_usage(folder).free
     if needed > free:
@@ -102,5 +104,5 @@ def _convert_all(dataset: Dataset, entries: list[Entry], options: Mapping[str, A
     writer = Writer(folder)
     for name, message_bytes in in_parallel(convert, entries):
         writer.put(name, message_bytes)
-        report_progress(writer.count, len(entries), "images")
+        report_progress(writer.count, len(entries), "samples")
     writer.close()

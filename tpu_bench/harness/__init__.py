@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tpu_bench.errors import InputError, suggestion
 from tpu_bench.registry import Registry
 from tpu_bench.results.record import Metric
 from tpu_bench.tree.checks import Check
@@ -12,26 +14,50 @@ from tpu_bench.tree.checks import Check
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from tpu_bench.backends.batches import Outputs
+    from tpu_bench.data.database import Sample
 
-class Harness(Protocol):
-    """Planning imports it, so heavy libraries load inside its functions."""
 
-    options: Mapping[str, Check[Any]]  # the keys of `harness` that it takes
-    metrics: tuple[str, ...]  # the columns that it fills
+class Answer(NamedTuple):
+    """What a model made of one sample. Each list has an entry for each of the sample's feeds."""
 
-    def predict(
-        self,
-        outputs: Mapping[str, NDArray[Any]],
-        label: int | None,
-        options: Mapping[str, Any],
-        dataset: Mapping[str, Any],
-    ) -> Any:
+    sample: Sample
+    outputs: list[Outputs]
+    reference: list[Outputs] | None = None  # for a harness that `compares_outputs`
+
+
+class Harness(ABC):
+    """Planning imports it, so heavy libraries load inside its methods."""
+
+    metrics: tuple[str, ...]  # the columns that it fills, the main one first
+    options: Mapping[str, Check[Any]] = {}  # the keys of `harness` that it takes
+    required: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()  # a new version of one of these scores again
+    extra = "all"  # the one that installs them
+    compares_outputs = False  # with those of the FP32 graph on ONNX Runtime's CPU; it then needs no data
+
+    @abstractmethod
+    def predict(self, answer: Answer, options: Mapping[str, Any], dataset: Mapping[str, Any]) -> Any:
         """Reduce one sample's outputs to a small, JSON-like prediction."""
 
+    @abstractmethod
     def score(
         self, predictions: Sequence[Any], labels: Sequence[Any], reference: Sequence[Any] | None
     ) -> dict[str, Metric]:
         """`reference` holds the FP32 variant's predictions for the same samples."""
 
+    def is_right(self, prediction: Any, label: Any) -> bool | None:
+        """Return None where a sample is not simply right or wrong."""
+        return None
 
-HARNESSES: Registry[Harness] = Registry("harness", {"topk": "tpu_bench.harness.topk"})
+
+def chosen_output(outputs: Outputs, options: Mapping[str, Any]) -> NDArray[Any]:
+    if (name := options.get("output", next(iter(outputs)))) not in outputs:
+        raise InputError(f"the model has no output {name!r}{suggestion(name, outputs, cutoff=0)}")
+    return outputs[name]
+
+
+HARNESSES: Registry[Harness] = Registry(
+    "harness",
+    {name: f"{__name__}.{name}:HARNESS" for name in ("topk", "text_classification", "similarity", "coco", "agreement")},
+)

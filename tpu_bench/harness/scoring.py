@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tpu_bench import machine
-from tpu_bench.backends.session import Session, in_batches, infer_samples, open_session
+from tpu_bench.backends.batches import batch_size, in_batches, infer_samples, real_outputs
+from tpu_bench.backends.session import Session, example_inputs, inputs_in, open_session, signed
 from tpu_bench.data.database import Database, Sample
 from tpu_bench.data.datasets import evenly_spaced
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError, InputError, Location, counted
 from tpu_bench.files import read_json, write_json
-from tpu_bench.harness import HARNESSES
+from tpu_bench.harness import HARNESSES, Answer
 from tpu_bench.results.record import Metric, Record, save_records
 
 T = TypeVar("T")
+NOISE_BATCHES = 8
 
 
-def score_database(
+def score_variant(
     blank: Mapping[str, Any],
     session: Mapping[str, Any],
     harness: Mapping[str, Any],
-    database: str,
+    graph: str,
+    facts: str,
+    database: str | None,
     calibration: str | None,
     smoke: bool,
     limit: int | None,
@@ -34,26 +38,50 @@ def score_database(
     records: str,
 ) -> None:
     """`reference` is the FP32 variant's `predictions` file, which may be this very one."""
-    data = Database(database)
-    indexes, notes = _choose_samples(data, Database(calibration) if calibration else None, smoke, limit)
-    record = score(
-        Record.from_json(blank).noting(*notes),
-        open_session(session),
-        harness,
-        data.samples(indexes),
-        len(indexes),
-        data.info,
-        predictions,
-        reference,
-    )
-    save_records(records, [record])
+    model, original = open_session(session), None
+    if HARNESSES.get(harness["type"]).compares_outputs:
+        original = open_session({"open": "tpu_bench.backends.onnxruntime.session:Session", "artifact": graph})
+    if database:
+        data = Database(database)
+        indexes, notes = _choose_samples(data, Database(calibration) if calibration else None, smoke, limit)
+        answers, info = answers_to(data.samples(indexes), data.info["origin"], model, original), data.info
+    else:
+        assert original
+        indexes, notes = range(min(NOISE_BATCHES, limit or NOISE_BATCHES)), ["on seeded noise; `input` gives real data"]
+        answers, info = (_answer_to_noise(seed, facts, model, original) for seed in indexes), {"origin": ""}
+    record = Record.from_json(blank).noting(*notes)
+    save_records(records, [score(record, model, harness, answers, len(indexes), info, predictions, reference)])
+
+
+def answers_to(
+    samples: Iterable[Sample], origin: str | Path, model: Session, original: Session | None = None
+) -> Iterator[Answer]:
+    for batch in in_batches(samples, batch_size(model.inputs)):
+        with _blaming(origin, batch[0]):
+            outputs = infer_samples(model, batch)
+            references = infer_samples(original, batch) if original else [None] * len(batch)
+        yield from map(Answer, batch, outputs, references)
+
+
+def _answer_to_noise(seed: int, facts: str, model: Session, original: Session) -> Answer:
+    arrays = example_inputs(inputs_in(facts), seed)
+    return Answer(Sample(f"noise {seed}", [], None), [real_outputs(model, arrays)], [real_outputs(original, arrays)])
+
+
+@contextmanager
+def _blaming(origin: str | Path, sample: Sample) -> Iterator[None]:
+    try:
+        yield
+    except BenchError as error:
+        error.where = error.where or Location(str(Path(origin, sample.name)))
+        raise
 
 
 def score(
     record: Record,
     session: Session,
     harness: Mapping[str, Any],
-    samples: Iterable[Sample],
+    answers: Iterable[Answer],
     total: int,
     dataset: Mapping[str, Any],
     predictions: str | None = None,
@@ -63,16 +91,11 @@ def score(
     names, labels, predicted = [], [], []
     report_progress(0, total, "samples")
     started = time.perf_counter()
-    for batch in in_batches(samples, session.inputs[0].shape[0]):
-        try:
-            for sample, outputs in zip(culprit := batch, infer_samples(session, batch), strict=True):
-                culprit = [sample]
-                predicted.append(judge.predict(outputs, sample.label, harness, dataset))
-                names.append(sample.name)
-                labels.append(sample.label)
-        except BenchError as error:
-            error.where = error.where or Location(str(Path(dataset["origin"], culprit[0].name)))
-            raise
+    for answer in answers:
+        with _blaming(dataset["origin"], answer.sample):
+            predicted.append(judge.predict(answer, harness, dataset))
+        names.append(answer.sample.name)
+        labels.append(answer.sample.label)
         report_progress(len(names), total, "samples")
     rate = total / (time.perf_counter() - started)
     print(f"scored {total} samples, {rate:.2f} a second")
@@ -81,28 +104,28 @@ def score(
         write_json(predictions, {"names": names, "labels": labels, "predictions": predicted})
     theirs = read_json(reference) if reference else None
     metrics = judge.score(predicted, labels, theirs["predictions"] if theirs and theirs["names"] == names else None)
-    return replace(
-        record, metrics={**metrics, "samples": Metric(total)}, machine=machine.describe(), tools=session.tools
-    )
+    verdicts = zip(names, map(judge.is_right, predicted, labels), strict=True)
+    hits = {name: right for name, right in verdicts if right is not None}
+    return replace(signed(record, session), metrics={**metrics, "samples": Metric(total)}, hits=hits)
 
 
 def _choose_samples(
     data: Database, calibration: Database | None, smoke: bool, limit: int | None
 ) -> tuple[Sequence[int], list[str]]:
-    """Leave out the images that INT8 was calibrated on, for every precision alike, so that the rows compare."""
+    """Leave out the samples that INT8 was calibrated on, for every precision alike, so that the rows compare."""
     digests = data.digests()
     seen = set(calibration.digests()) if calibration else set()
     indexes = [index for index, digest in enumerate(digests) if smoke or digest not in seen]
     notes = []
     if smoke:
-        notes.append(f"smoke test: {counted(len(digests), 'image')}, too few for a tight gate")
+        notes.append(f"smoke test: {counted(len(digests), 'sample')}, too few for a tight gate")
         if not seen.isdisjoint(digests):
-            notes.append("INT8 is calibrated on these same images")
+            notes.append("INT8 is calibrated on these same samples")
     elif not indexes:
-        message = "every image was used for calibration, so none is left to score; give `calibration` other images"
+        message = "every sample was used for calibration, so none is left to score; give `calibration` other ones"
         raise InputError(message, Location(data.info["origin"]))
     elif len(indexes) < len(digests):
-        notes.append(f"{counted(len(digests) - len(indexes), 'calibration image')} left out")
+        notes.append(f"{counted(len(digests) - len(indexes), 'calibration sample')} left out")
     indexes, limit_note = within_limit(indexes, limit)
     return indexes, [*notes, limit_note]
 

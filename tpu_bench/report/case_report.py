@@ -28,7 +28,7 @@ def _verdicts(result: WorkResult) -> Iterator[tuple[str, bool, str]]:
                 reason = "(not-found)" if MISSING in outcome.reason else "(bmodel runtime failed)"
                 named.setdefault(measurement.report_name, []).extend([] if outcome.succeeded else [reason])
         yield from ((name, not reasons, reasons[0] if reasons else "") for name, reasons in named.items())
-        if not named:
+        if not named and not (case.skipped and case.passed):
             yield case.case.name, case.succeeded, ""
     for file in result.work.broken:
         yield ConfigFile.load(file).apparent_name, False, ""

@@ -28,14 +28,17 @@ def summary_lines(result: WorkResult, seconds: float) -> Iterator[str]:
     broken = f"; {counted(len(work.broken), 'config')} could not be used" if work.broken else ""
     yield (
         f"{work.stage}: {counted(len(work.plans), 'case')}, {counted(len(work.steps), 'step')} "
-        f"({', '.join(counts)}) in {seconds:.1f} s{broken}{cut_short}"
+        f"({', '.join(counts) or 'nothing ran'}) in {seconds:.1f} s{broken}{cut_short}"
     )
 
     for step, outcome in result.outcomes.items():
         if outcome.flaky:
             yield f"{paint('FLAKY', YELLOW)} {step}: it passed on a retry"
     for case in result.cases:
-        if case.expected_failure and case.failed:
+        if case.skipped:
+            word = paint("SKIPPED", YELLOW) if case.passed else paint("FAILED", RED) + " (--strict)"
+            yield f"{word} {case.case.label}: {redact(case.skipped)}"
+        elif case.expected_failure and case.failed:
             yield f"{paint('XFAIL', YELLOW)} {case.case.label}: failed as expected ({case.expected_failure})"
         elif case.expected_failure and case.succeeded:
             advice = f"remove `xfail` at {case.case.where('xfail')}"
@@ -60,7 +63,13 @@ def summary_data(result: WorkResult) -> dict[str, Any]:
         "stage": result.work.stage,
         "exit_code": result.exit_code,
         "cases": [
-            case_data(case.case) | {"passed": case.passed, "succeeded": case.succeeded, "xfail": case.expected_failure}
+            case_data(case.case)
+            | {
+                "passed": case.passed,
+                "succeeded": case.succeeded,
+                "xfail": case.expected_failure,
+                "skipped": case.skipped or None,
+            }
             for case in result.cases
         ],
         "steps": [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tpu_bench.results.record import OK, SHARE, STATS, Metric, Record
 
@@ -16,6 +16,7 @@ _ESTIMATES = {
     "cmodel_estimated_ddr_bandwidth": "estimated_ddr_utilization",
 }
 _LAUNCH_PARTS = ("total", "npu", "core1", "core2", "cpu")
+_DEVICE = {"power(W)": "power", "device_memory(MiB)": "device_memory"}
 _OUR_TIMINGS = {
     "p50(ms)": "p50",
     "p90(ms)": "p90",
@@ -59,26 +60,36 @@ def tables_of(records: Iterable[Record]) -> dict[str, list[Row]]:
 
 def _timing_rows(records: Sequence[Record]) -> list[Row]:
     """tpu-perf's columns, in its order; then ours."""
-    variables = sorted({"prec"}.union(*(record.details for record in records)) - {"version"})
+    variables = sorted({"prec"}.union(*(record.details for record in records)) - {"version", "threads"})
     estimates = _ESTIMATES if any("estimated_time" in record.metrics for record in records) else {}
     theirs = {"gops": "gops", "time(ms)": "time", "mac_utilization": "mac_utilization"}
     theirs |= {"ddr_utilization": "ddr_utilization", **estimates, "cpu_usage": "cpu_usage"}
+    has_device = any("power" in record.metrics or "device_memory" in record.metrics for record in records)
+    ours = _OUR_TIMINGS | (_DEVICE if has_device else {})
+    known = {*theirs.values(), *ours.values(), *_DEVICE.values(), *(f"launch_{part}" for part in _LAUNCH_PARTS)}
+    further = _titles(records, leaving=known)
     rows = []
     for record in records:
         first = {"name": record.name, "version": record.details.get("version", UNKNOWN)}
         last = {"shape": record.shape or UNKNOWN, **_cells(record, theirs), **_origin(record)}
-        last |= _cells(record, _OUR_TIMINGS) | _verdict(record)
+        last |= _cells(record, ours) | {
+            "threads": record.tools.get("threads") or record.details.get("threads", UNKNOWN)
+        }
         loop = {key: record.prec if key == "prec" else record.details.get(key, UNKNOWN) for key in variables}
-        rows.append(_joined(first, loop, last, prefix="loop"))
+        rows.append(
+            _joined(
+                _joined(first, loop, last, prefix="loop"), _cells(record, further), _verdict(record), prefix="metric"
+            )
+        )
     return rows
 
 
 def _accuracy_rows(records: Sequence[Record]) -> list[Row]:
-    names = [name for name in dict.fromkeys(name for record in records for name in record.metrics) if name != "samples"]
-    supporting = [name for name in names if name.endswith(("_ci_low", "_ci_high", "_agreement"))]
+    titles = _titles(records, leaving={"samples"})
+    supporting = [name for name in titles if name.endswith(("_ci_low", "_ci_high", "_agreement"))]
     rows = []
     for record in records:
-        scores = _cells(record, {name: name for name in names if name not in supporting})
+        scores = _cells(record, {title: name for title, name in titles.items() if name not in supporting})
         last = {"dataset": record.details.get("dataset", UNKNOWN)}
         last |= _cells(record, {name: name for name in ("samples", *supporting)})
         last |= {"case": record.case, "prec": record.prec, "shape": record.shape or UNKNOWN}
@@ -86,12 +97,29 @@ def _accuracy_rows(records: Sequence[Record]) -> list[Row]:
     return rows
 
 
+def title(name: str, unit: str) -> str:
+    return name if unit in ("", SHARE) else f"{name}({unit})"
+
+
+def _titles(records: Sequence[Record], leaving: Collection[str]) -> dict[str, str]:
+    """Return the metrics' names by their columns. One name in two units makes two columns."""
+    metrics = (metric for record in records for metric in record.metrics.items())
+    return {title(name, metric.unit): name for name, metric in metrics if name not in leaving}
+
+
 def _cells(record: Record, metrics_by_column: Mapping[str, str]) -> Row:
-    return {column: cell(record.metrics.get(metric)) for column, metric in metrics_by_column.items()}
+    metrics = {column: (name, record.metrics.get(name)) for column, name in metrics_by_column.items()}
+    return {
+        column: UNKNOWN
+        if metric and column.startswith(f"{name}(") and column != title(name, metric.unit)
+        else cell(metric)
+        for column, (name, metric) in metrics.items()
+    }
 
 
 def _origin(record: Record) -> Row:
-    return {"target": record.target, "measurement": record.measurement if record.status == OK else UNKNOWN}
+    measurement = record.measurement if record.status == OK else UNKNOWN
+    return {"target": record.target, "measurement": measurement, "ran_as": record.ran_as or UNKNOWN}
 
 
 def _verdict(record: Record) -> Row:

@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TextIO
 
-from tpu_bench.report.tables import UNKNOWN, Row, tables_of
-from tpu_bench.results.record import MEASURED, OK, Record
+from tpu_bench.report.tables import UNKNOWN, Row, cell, tables_of, title
+from tpu_bench.results.record import MEASURED, OK, STATS, Record
 
 RED, GREEN, YELLOW = 31, 32, 33
 
 _NUMBER = re.compile(rf"[-0-9.e+% ]*|{UNKNOWN}")
-_ONLY_IN_FILES = frozenset({"version", "cpu_usage", "batch", "rounds", "p90(ms)", "case", "note", "top1_ci_high"})
+_ONLY_IN_FILES = frozenset({"version", "cpu_usage", "batch", "rounds", "p90(ms)", "case", "note"})
 _SHORT_TITLES = {
     "mac_utilization": "mac",
     "ddr_utilization": "ddr",
@@ -23,7 +23,6 @@ _SHORT_TITLES = {
     "cmodel_estimated_time(ms)": "estimated(ms)",
     "cmodel_estimated_mac_utilization": "estimated mac",
     "cmodel_estimated_ddr_bandwidth": "estimated ddr",
-    "top1_ci_low": "top1 95% interval",
     "fp32_agreement": "as FP32",
 }
 
@@ -46,27 +45,79 @@ def aligned(rows: Sequence[Sequence[str]], numbers_right: bool = False) -> str:
     )
 
 
-def results_text(records: Iterable[Record]) -> str:
-    return "\n\n".join(map(_table_text, tables_of(records).values()))
+def results_text(records: Sequence[Record]) -> str:
+    texts = []
+    for table, rows in tables_of(records).items():
+        own = [record for record in records if record.table == table]
+        texts.append(_side_by_side(own) if len({record.target for record in own}) > 1 else _table_text(rows))
+    return "\n\n".join(texts)
 
 
 def _table_text(rows: list[Row]) -> str:
     """Leave out the columns that say nothing, and turn notes into footnotes."""
-    notes = {note: number for number, note in enumerate(dict.fromkeys(filter(None, (row["note"] for row in rows))), 1)}
     for row in rows:
-        if row.get("top1_ci_low", UNKNOWN) != UNKNOWN:
-            row["top1_ci_low"] = f"{row['top1_ci_low'][:-1]}-{row['top1_ci_high']}"
+        for low in [column for column in row if column.endswith("_ci_low") and row[column] != UNKNOWN]:
+            row[low] = f"{row[low].removesuffix('%')}-{row[low.replace('_ci_low', '_ci_high')]}"
+        row["ran_as"] = UNKNOWN if all(other["ran_as"] in (other["prec"], UNKNOWN) for other in rows) else row["ran_as"]
     if "case" in rows[0]:
         rows = [
-            {"name": row["case"], "prec": row["prec"], "shape": row["shape"]}
+            {"name": row["name"] if "/" in row["name"] else row["case"], "prec": row["prec"], "shape": row["shape"]}
             | {k: v for k, v in row.items() if k != "name"}
             for row in rows
         ]
     columns = [
         column
         for column in rows[0]
-        if column not in _ONLY_IN_FILES and any(row[column] not in (UNKNOWN, OK, MEASURED) for row in rows)
+        if column not in _ONLY_IN_FILES
+        and not column.endswith("_ci_high")
+        and any(row[column] not in (UNKNOWN, OK, MEASURED) for row in rows)
+        and (column != "threads" or len({row[column] for row in rows}) > 1)
     ]
-    lines = [[*(_SHORT_TITLES.get(column, column) for column in columns), ""]]
-    lines += [[*(row[column] for column in columns), f"[{notes[row['note']]}]" if row["note"] else ""] for row in rows]
-    return "\n".join([aligned(lines, numbers_right=True), *(f"[{number}] {note}" for note, number in notes.items())])
+    notes = _Footnotes()
+    lines = [[*(_SHORT_TITLES.get(column, column.replace("_ci_low", " 95% interval")) for column in columns), ""]]
+    lines += [[*(row[column] for column in columns), notes.mark(row["note"])] for row in rows]
+    return "\n".join([aligned(lines, numbers_right=True), *notes.lines()])
+
+
+def _side_by_side(records: Sequence[Record]) -> str:
+    """One column a target, with each row's main metric."""
+    targets = list(dict.fromkeys(record.target for record in records))
+    grouped: dict[tuple[str, str, str, str], dict[str, Record]] = {}
+    for record in records:
+        name = record.name if record.table == STATS or "/" in record.name else record.case
+        # A row that was not measured does not know the shape that its model has.
+        shape = record.shape or next(
+            (other.shape for other in records if other.name == record.name and other.shape), ""
+        )
+        key = (name, record.prec, shape, record.details.get("threads", ""))
+        grouped.setdefault(key, {})[record.target] = record
+
+    notes = _Footnotes()
+    lines = [["name", "prec", "shape", "threads", "dataset", "samples", "metric", *targets]]
+    for key, by_target in grouped.items():
+        best = next((record for record in by_target.values() if record.status == OK), next(iter(by_target.values())))
+        metric = best.main_metric
+        about = [best.details.get("dataset", ""), cell(best.metrics["samples"]) if "samples" in best.metrics else ""]
+        about.append(title(metric, best.metrics[metric].unit) if metric in best.metrics else "")
+        lines.append([*key, *about, *(_brief(by_target.get(target), metric, notes) for target in targets)])
+    columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
+    return "\n".join([aligned(list(zip(*columns, strict=True))), *notes.lines()])
+
+
+def _brief(record: Record | None, metric: str, notes: _Footnotes) -> str:
+    if record is None:
+        return "-"
+    label = "" if record.measurement == MEASURED else f" ({record.measurement})"
+    text = cell(record.metrics.get(metric)) + label if record.status == OK else record.status
+    return f"{text} {notes.mark(record.note)}".strip()
+
+
+class _Footnotes:
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+
+    def mark(self, note: str) -> str:
+        return f"[{self._numbers.setdefault(note, len(self._numbers) + 1)}]" if note else ""
+
+    def lines(self) -> list[str]:
+        return [f"[{number}] {note}" for note, number in self._numbers.items()]

@@ -13,7 +13,8 @@ RECORDS_VERSION = 1
 STATS = "stats"  # the table of timings; an accuracy table is named after its harness
 
 MEASURED, SIMULATED, ESTIMATED = "measured", "simulated", "estimated"
-OK, UNSUPPORTED = "ok", "unsupported"
+OK, UNSUPPORTED, SKIPPED = "ok", "unsupported", "skipped"
+HIGHER, LOWER = "higher", "lower"
 SHARE = "share"  # the unit of a fraction of 1, which is shown as a percentage
 
 
@@ -21,6 +22,7 @@ class Metric(NamedTuple):
     value: float | None  # None: not known
     unit: str = ""
     text: str = ""  # shown in place of the value: what a plugin returned
+    better: str = ""  # HIGHER or LOWER, where its name does not tell
 
 
 @dataclass(frozen=True)
@@ -31,17 +33,24 @@ class Record:
     target: str
     prec: str
     shape: str = ""
+    ran_as: str = ""  # the precisions that the runtime reports for the arithmetic
     measurement: str = MEASURED
     status: str = OK  # otherwise it holds no measured value
     note: str = ""
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     details: Mapping[str, str] = field(default_factory=dict)  # facts that are not numbers, such as the data set
     samples: Sequence[float] = ()  # each timed round, in ms
+    hits: Mapping[str, bool] = field(default_factory=dict)  # whether each scored sample was right, by its name
     machine: Mapping[str, str] = field(default_factory=dict)
     tools: Mapping[str, str] = field(default_factory=dict)
 
     def value(self, metric: str) -> float | None:
         return self.metrics[metric].value if metric in self.metrics else None
+
+    @property
+    def main_metric(self) -> str:
+        names = [name for name in self.metrics if name not in ("gops", "samples")]
+        return "time" if "time" in names or not names else names[0]
 
     def noting(self, *notes: str) -> Record:
         return replace(self, note="; ".join(filter(None, [self.note, *notes])))

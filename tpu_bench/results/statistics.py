@@ -3,21 +3,49 @@
 from __future__ import annotations
 
 import math
+import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from tpu_bench.errors import InputError, Location
 from tpu_bench.files import GIB
 from tpu_bench.results.record import SHARE, Metric, Record
 
 _Z_95 = statistics.NormalDist().inv_cdf(0.975)
 
 
+_STATISTICS: dict[str, Callable[[Sequence[float]], float]] = {
+    "first": lambda values: values[0],
+    "last": lambda values: values[-1],
+    "mean": statistics.fmean,
+    "median": statistics.median,
+    "min": min,
+    "max": max,
+    "sum": math.fsum,
+}
+
+
+def statistic_named(name: str, where: Location | None = None) -> Callable[[Sequence[float]], float]:
+    if match := re.fullmatch(r"p(100|[0-9]{1,2}(\.[0-9]{1,6})?)", name):
+        return lambda values: quantile(values, float(match[1]) / 100)
+    if name not in _STATISTICS:
+        raise InputError(f"{name!r} is none of {', '.join(_STATISTICS)}, or a percentile such as p90", where)
+    return _STATISTICS[name]
+
+
+def quantile(values: Sequence[float], share: float) -> float:
+    """It interpolates as NumPy does."""
+    ordered, place = sorted(values), share * (len(values) - 1)
+    low, high = ordered[math.floor(place)], ordered[math.ceil(place)]
+    return low + (high - low) * (place % 1)
+
+
 def percentile(samples: Sequence[float], percent: int) -> float | None:
     """Return None for too few samples to reach so far into the tail: p99 takes 100."""
     if len(samples) < 100 / (100 - percent):
         return None
-    return statistics.quantiles(samples, n=100, method="inclusive")[percent - 1]
+    return quantile(samples, percent / 100)
 
 
 def wilson_interval(hits: int, total: int) -> tuple[float, float]:
@@ -38,7 +66,7 @@ def ddr_utilization(traffic: float | None, milliseconds: float, bandwidth: float
 
 
 def with_timing(
-    record: Record, milliseconds: float, samples: Sequence[float], batch: int | None, **metrics: Metric
+    record: Record, milliseconds: float, samples: Sequence[float], batch: int | None, metrics: Mapping[str, Metric]
 ) -> Record:
     """Return a row of `stats.csv` for a mean time, with all that follows from it."""
     metrics = {

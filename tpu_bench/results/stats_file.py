@@ -5,13 +5,13 @@ from __future__ import annotations
 import csv
 import io
 import itertools
-import math
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from tpu_bench.errors import InputError, Location
 from tpu_bench.files import MIB, read_text
+from tpu_bench.numerals import read_number
 
 MAX_STATS_BYTES = 64 * MIB
 _REQUIRED = ("name", "prec", "shape", "time(ms)")
@@ -28,21 +28,7 @@ class StatsRow(NamedTuple):
         text = self.cells.get(column, "")
         if text.lower() in ("", "n/a", "#n/a", "-", "nan"):
             return None
-        plain = re.sub(r"[\s']", "", text)
-        if "," in plain and (self.decimal_comma or not re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", plain)):
-            plain = (
-                plain.replace(".", "").replace(",", ".")
-                if plain.rfind(",") > plain.rfind(".")
-                else plain.replace(",", "")
-            )
-        elif "," in plain and "." not in plain:
-            raise InputError(f"`{column}` is {text!r}, where the comma may mark thousands or decimals", self.where)
-        try:
-            if math.isfinite(value := float(plain.replace(",", ""))):
-                return value
-        except ValueError:
-            pass
-        raise InputError(f"`{column}` must be a number, not {text!r}", self.where)
+        return read_number(text, f"`{column}`", self.where, self.decimal_comma)
 
 
 def read_stats(path: Path) -> list[StatsRow]:

@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from tpu_bench.errors import warn
-from tpu_bench.plan import Options, Plan
-from tpu_bench.stages import portable, tpu_perf
+from tpu_bench.plan import Measurement, Options, Plan
+from tpu_bench.results.record import SKIPPED
+from tpu_bench.stages import commands, portable, tpu_perf
+from tpu_bench.stages.requirements import why_skipped
 from tpu_bench.tree import Case, Kind
 
 _STAGES: dict[Kind, dict[str, Callable[[Plan], object]]] = {
     Kind.PORTABLE: portable.STAGES,
+    Kind.COMMAND: commands.STAGES,
     Kind.MLIR: tpu_perf.STAGES,
     Kind.NNTC: tpu_perf.STAGES,
 }
 
 
 def plan_stage(stage: str, case: Case, options: Options) -> Plan:
-    plan = Plan(case, options)
-    _STAGES[case.kind][stage](plan)
+    plan = Plan(case, options, skipped=why_skipped(case, stage))
+    if not plan.skipped:
+        _STAGES[case.kind][stage](plan)
+    elif rows := list((commands if case.kind is Kind.COMMAND else portable).rows(stage, case)):
+        plan.measurements = [Measurement(replace(row, status=SKIPPED, note=plan.skipped)) for row in rows]
+    elif stage in ("run", "precision") or (stage == "lmdb" and "input" not in case and case.kind is Kind.PORTABLE):
+        plan.skipped = ""  # it has nothing to do in this stage anyway
     return plan
 
 

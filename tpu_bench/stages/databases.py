@@ -8,7 +8,7 @@ from typing import Any
 from tpu_bench.data import PREPROCESSORS
 from tpu_bench.data.layout import database_files
 from tpu_bench.engine.step import ALL_CORES, call
-from tpu_bench.errors import InputError, Location, short_path
+from tpu_bench.errors import InputError, Location
 from tpu_bench.files import GIB
 from tpu_bench.plan import Plan, versions
 from tpu_bench.stages.fetching import fetch
@@ -21,7 +21,7 @@ DEFAULT_CALIBRATION_SAMPLES = 64
 def input_options(case: Case) -> dict[str, Any]:
     preprocessor = PREPROCESSORS.get(case.get("input")["preprocess"], case.where("input", "preprocess"))
     known = {"preprocess": checks.text, "source": sources.data_source, "classes": checks.count, **preprocessor.options}
-    options: dict[str, Any] = case.get("input", check=checks.fields(known, required=["source"]))
+    options: dict[str, Any] = case.get("input", check=checks.fields(known, required=["source", *preprocessor.required]))
     return options
 
 
@@ -31,7 +31,7 @@ def scoring_database(plan: Plan) -> Path:
 
 
 def calibration_database(plan: Plan) -> Path:
-    """It holds only the images that calibration uses, so a build never waits for a whole data set."""
+    """It holds only the samples that calibration uses, so a build never waits for a whole data set."""
     case = plan.case
     if "input" not in case:
         raise InputError("INT8 needs `input`, which says what to calibrate on", case.where("precisions"))
@@ -54,15 +54,16 @@ def _prepare(
 ) -> Path:
     source = options["source"]
     location = fetch(plan, source, where)
-    if "wheel" not in source and not location.is_dir():
-        raise InputError(f"{short_path(location)} is not a folder; give the folder that holds the data set", where)
-    labels = [fetch(plan, {"path": source["labels"]}, where)] if "labels" in source else []
+    files = [fetch(plan, {"path": source["labels"]}, where)] if "labels" in source else []
+    if "tokenizer" in options:
+        files.append(fetch(plan, options["tokenizer"], plan.case.where("input", "tokenizer")))
+        options = {**options, "tokenizer": files[-1]}
     folder = database_folder(plan.case.data_dir, description)
     tool = versions(*PREPROCESSORS.get(options["preprocess"]).packages)
     plan.add_shared(
         f"lmdb-{folder.name[:12]}",
         call("tpu_bench.data.prepare:prepare", folder=folder, location=location, options=options, tool=tool, **choice),
-        inputs=[location, *labels],
+        inputs=[location, *files],
         outputs=database_files(folder),
         tool=tool,
         cores=ALL_CORES,

@@ -16,8 +16,12 @@ from tpu_bench.tree.sources import local_path
 def fetch(plan: Plan, source: Mapping[str, Any], where: Location) -> Path:
     """Return a source's local path, adding the step that downloads it if it needs one."""
     path = local_path(source)
+    # The variable of a download holds only its path.
+    source = next((each for each in plan.case.get("downloads", {}).values() if local_path(each) == path), source)
     if "sha256" in source:
-        pinned = {key: source[key] for key in ("url", "hub", "file", "revision", "wheel", "sha256") if key in source}
+        pinned = {
+            key: source[key] for key in ("url", "hub", "file", "revision", "wheel", "tag", "sha256") if key in source
+        }
         plan.add_shared(
             f"download-{path.name}-{source['sha256'][:8]}",
             call("tpu_bench.data.download:download", source=pinned, destination=path),
@@ -27,3 +31,8 @@ def fetch(plan: Plan, source: Mapping[str, Any], where: Location) -> Path:
     elif not path.exists():
         raise InputError(f"{short_path(path)} does not exist", where)
     return path
+
+
+def fetch_downloads(plan: Plan) -> list[Path]:
+    case = plan.case
+    return [fetch(plan, file, case.where("downloads", name)) for name, file in case.get("downloads", {}).items()]

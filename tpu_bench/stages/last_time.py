@@ -74,5 +74,5 @@ class Ledger:
             self._put(_key(plan.case), plan.case.file, not result.passed, *result.records)
 
     def _put(self, key: str, file: str, failed: bool, *records: Record) -> None:
-        rows = [replace(record, samples=()).to_json() for record in records]
+        rows = [replace(record, samples=(), hits={}).to_json() for record in records]
         self._journal.put(key, {"file": file, "failed": failed, "records": rows})

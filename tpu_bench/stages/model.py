@@ -10,7 +10,7 @@ from tpu_bench.engine.step import call
 from tpu_bench.errors import InputError
 from tpu_bench.plan import Plan, versions
 from tpu_bench.stages.databases import calibration_database
-from tpu_bench.stages.fetching import fetch
+from tpu_bench.stages.fetching import fetch, fetch_downloads
 from tpu_bench.tree import checks
 
 
@@ -18,24 +18,24 @@ def prepare_model(plan: Plan, calibrated: bool) -> Model:
     case = plan.case
     if "onnx" not in case:
         raise InputError("`onnx` is empty; give the model's path, URL or Hugging Face file", case.where("onnx"))
-    downloads = [fetch(plan, file, case.where("downloads", name)) for name, file in case.get("downloads", {}).items()]
-    source = _export(plan, downloads) if "export" in case else _given(plan, downloads)
+    downloads = fetch_downloads(plan)
+    source = _export(plan, downloads) if "export" in case else fetch(plan, case.get("onnx"), case.where("onnx"))
     onnx, facts = case.workdir / "graph.onnx", case.workdir / "graph.json"
     plan.add_build(
         "graph",
-        call("tpu_bench.backends.graph:fix_shapes", source=source, shapes=case.shape, destination=onnx, facts=facts),
+        call(
+            "tpu_bench.backends.graph:fix_shapes",
+            source=source,
+            shapes=case.shape,
+            dynamic=case.get("dynamic_axes", False),
+            destination=onnx,
+            facts=facts,
+        ),
         inputs=[source],
         outputs=[onnx, facts],
         tool=versions("onnx"),
     )
     return Model(onnx, facts, calibration_database(plan) if calibrated else None)
-
-
-def _given(plan: Plan, downloads: list[Path]) -> Path:
-    source = plan.case.get("onnx")
-    if "path" in source and Path(source["path"]) in downloads:
-        return Path(source["path"])
-    return fetch(plan, source, plan.case.where("onnx"))
 
 
 def _export(plan: Plan, downloads: list[Path]) -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from tpu_bench.backends import BACKENDS, Backend, Model, Variant
 from tpu_bench.errors import note
@@ -40,8 +41,7 @@ def run(plan: Plan) -> None:
     if not case.get("time", True):
         return
 
-    def blank(prec: str) -> Record:
-        return replace(blank_row(case, STATS, case.name, prec), metrics={"gops": Metric(case.gops, "GOP")})
+    blank = partial(_timing_row, case)
 
     if built := build(plan):
         for variant in built[1]:
@@ -76,6 +76,18 @@ def precision(plan: Plan) -> None:
     _list_unsupported(plan, blank)
 
 
+def rows(stage: str, case: Case) -> list[Record]:
+    """Return the rows that a stage would fill, without reading the case's files."""
+    if stage == "precision" and "harness" in case:
+        table = case.get("harness")["type"].lower()
+        return [accuracy_row(case, table, prec, case.presets["num_core"]) for prec in _wanted(case)]
+    return [_timing_row(case, prec) for prec in _wanted(case) if stage == "run" and case.get("time", True)]
+
+
+def _timing_row(case: Case, prec: str) -> Record:
+    return replace(blank_row(case, STATS, case.name, prec), metrics={"gops": Metric(case.gops, "GOP")})
+
+
 def _backend(case: Case) -> Backend:
     return BACKENDS.get(case.target.backend, case.target.where)
 
@@ -86,7 +98,7 @@ def _wanted(case: Case) -> list[str]:
 
 
 def _supported(case: Case) -> list[str]:
-    return [prec for prec in _wanted(case) if prec in _backend(case).precisions(case.target)]
+    return [prec for prec in _wanted(case) if _backend(case).supports(case, prec)]
 
 
 def _list_unsupported(plan: Plan, blank: Callable[[str], Record]) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 from tpu_bench.backends import Inference, Model, Variant
 from tpu_bench.data.layout import database_files
 from tpu_bench.engine.step import call
-from tpu_bench.errors import InputError
+from tpu_bench.errors import InputError, install_line
 from tpu_bench.harness import HARNESSES, Harness
-from tpu_bench.plan import Plan
+from tpu_bench.plan import Plan, installed_version, versions
 from tpu_bench.results.record import Metric, Record
 from tpu_bench.stages.databases import input_options, scoring_database
 from tpu_bench.tree import Case, checks
@@ -25,10 +25,17 @@ def _harness(case: Case) -> Harness:
 def with_columns(case: Case, row: Record) -> Record:
     """Even a row that fails names its data set, and has the harness's columns."""
     metrics = dict.fromkeys(_harness(case).metrics, Metric(None))
+    if "input" not in case and _harness(case).compares_outputs:
+        return replace(row, metrics=metrics, details={"dataset": "noise"})
     if "input" not in case:
         raise InputError("`harness` needs `input`, which says what to score", case.where("harness"))
     source = input_options(case)["source"]
-    dataset = source.get("name") or source.get("wheel") or local_path(source).name
+    path = local_path(source)
+    dataset = (
+        source.get("name")
+        or source.get("wheel")
+        or (f"{path.parent.name}/{path.name}" if path.is_file() else path.name)
+    )
     return replace(row, metrics=metrics, details={"dataset": dataset})
 
 
@@ -38,11 +45,16 @@ class Job:
     ) -> None:
         """`first` is the variant that is scored first: FP32, if the case has it."""
         case = plan.case
-        self._plan, self._row, self._step_fields = plan, row, inference.step_fields
+        harness = _harness(case)
+        if missing := [package for package in harness.packages if not installed_version(package)]:
+            message = f"this harness takes {missing[0]}; {install_line(harness.extra)}"
+            plan.lacking = InputError(message, case.where("harness", "type"))
+        tool = f"{inference.step_fields.get('tool', '')} {versions(*harness.packages)}"
+        self._plan, self._row, self._step_fields = plan, row, {**inference.step_fields, "tool": tool}
         self._predictions = case.workdir / f"predictions-{variant.prec}.json"
         reference = case.workdir / "predictions-FP32.json" if first.prec == "FP32" else None
-        database = scoring_database(plan)
-        self.inputs = [variant.artifact, *database_files(database)]
+        database = scoring_database(plan) if "input" in case else None
+        self.inputs = [variant.artifact, model.onnx, model.facts, *(database_files(database) if database else [])]
         self.inputs += database_files(model.calibration) if model.calibration else []
         self.inputs += [reference] if reference and variant != first else []
         # A zoo's harness of the same name may take other options.
@@ -51,11 +63,13 @@ class Job:
             "blank": row.to_json(),
             "session": {**inference.session, "artifact": variant.artifact},
             "harness": case.get(
-                "harness", check=checks.fields({"type": checks.text, **_harness(case).options}, others=others)
+                "harness", check=checks.fields({"type": checks.text, **harness.options}, harness.required, others)
             ),
+            "graph": model.onnx,
+            "facts": model.facts,
             "database": database,
             "calibration": model.calibration,
-            "smoke": input_options(case)["source"].get("smoke", False),
+            "smoke": database and input_options(case)["source"].get("smoke", False),
             "limit": plan.options.limit,
             "predictions": self._predictions,
             "reference": reference,
@@ -68,7 +82,7 @@ class Job:
         self._plan.add_measurement(
             f"precision-{self._row.prec}",
             self._row,
-            lambda records: call("tpu_bench.harness.scoring:score_database", **self.arguments(records)),
+            lambda records: call("tpu_bench.harness.scoring:score_variant", **self.arguments(records)),
             inputs=self.inputs,
             outputs=[self._predictions],
             **self._step_fields,

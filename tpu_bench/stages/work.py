@@ -74,9 +74,9 @@ def plan_work(stage: str, selected: Selected, options: Options) -> Work:
         except InputError as error:
             work.broken.setdefault(case.file, error)
         else:
-            (work.plans if plan.steps or plan.measurements else idle).append(plan)
+            (work.plans if plan.steps or plan.measurements or plan.skipped else idle).append(plan)
     passed_over = f"passed over {counted(len(idle), 'case')} {_WHY_IDLE[stage]}"
-    if not work.steps and not work.broken:
+    if not work.steps and not work.broken and not any(plan.skipped for plan in work.plans):
         raise InputError(f"nothing to do: {passed_over if idle else 'the target supports none of the precisions'}")
     if idle:
         note(passed_over)
@@ -89,10 +89,12 @@ class CaseResult:
     outcomes: Mapping[str, Outcome]
     records: list[Record]
     expected_failure: str | None  # the reason given in `xfail`
+    skipped: str
+    strict: bool  # a skip is then a failure
 
     @property
     def succeeded(self) -> bool:
-        return all(outcome.succeeded for outcome in self.outcomes.values())
+        return not self.skipped and all(outcome.succeeded for outcome in self.outcomes.values())
 
     @property
     def failed(self) -> bool:
@@ -101,6 +103,8 @@ class CaseResult:
 
     @property
     def passed(self) -> bool:
+        if self.skipped:
+            return not self.strict
         return self.succeeded or (self.failed and self.expected_failure is not None)
 
 
@@ -136,7 +140,7 @@ class WorkResult:
 def case_result(stage: str, plan: Plan, outcomes: Mapping[str, Outcome]) -> CaseResult:
     records = [record for measurement in plan.measurements for record in _records(measurement, outcomes)]
     own = {step: outcomes[step] for step in plan.steps}
-    return CaseResult(plan.case, own, records, plan.case.get("xfail", {}).get(stage))
+    return CaseResult(plan.case, own, records, plan.case.get("xfail", {}).get(stage), plan.skipped, plan.options.strict)
 
 
 def _records(measurement: Measurement, outcomes: Mapping[str, Outcome]) -> list[Record]:

@@ -54,7 +54,7 @@ class BuildTree:
         for tag in selection.with_tags:
             if tag.lower() not in selected.tags and not selected.broken:
                 raise InputError(f"no selected case has the tag {tag!r}{suggestion(tag, selected.tags)}")
-        if len(self._resolver.given_targets) > 1 and any(case.kind is not Kind.PORTABLE for case in selected.cases):
+        if len(self._resolver.given_targets) > 1 and any(case.kind.is_tpu_perf for case in selected.cases):
             raise InputError("tpu-perf cases take one --target at a time: their workdirs have room for only one")
         _drop_clashes(selected)
 
@@ -90,10 +90,10 @@ class BuildTree:
             return
         read = set().union(*(mentioned_names(str(value.plain())) for _, value in self.zoo.overrides))
         for case in files:
-            read |= keys.keys_read_by(case.is_portable)
+            read |= keys.keys_read_by(case.family)
             for file in (self.zoo.file, *case.groups, case.file):
                 read |= mentioned_names(file.text)
-                if not case.is_portable or self._found.plugins:  # a plugin may read any key
+                if case.family.is_tpu_perf or self._found.plugins:  # a plugin may read any key
                     read |= file.settings.keys()
         for key, value in self.zoo.overrides:
             if key not in read and (name := key.removeprefix("+").partition(".")[0]) not in read:
@@ -109,7 +109,9 @@ class BuildTree:
             passed_over[f"not named {selection.model_name}"] += 1
             return
         if not (targets := self._resolver.targets_for(file)):
-            passed_over["for SOPHGO chips only"] += 1
+            passed_over[
+                "for SOPHGO chips only" if file.family.is_tpu_perf else "for other targets (see `runs_on`)"
+            ] += 1
         for target in targets:
             config = self._resolver.config(file, target)
             if config.get("ignore", False):

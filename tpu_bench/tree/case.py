@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import os
 import sys
@@ -114,25 +115,18 @@ def shape_key(shape: Shape) -> str:
 def cases_of(
     config: Config, kind: Kind, name: str, target: Target, data_dir: Path, plugins: tuple[str, ...]
 ) -> list[Case]:
-    """Return one Case for each entry of `shapes`."""
-    shapes = config.get("shapes", [None])
-    gops = config.get("gops")
-    if not isinstance(gops, list):
-        gops = [gops] * len(shapes)
-    if len(gops) != len(shapes):
-        message = f"`gops` has {len(gops)} entries and `shapes` has {len(shapes)}; give one for each shape"
-        raise InputError(message, config.where("gops"))
-
+    """Return one Case for each entry of `shapes`, at each of `batch_sizes`."""
     cases = []
-    for shape, operations in zip(shapes, gops, strict=True):
+    for shape, operations in _shapes_and_gops(config, [] if kind.is_tpu_perf else config.get("batch_sizes", [])):
         presets = {**config.presets, "name": name}
         folder = name
         if shape:
             presets["shape_key"] = shape_key(shape)
             presets["shape_param"] = ",".join(f"[{','.join(map(str, sizes))}]" for sizes in shape)
+            presets |= {} if kind.is_tpu_perf or not shape[0] else {"batch_size": shape[0][0]}
             folder += f"-{presets['shape_key']}"
         workdir = os.path.join(presets["outdir"], folder)
-        presets["workdir"] = os.path.join(workdir, target.name) if kind is Kind.PORTABLE else workdir
+        presets["workdir"] = workdir if kind.is_tpu_perf else os.path.join(workdir, target.name)
         case = Case(
             **vars(replace(config, presets=presets)),
             kind=kind,
@@ -143,7 +137,7 @@ def cases_of(
             data_dir=data_dir,
             plugins=plugins,
         )
-        if kind is Kind.PORTABLE and "downloads" in case:
+        if not kind.is_tpu_perf and "downloads" in case:
             for key in case.get("downloads").keys() & {"home", *presets, *config.settings}:
                 raise InputError(
                     f"`{key}` names both a download and a variable; rename one", case.where("downloads", key)
@@ -153,17 +147,36 @@ def cases_of(
     return cases
 
 
+def _shapes_and_gops(config: Config, batch_sizes: list[int]) -> list[tuple[Shape | None, float | None]]:
+    shapes, gops = config.get("shapes", [None]), config.get("gops")
+    if not isinstance(gops, list):
+        gops = [gops] * len(shapes)
+    if len(gops) != len(shapes):
+        message = f"`gops` has {len(gops)} entries and `shapes` has {len(shapes)}; give one for each shape"
+        raise InputError(message, config.where("gops"))
+    if not batch_sizes:
+        return list(zip(shapes, gops, strict=True))
+    if not all(shape and shape[0] for shape in shapes):
+        raise InputError("`batch_sizes` needs `shapes`, whose first size it replaces", config.where("batch_sizes"))
+    swept: dict[Shape | None, float | None] = {}
+    for (shape, operations), batch in itertools.product(zip(shapes, gops, strict=True), batch_sizes):
+        # An input that starts with another size, such as a table of positions, has no batch axis.
+        resized = tuple((batch, *sizes[1:]) if sizes[:1] == shape[0][:1] else sizes for sizes in shape)
+        swept[resized] = operations and operations * batch / shape[0][0]
+    return list(swept.items())
+
+
 def database_folder(data_dir: Path, description: Mapping[str, Any]) -> Path:
     """Equal descriptions share one folder."""
     return data_dir / hashlib.md5(json.dumps(description, sort_keys=True).encode(), usedforsecurity=False).hexdigest()
 
 
 def input_description(case: Case) -> dict[str, Any]:
-    """Return `input` with a portable case's `source` made absolute, so that equal maps mean equal data."""
+    """Return `input` with a portable case's paths made absolute, so that equal maps mean equal data."""
     description: dict[str, Any] = case.get("input")
     if case.kind is Kind.PORTABLE:
-        source = checks.fields({"source": sources.data_source}, ["source"], others=checks.anything)
-        description["source"] = case.get("input", check=source)["source"]
+        files = {"source": sources.data_source, "tokenizer": sources.file_source}
+        description = case.get("input", check=checks.fields(files, ["source"], others=checks.anything))
     return description
 
 

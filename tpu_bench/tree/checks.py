@@ -31,11 +31,16 @@ def text(node: Node, key: str) -> str:
     return str(node.data)
 
 
+def word(node: Node, key: str) -> str:
+    """Text for another program, to which `true` is a word like any other."""
+    return str(node.data).lower() if isinstance(node.data, bool) else text(node, key)
+
+
 def flag(node: Node, key: str) -> bool:
-    word = str(node.data).lower()
-    if word not in ("true", "false", "yes", "no", "1", "0"):
+    answer = str(node.data).lower()
+    if answer not in ("true", "false", "yes", "no", "1", "0"):
         raise mismatch(node, key, "true or false")
-    return word in ("true", "yes", "1")
+    return answer in ("true", "yes", "1")
 
 
 def number(node: Node, key: str) -> float:
@@ -94,9 +99,9 @@ def one_of(*choices: str) -> Check[str]:
     by_lower_case = {choice.lower(): choice for choice in choices}
 
     def check(node: Node, key: str) -> str:
-        if (word := str(node.data).lower()) not in by_lower_case:
+        if (choice := str(node.data).lower()) not in by_lower_case:
             raise mismatch(node, key, f"one of {', '.join(choices)}")
-        return by_lower_case[word]
+        return by_lower_case[choice]
 
     return check
 
@@ -106,6 +111,17 @@ def list_of(item: Check[T]) -> Check[list[T]]:
 
     def check(node: Node, key: str) -> list[T]:
         return [item(entry, key) for entry in (node.data if isinstance(node.data, list) else [node])]
+
+    return check
+
+
+def some_of(item: Check[T]) -> Check[list[T]]:
+    """At least one value. Repeats are dropped."""
+
+    def check(node: Node, key: str) -> list[T]:
+        if not (values := list_of(item)(node, key)):
+            raise mismatch(node, key, "at least one value")
+        return list(dict.fromkeys(values))
 
     return check
 

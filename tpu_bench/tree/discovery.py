@@ -28,13 +28,15 @@ class CaseFile:
     case_keys: frozenset[str]  # its own and its groups'
 
     @property
-    def is_portable(self) -> bool:
-        """In a tpu-perf case, `onnx` is just a variable."""
-        return self.case_keys.isdisjoint(TPU_PERF_KEYS)
+    def family(self) -> Kind:
+        """MLIR stands for both kinds of tpu-perf case. Outside a portable case, `onnx` is just a variable."""
+        if not self.case_keys.isdisjoint(TPU_PERF_KEYS):
+            return Kind.MLIR
+        return Kind.COMMAND if "commands" in self.case_keys else Kind.PORTABLE
 
     def kinds(self, settings: Collection[str]) -> list[Kind]:
         """Return its kinds, given its keys as merged for one target."""
-        kinds = [Kind.PORTABLE] if self.is_portable else [Kind.MLIR, Kind.NNTC]
+        kinds = [Kind.MLIR, Kind.NNTC] if self.family.is_tpu_perf else [self.family]
         return [kind for kind in kinds if any(key in settings for key in KIND_KEYS[kind])]
 
 

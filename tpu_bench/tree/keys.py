@@ -9,7 +9,7 @@ from typing import Any
 from tpu_bench.errors import InputError
 from tpu_bench.redaction import remember_secrets
 from tpu_bench.tree import checks, sources
-from tpu_bench.tree.checks import Check, count, fields, flag, list_of, map_of, path, positive, text
+from tpu_bench.tree.checks import Check, count, fields, flag, list_of, map_of, path, positive, some_of, text
 from tpu_bench.tree.loader import Node
 
 Shape = tuple[tuple[int, ...], ...]  # the dimensions of each of a model's inputs
@@ -25,15 +25,21 @@ class Kind(enum.Enum):
     PORTABLE = "portable"
     MLIR = "mlir"
     NNTC = "nntc"
+    COMMAND = "command"
+
+    @property
+    def is_tpu_perf(self) -> bool:
+        return self in (Kind.MLIR, Kind.NNTC)
 
 
 KIND_KEYS = {
     Kind.MLIR: frozenset({"mlir_transform", "mlir_calibration", "deploy"}),
     Kind.NNTC: frozenset({"fp_compile_options", "cali", "time_only_cali", "bmnetu_options"}),
     Kind.PORTABLE: frozenset({"onnx"}),
+    Kind.COMMAND: frozenset({"commands"}),
 }
 TPU_PERF_KEYS = KIND_KEYS[Kind.MLIR] | KIND_KEYS[Kind.NNTC]
-CASE_KEYS = TPU_PERF_KEYS | KIND_KEYS[Kind.PORTABLE]
+CASE_KEYS = frozenset().union(*KIND_KEYS.values())
 
 
 def file_name(node: Node, key: str) -> str:
@@ -60,10 +66,12 @@ def _gops(node: Node, key: str) -> float | list[float]:
     return (list_of(checks.not_negative) if isinstance(node.data, list) else checks.not_negative)(node, key)
 
 
-def _precisions(node: Node, key: str) -> list[str]:
-    if not (precisions := list_of(checks.one_of(*PRECISIONS))(node, key)):
-        raise checks.mismatch(node, key, "at least one precision")
-    return list(dict.fromkeys(precisions))
+def _requirement(node: Node, key: str) -> dict[str, Any]:
+    kinds = {"variable": text, "path": path, "program": text}
+    requirement = fields({**kinds, "how": text, "stages": some_of(checks.one_of(*STAGES))}, required=["how"])(node, key)
+    if len(requirement.keys() & kinds) != 1:
+        raise InputError(f"each entry of `{key}` takes one of: {', '.join(kinds)}", node.where)
+    return requirement
 
 
 def _environment(node: Node, key: str) -> dict[str, str]:
@@ -91,7 +99,11 @@ ROOT: dict[str, Check[Any]] = {
     "default_cases": list_of(text),
     "default_target": text,
     "data_dir": path,
-    "targets": map_of(fields({"backend": text, "tops": _peaks, "bandwidth": positive})),
+    "targets": map_of(
+        fields(
+            {"backend": text, "tops": _peaks, "bandwidth": positive, "provider": text, "options": map_of(checks.word)}
+        )
+    ),
 }
 
 EVERY_CASE: dict[str, Check[Any]] = {
@@ -120,13 +132,22 @@ EVERY_CASE: dict[str, Check[Any]] = {
 # A zoo written for tpu-perf may use these names for variables of its own.
 NEW_TO_TPU_PERF = frozenset({"tags", "inputs", "timeout", "retries", "xfail"})
 
-PORTABLE: dict[str, Check[Any]] = {
-    "onnx": sources.file_source,
+_NOT_TPU_PERF: dict[str, Check[Any]] = {
     "downloads": map_of(sources.file_source),
+    "batch_sizes": some_of(count),
+    "requires": list_of(_requirement),
+    "runs_on": some_of(text),
+}
+
+COMMAND = _NOT_TPU_PERF | {"commands": checks.nodes}
+
+PORTABLE = _NOT_TPU_PERF | {
+    "onnx": sources.file_source,
     "export": sources.command,
-    "precisions": _precisions,
+    "precisions": some_of(checks.one_of(*PRECISIONS)),
+    "dynamic_axes": flag,
     "calibration": fields({"source": sources.data_source, "samples": count}),
-    "threads": checks.whole(1, 4096),
+    "threads": some_of(checks.whole(1, 4096)),
 }
 
 TPU_PERF: dict[str, Check[Any]] = {
@@ -152,9 +173,9 @@ TPU_PERF: dict[str, Check[Any]] = {
     "dataset": checks.nodes,
 }
 
-KEYS = ROOT | EVERY_CASE | PORTABLE | TPU_PERF
+KEYS = ROOT | EVERY_CASE | PORTABLE | COMMAND | TPU_PERF
 
 
 @cache
-def keys_read_by(portable: bool) -> frozenset[str]:
-    return frozenset(ROOT | EVERY_CASE | (PORTABLE if portable else TPU_PERF))
+def keys_read_by(kind: Kind) -> frozenset[str]:
+    return frozenset(ROOT | EVERY_CASE | {Kind.PORTABLE: PORTABLE, Kind.COMMAND: COMMAND}.get(kind, TPU_PERF))

@@ -15,8 +15,8 @@ from tpu_bench.tree.zoo import Zoo
 
 
 @lru_cache(maxsize=4096)
-def _near_key(key: str, portable: bool) -> str:
-    return suggestion(key, sorted(keys.keys_read_by(portable)), cutoff=0.8)
+def _near_key(key: str, kind: keys.Kind) -> str:
+    return suggestion(key, sorted(keys.keys_read_by(kind)), cutoff=0.8)
 
 
 def warn_about_case(zoo: Zoo, case: CaseFile, config: Config, target: str, is_used: Callable[[str], bool]) -> None:
@@ -26,20 +26,24 @@ def warn_about_case(zoo: Zoo, case: CaseFile, config: Config, target: str, is_us
             warn(f"`{key}` is repeated; this last one wins", where)
     for key, node in config.settings.items():
         # The root of a mixed zoo speaks to both kinds of case.
-        known = keys.KEYS if node.file == zoo.file.path else keys.keys_read_by(case.is_portable)
+        known = keys.KEYS if node.file == zoo.file.path else keys.keys_read_by(case.family)
         if key in keys.PRESETS:
             warn(f"`{key}` is set by tpu-bench, so this value is not used", node.where)
         elif key not in known and zoo.targets.lower_case_names.isdisjoint(targets_in(key)):
-            hint = _near_key(key, case.is_portable) or (
+            hint = _near_key(key, case.family) or (
                 isinstance(node.data, dict) and suggestion(key, zoo.targets.lower_case_names, 0.8)
             )
-            if (hint or (case.is_portable and node.file == config.file)) and not is_used(key):
+            if (hint or (not case.family.is_tpu_perf and node.file == config.file)) and not is_used(key):
                 warn(f"nothing reads `{key}`{hint or f': it is neither a known key nor used as $({key})'}", node.where)
-    if case.is_portable and isinstance(config.get("gops"), float) and len(config.get("shapes", [])) > 1:
+    if (
+        case.family is keys.Kind.PORTABLE
+        and isinstance(config.get("gops"), float)
+        and len(config.get("shapes", [])) > 1
+    ):
         warn("one `gops` stands for all shapes; give a list, or leave it out to have it counted", config.where("gops"))
     for group in case.groups:
         _warn_if_meant_as_a_case(group, case.file)
-    if case.groups and not case.is_portable:
+    if case.groups and case.family.is_tpu_perf:
         _warn_about_changed_values(case.file, case.groups, target)
 
 

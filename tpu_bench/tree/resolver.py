@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from tpu_bench.errors import InputError
 from tpu_bench.tree import keys
@@ -28,17 +29,27 @@ class Resolver:
         self.given_targets = list({target.name: target for target in map(zoo.targets.get, targets)}.values())
         self._presets = zoo.presets | {"devices": tuple(devices), "num_core": num_core}
         data_dir = {"data_dir": Node(str(zoo.data_dir), zoo.file.path)}
-        self._root_variables = {
-            target.name: data_dir | merge_files([zoo.file], target.name) for target in zoo.targets.all()
-        }
+        self._root_variables = cache(lambda target: data_dir | merge_files([zoo.file], target))
 
     def targets_for(self, file: CaseFile) -> list[Target]:
         default = self._zoo.default_target
-        if file.is_portable:
-            return self.given_targets or [default or self._zoo.targets.get(CPU)]
+        if not file.family.is_tpu_perf:
+            return self._within_runs_on(file, self.given_targets or [default or self._zoo.targets.get(CPU)])
         if self.given_targets:
             return [target for target in self.given_targets if target.takes_tpu_perf_cases]
         return [default if default and default.takes_tpu_perf_cases else self._zoo.targets.get(DEFAULT_CHIP)]
+
+    def _within_runs_on(self, file: CaseFile, targets: list[Target]) -> list[Target]:
+        if (
+            not any("runs_on" in each.settings for each in (self._zoo.file, *file.groups, file.file))
+            and not self._zoo.overrides
+        ):
+            return targets  # the same answer, without merging the files
+        config = self.config(file, targets[0])
+        allowed = [self._zoo.targets.get(name, config.where("runs_on")) for name in config.get("runs_on", [])]
+        return [target for target in targets if not allowed or target in allowed] or (
+            [] if self.given_targets else allowed[:1]
+        )
 
     def config(self, file: CaseFile, target: Target) -> Config:
         root = self._zoo.file
@@ -46,20 +57,23 @@ class Resolver:
         for config_file in chain:
             if config_file.error:
                 raise config_file.error
-        if file.is_portable and file.file is not root:
+        if not file.family.is_tpu_perf and file.file is not root:
             chain.insert(0, root)
         settings = merge_files(chain, target.name)
         if "name" in settings and settings["name"].file == root.path != file.file.path:
             del settings["name"]  # the zoo's own name
         settings = _overridden(settings, self._zoo.overrides)
-        variables = frozenset() if file.is_portable else _users_variables(settings, chain)
+        variables = _users_variables(settings, chain) if file.family.is_tpu_perf else frozenset()
         presets = self._presets | {"target": target.name}
-        return Config(file.file.path, settings, self._root_variables[target.name], presets, variables)
+        return Config(file.file.path, settings, self._root_variables(target.name), presets, variables)
 
     def names(self, file: CaseFile) -> set[str]:
         """Return the names that a file goes by, as far as they can be told."""
         names = set()
-        for target in self.targets_for(file):
+        targets = []
+        with suppress(InputError):
+            targets = self.targets_for(file) or [self._zoo.targets.get(CPU)]
+        for target in targets:
             with suppress(InputError):
                 config = self.config(file, target)
                 names |= {name_of(as_kind(config, kind)) for kind in file.kinds(config.settings)}

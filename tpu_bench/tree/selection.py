@@ -44,7 +44,7 @@ class Selection:
         return default if self.list_file is None else read_list(self.list_file, root)
 
     def wants_kind(self, kind: Kind) -> bool:
-        return kind is Kind.PORTABLE or self.mlir is None or self.mlir == (kind is Kind.MLIR)
+        return not kind.is_tpu_perf or self.mlir is None or self.mlir == (kind is Kind.MLIR)
 
     def wants_tags(self, lower_case_tags: set[str]) -> bool:
         if any(tag.lower() in lower_case_tags for tag in self.without_tags):

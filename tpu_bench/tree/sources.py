@@ -36,7 +36,7 @@ def _path_or(forms: dict[str, Check[dict[str, Any]]]) -> Check[dict[str, Any]]:
 
     def check(node: Node, key: str) -> dict[str, Any]:
         if isinstance(node.data, str) and "://" in node.data:
-            form = "{url: ..., sha256: ...}" if "url" in forms else "a local folder"
+            form = "{url: ..., sha256: ...}" if "url" in forms else "a local path"
             raise InputError(f"`{key}` cannot be a bare URL; give {form}", node.where)
         if not isinstance(node.data, dict):
             return {"path": path(node, key)}
@@ -59,11 +59,13 @@ file_source = _path_or(_DOWNLOADS)
 data_source = _path_or(
     {
         "folder": fields({"folder": path, "labels": path, "name": text, "smoke": checks.flag}, required=["folder"]),
+        "file": fields({"file": path, "name": text, "smoke": checks.flag}, required=["file"]),
         "wheel": fields(
             {
                 "wheel": matching(r"\w[\w.-]*==[\w.!+]+", "a pinned requirement such as foolbox==3.3.4"),
                 "sha256": _sha256,
                 "members": text,
+                "tag": matching(r"cp3\d+-\w+-\w+", "a wheel's tag such as cp311-cp311-manylinux_2_28_x86_64"),
                 "name": text,
                 "smoke": checks.flag,
             },
@@ -82,7 +84,7 @@ def user_cache() -> Path:
 def local_path(source: Mapping[str, Any]) -> Path:
     """Return where a source is, or will be once it is downloaded."""
     if "sha256" not in source:
-        return Path(source.get("path") or source["folder"])
+        return Path(source.get("path") or source.get("file") or source["folder"])
     name = f"{source['wheel']}.whl" if "wheel" in source else source.get("file") or urlsplit(source["url"]).path
     name = re.sub(r"[^\w.-]+", "-", os.path.basename(name)).lstrip(".")[-100:]
     return user_cache() / "downloads" / str(source["sha256"]) / (name or "download")

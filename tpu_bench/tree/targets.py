@@ -9,6 +9,8 @@ from typing import Any
 
 from tpu_bench.errors import InputError, Location, suggestion
 
+CPU_PROVIDER = "CPUExecutionProvider"
+
 
 @dataclass(frozen=True)
 class Target:
@@ -17,6 +19,8 @@ class Target:
     tops: Mapping[str, float] = field(default_factory=dict)  # one core's peak, by precision
     bandwidth: float | None = None  # GiB/s
     multi_core_bandwidth: float | None = None
+    provider: str = CPU_PROVIDER  # ONNX Runtime's
+    options: Mapping[str, str] = field(default_factory=dict)  # handed to the toolchain
     where: Location | None = None  # of a zoo's own row
 
     @property
@@ -33,6 +37,9 @@ DEFAULT_CHIP = "BM1684X"
 
 _BUILT_IN = (
     Target(CPU, "onnxruntime"),
+    Target("cuda", "onnxruntime", provider="CUDAExecutionProvider"),
+    Target("openvino", "openvino"),
+    Target("iree", "iree"),
     Target("BM1684", "sophgo", {"INT8": 17.6, "FP32": 2.2}, 32),
     Target("BM1684X", "sophgo", _tops(32, 16, 2), 64),
     Target("BM1688", "sophgo", _tops(7.2, 1.8, 0.225), 24, multi_core_bandwidth=32),
@@ -60,6 +67,9 @@ class Targets:
         return list(self._targets.values())
 
     def get(self, name: str, where: Location | None = None) -> Target:
+        if name.lower() not in self._targets and re.fullmatch(r"\w+ExecutionProvider", name):
+            self._targets[name.lower()] = Target(name, "onnxruntime", provider=name)
+            self.lower_case_names |= {name.lower()}
         if name.lower() not in self._targets:
             names = [target.name for target in self.all()]
             hint = suggestion(name, names) or f"; the targets are {', '.join(names)}"

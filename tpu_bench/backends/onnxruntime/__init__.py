@@ -1,69 +1,82 @@
-"""ONNX Runtime on the CPU."""
+"""ONNX Runtime, on the CPU or through any of its execution providers."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from tpu_bench import machine
-from tpu_bench.backends import Backend, Finding, Inference, Model, Variant
+from tpu_bench.backends import Finding, Model, Variant
+from tpu_bench.backends.in_process import InProcessBackend
+from tpu_bench.backends.probe import ask
 from tpu_bench.data.layout import database_files
-from tpu_bench.engine.step import ALL_CORES, call
+from tpu_bench.engine.step import call
+from tpu_bench.errors import InputError, suggestion
 from tpu_bench.plan import Plan, installed_version, versions
-from tpu_bench.results.record import Record
-from tpu_bench.tree.targets import Target
+from tpu_bench.tree import Case
+from tpu_bench.tree.targets import CPU_PROVIDER
+
+# Each of these installs the folder `onnxruntime`, over whichever other one is there.
+_BUILDS = tuple(f"onnxruntime{suffix}" for suffix in ("", "-gpu", "-openvino", "-rocm", "-migraphx", "-qnn"))
+_SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]' nvidia-ml-py"
 
 
-class OnnxRuntime(Backend):
-    def precisions(self, target: Target) -> Collection[str]:
-        return ("FP32", "INT8")
+class OnnxRuntime(InProcessBackend):
+    def supports(self, case: Case, prec: str) -> bool:
+        """The CPU would work FP16 out in FP32, and the other providers would do that with INT8."""
+        return prec in ("FP32", "INT8" if case.target.provider == CPU_PROVIDER else "FP16")
 
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
         variants = [Variant(prec, plan.case.workdir / f"{prec}.onnx") for prec in precisions]
-        for variant in variants:
-            inputs = [model.onnx]
-            if variant.prec == "INT8" and model.calibration:
-                inputs += database_files(model.calibration)
-                function, arguments = "quantize:build_int8", {"calibration": model.calibration}
-            else:
-                function, arguments = "session:build_fp32", {}
+        for prec, artifact in variants:
+            calibration = model.calibration if prec == "INT8" else None
+            arguments = {"source": model.onnx, "facts": model.facts, "calibration": calibration}
             plan.add_build(
-                f"build-{variant.prec}",
-                call(f"{__name__}.{function}", source=model.onnx, artifact=variant.artifact, **arguments),
-                inputs=inputs,
-                outputs=[variant.artifact],
-                tool=versions("onnxruntime", "onnx"),
+                f"build-{prec}",
+                call(f"{__name__}.build:build", prec=prec, artifact=artifact, session=self.session(plan), **arguments),
+                inputs=[model.onnx, model.facts, *(database_files(calibration) if calibration else [])],
+                outputs=[artifact],
+                devices=self.devices(plan),
+                tool=self.tool(plan),
             )
         return variants
 
-    def time(self, plan: Plan, model: Model, variant: Variant, blank: Record) -> None:
-        case = plan.case
-        threads = case.get("threads", machine.physical_cores())
-        plan.add_measurement(
-            f"run-{variant.prec}",
-            blank,
-            lambda records: call(
-                "tpu_bench.backends.timing:time_session",
-                blank=blank.to_json(),
-                session={**self.inference(plan).session, "artifact": variant.artifact, "threads": threads},
-                facts=model.facts,
-                peak_tops=case.target.tops.get(variant.prec),
-                time_rounds=case.get("time_rounds"),
-                records=records,
-            ),
-            inputs=[variant.artifact, model.facts],
-            cores=ALL_CORES,
-            alone=True,
-        )
+    def session(self, plan: Plan) -> dict[str, Any]:
+        target = plan.case.target
+        return {"open": f"{__name__}.session:Session", "provider": target.provider, "options": target.options}
 
-    def inference(self, plan: Plan) -> Inference:
-        # The same software on the same processor gives the same answers, so they need not be worked out twice.
-        tool = f"{versions('onnxruntime')} on {machine.processor_name()}"
-        session = {"open": f"{__name__}.session:Session"}
-        return Inference(session, {"cores": ALL_CORES, "cacheable": True, "tool": tool})
+    def devices(self, plan: Plan) -> tuple[str, ...]:
+        return () if plan.case.target.provider == CPU_PROVIDER else tuple(map(str, plan.options.devices))
+
+    def tool(self, plan: Plan) -> str:
+        if (provider := plan.case.target.provider) != CPU_PROVIDER and provider not in _providers():
+            advice = (
+                f"for NVIDIA's, swap it: {_SWAP}"
+                if provider.startswith(("CUDA", "Tensorrt"))
+                else "install a build that has it"
+            )
+            hint = suggestion(provider, _providers(), cutoff=0.9) or f"; {advice}"
+            plan.lacking = InputError(f"this ONNX Runtime has no {provider}, only {', '.join(_providers())}{hint}")
+        return f"{versions('onnx', *_BUILDS)} on {machine.processor_name()}"
 
     def diagnose(self) -> list[Finding]:
-        version = installed_version("onnxruntime")
-        return [Finding("ONNX Runtime", bool(version), version or "missing: pip install onnxruntime")]
+        builds = [f"{name} {version}" for name in _BUILDS if (version := installed_version(name))]
+        if len(builds) > 1:
+            problem = f"{' and '.join(builds)} overwrite each other; uninstall them all, then install one"
+            return [Finding("ONNX Runtime", False, problem)]
+        has_cuda = "CUDAExecutionProvider" in _providers()
+        return [
+            Finding(
+                "ONNX Runtime",
+                bool(builds),
+                f"{builds[0]}: {', '.join(_providers())}" if builds else "pip install onnxruntime",
+            ),
+            Finding("CUDA provider", has_cuda, "installed; a build shows whether it starts" if has_cuda else _SWAP),
+        ]
+
+
+def _providers() -> list[str]:
+    return ask("onnxruntime", "onnxruntime.get_available_providers()")
 
 
 BACKEND = OnnxRuntime()

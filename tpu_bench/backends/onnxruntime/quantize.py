@@ -1,70 +1,81 @@
-"""Static INT8 quantisation."""
+"""Static INT8 quantisation, into a graph of quantise and dequantise operators that OpenVINO reads too."""
 
 from __future__ import annotations
 
+import math
 import shutil
 from pathlib import Path
 from typing import Any
 
 import onnx
-import onnxruntime
 from numpy.typing import NDArray
 from onnxruntime import quantization
 
-from tpu_bench.backends.onnxruntime.session import PROVIDERS, Session, prove_it_runs
-from tpu_bench.backends.session import in_batches, stack
+from tpu_bench.backends.batches import batch_size, stacked
+from tpu_bench.backends.graph import graph_inputs, tensor_of
+from tpu_bench.backends.onnxruntime.simplify import simplified
+from tpu_bench.backends.session import Tensor
 from tpu_bench.data.database import Database
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError
-from tpu_bench.files import whole_file
 
 _PER_CHANNEL_OPSET = 13
+_PRODUCTS = ["MatMul", "Gemm"]
 
 
 class _CalibrationFeed:
-    def __init__(self, source: str, database: Database) -> None:
-        self._inputs = Session(source).inputs
-        self._batches = in_batches(database.samples(), self._inputs[0].shape[0])
-        self._done, self._total = 0, database.info["count"]
+    def __init__(self, inputs: list[Tensor], database: Database) -> None:
+        self._names = [tensor.name for tensor in inputs]
+        self._batches = stacked(database.samples(), inputs)
+        feeds = database.info["count"] * len(next(database.samples()).feeds)
+        self._done, self._total = 0, math.ceil(feeds / batch_size(inputs))
 
     def get_next(self) -> dict[str, NDArray[Any]] | None:
-        report_progress(self._done, self._total, "images")
-        if (batch := next(self._batches, None)) is None:
-            return None
-        self._done += len(batch)
-        return {self._inputs[0].name: stack(batch, self._inputs)}
+        report_progress(min(self._done, self._total), self._total, "batches")
+        self._done += 1
+        return dict(zip(self._names, arrays, strict=True)) if (arrays := next(self._batches, None)) else None
 
 
-def build_int8(source: str, artifact: str, calibration: str) -> None:
+def quantize(source: str, destination: Path, calibration: str) -> None:
     # The quantiser writes beside its input, so that has to be a copy of our own.
-    scratch = Path(artifact).with_name(".partial.quantize")
+    scratch = destination.with_name(".partial.quantize")
     scratch.mkdir(exist_ok=True)
     try:
-        with whole_file(artifact) as partial:
-            quantization.quantize_static(
-                _simplified(source, scratch),
-                partial,
-                _CalibrationFeed(source, Database(calibration)),
-                quant_format=quantization.QuantFormat.QDQ,
-                activation_type=quantization.QuantType.QUInt8,  # twice as quick as signed ones on x86
-                weight_type=quantization.QuantType.QInt8,
-                per_channel=True,  # one scale a tensor costs ResNet-50 17 points
-                reduce_range=True,  # full-range weights overflow on processors without VNNI
-            )
-            if not any(node.op_type == "DequantizeLinear" for node in onnx.load(partial).graph.node):
-                raise BenchError("no operator of this model can be quantised; remove INT8 from `precisions`")
-            prove_it_runs(str(partial))
+        model = onnx.load(source)
+        if next(opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")) < _PER_CHANNEL_OPSET:
+            model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
+        model = simplified(model, scratch)  # batch norms left apart would keep the convolutions in FP32
+        for number, node in enumerate(model.graph.node):
+            node.name = f"{node.op_type}_{number}"  # by which some are chosen
+        onnx.save(model, scratch / "model.onnx")
+        feed = _CalibrationFeed(list(map(tensor_of, graph_inputs(model))), Database(calibration))
+        choice = _for_a_transformer(model)
+        del model
+        quantization.quantize_static(
+            scratch / "model.onnx",
+            destination,
+            feed,
+            quant_format=quantization.QuantFormat.QDQ,
+            activation_type=quantization.QuantType.QUInt8,  # twice as quick as signed ones on x86
+            weight_type=quantization.QuantType.QInt8,
+            per_channel=True,  # one scale a tensor costs ResNet-50 17 points
+            reduce_range=True,  # full-range weights overflow on processors without VNNI
+            **choice,
+        )
+        if not any(node.op_type == "DequantizeLinear" for node in onnx.load(destination).graph.node):
+            raise BenchError("no operator of this model can be quantised; remove INT8 from `precisions`")
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _simplified(source: str, scratch: Path) -> Path:
-    """Fold constants and batch norms first; left apart, they would keep the convolutions in FP32."""
-    model = onnx.load(source)
-    if next(opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")) < _PER_CHANNEL_OPSET:
-        model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    options.optimized_model_filepath = str(scratch / "simplified.onnx")
-    onnxruntime.InferenceSession(model.SerializeToString(), options, providers=PROVIDERS)
-    return scratch / "simplified.onnx"
+def _for_a_transformer(model: onnx.ModelProto) -> dict[str, Any]:
+    """Attention, its masks and the sums between layers do not fit 8 bits. So only layers with weights are chosen."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    if all(weights.intersection(node.input) for node in model.graph.node if node.op_type == "MatMul"):
+        return {}
+    kinds = ["Conv", *_PRODUCTS]
+    return {
+        "op_types_to_quantize": kinds,
+        "nodes_to_exclude": [node.name for node in model.graph.node if weights.isdisjoint(node.input[1:2])],
+        "extra_options": {"DedicatedQDQPair": True, "OpTypesToExcludeOutputQuantization": _PRODUCTS},
+    }

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from tpu_bench.backends import Backend, Finding, Inference, Model, Variant
 from tpu_bench.backends.sophgo import portable, timing_steps, toolchain
 from tpu_bench.errors import InputError, note
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import SIMULATED, Record
-from tpu_bench.tree.targets import Target
+from tpu_bench.tree import Case
 
 
 class Sophgo(Backend):
-    def precisions(self, target: Target) -> Collection[str]:
-        return target.tops.keys()
+    def supports(self, case: Case, prec: str) -> bool:
+        return prec in case.target.tops and not case.get("dynamic_axes", False)
 
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
         return portable.build(plan, model, precisions)

@@ -48,9 +48,9 @@ def build(plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
     example, answer = samples.with_name("0.npz"), workdir / "model_top_outputs.npz"
     plan.add_build(
         "samples",
-        call(f"{__package__}.samples:write_samples", onnx=model.onnx, calibration=model.calibration, listing=samples),
+        call(f"{__package__}.samples:write_samples", facts=model.facts, calibration=model.calibration, listing=samples),
         folder=samples.parent,
-        inputs=[model.onnx, *(database_files(model.calibration) if model.calibration else [])],
+        inputs=[model.facts, *(database_files(model.calibration) if model.calibration else [])],
         outputs=[samples, example],
         tool=versions(),
         owns_folder=True,

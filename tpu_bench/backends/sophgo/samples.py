@@ -7,18 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tpu_bench.backends.onnxruntime.session import Session
-from tpu_bench.backends.session import example_inputs, in_batches, stack
+from tpu_bench.backends.batches import stacked
+from tpu_bench.backends.session import example_inputs, inputs_in
 from tpu_bench.data.database import Database
 from tpu_bench.files import whole_file, write_text
 
 
-def write_samples(onnx: str, calibration: str | None, listing: str) -> None:
+def write_samples(facts: str, calibration: str | None, listing: str) -> None:
     """With nothing to calibrate on, one batch of noise serves to validate the build."""
-    inputs = Session(onnx).inputs
-    batches = iter([example_inputs(inputs)])
-    if calibration:
-        batches = ([stack(batch, inputs)] for batch in in_batches(Database(calibration).samples(), inputs[0].shape[0]))
+    inputs = inputs_in(facts)
+    batches = stacked(Database(calibration).samples(), inputs) if calibration else [example_inputs(inputs)]
     files = []
     for index, arrays in enumerate(batches):
         files.append(Path(listing).with_name(f"{index}.npz"))

@@ -9,13 +9,14 @@ import subprocess
 import sys
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
+from tpu_bench.backends import session
 from tpu_bench.backends.session import Tensor
 from tpu_bench.backends.sophgo import runtime
 from tpu_bench.backends.sophgo.bmodel import check_stamp
@@ -25,7 +26,7 @@ from tpu_bench.engine.child import granted_device
 from tpu_bench.errors import BenchError
 
 
-class Session:
+class Session(session.Session):
     def __init__(
         self,
         artifact: str,
@@ -57,13 +58,9 @@ class Session:
         if ready is None:
             raise self._failure(f"could not load {bmodel.name}")
         description = json.loads(ready.removeprefix(runtime.READY))
-        self.inputs: Sequence[Tensor] = [
-            Tensor(name, tuple(shape), *rest) for name, shape, *rest in description["inputs"]
-        ]
-        self.outputs: Sequence[Tensor] = [
-            Tensor(name, tuple(shape), *rest) for name, shape, *rest in description["outputs"]
-        ]
-        self.tools: Mapping[str, str] = description["tools"]
+        self.inputs = [Tensor(name, tuple(shape), *rest) for name, shape, *rest in description["inputs"]]
+        self.outputs = [Tensor(name, tuple(shape), *rest) for name, shape, *rest in description["outputs"]]
+        self.tools = description["tools"]
 
     def infer(self, arrays: Sequence[NDArray[Any]]) -> Sequence[NDArray[Any]]:
         with suppress(BrokenPipeError):

@@ -69,7 +69,7 @@ def round_count(time_rounds: int | None, batch: int, profile: Profile | None) ->
 
 
 def _with_facts(record: Record, facts: Mapping[str, Any], copies: int) -> Record:
-    shape = shape_text(facts["inputs"].values())
+    shape = shape_text(sizes for _, sizes, _ in facts["inputs"])
     if record.value("gops") is None and facts["gops"]:
         record = replace(record, metrics={**record.metrics, "gops": Metric(facts["gops"] * copies, "GOP")})
     return replace(record, shape=shape)
@@ -182,4 +182,4 @@ def _row(record: Record, job: Job, profile: Profile | None, milliseconds: float,
     if profile and "estimated_time" in record.metrics:
         metrics |= {"estimated_time": Metric(profile.runtime_ms, "ms"), **utilization("estimated_", profile.runtime_ms)}
     first_size = record.shape.partition(":")[0].partition("x")[0]
-    return with_timing(record, milliseconds, samples, int(first_size) * job.copies if first_size else None, **metrics)
+    return with_timing(record, milliseconds, samples, int(first_size) * job.copies if first_size else None, metrics)

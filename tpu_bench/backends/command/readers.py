@@ -1,0 +1,102 @@
+"""Finds a metric's values in what a command printed or wrote."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tpu_bench.delimited import read_lines
+from tpu_bench.errors import InputError, Location, suggestion
+from tpu_bench.numerals import read_number
+
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+def values_in(text: str, file: str, metric: Mapping[str, Any]) -> list[float]:
+    """Finding none is an error. `file` names the text in messages."""
+    reader = next(name for name in _READERS if name in metric)
+    return _READERS[reader](_COLOUR.sub("", text), file, metric[reader])
+
+
+def _by_regex(text: str, file: str, pattern: str) -> list[float]:
+    if not (found := re.findall(pattern, text, re.MULTILINE)):
+        raise InputError(f"the pattern {pattern!r} matches nothing", Location(file))
+    return [read_number(each, f"what {pattern!r} matches", Location(file)) for each in found]
+
+
+def _by_json(text: str, file: str, path: str) -> list[float]:
+    documents = list(_documents(text))
+    if not (found := [value for document in documents for value in _follow(document, path)]):
+        names = {name for document in documents[-100:] if isinstance(document, dict) for name in document}
+        hint = suggestion(path.partition(".")[0], names - {path.partition(".")[0]}) if documents else "; found no JSON"
+        raise InputError(f"there is no JSON value at {path!r}{hint}", Location(file))
+    values = [each for value in found for each in (value if isinstance(value, list) else [value])]
+    if not values:
+        raise InputError(f"the JSON list at {path!r} is empty", Location(file))
+    return [
+        value
+        if isinstance(value, float) and math.isfinite(value)
+        else read_number(str(value), f"`{path}`", Location(file))
+        for value in values
+    ]
+
+
+def _documents(text: str) -> Iterator[Any]:
+    """Yield each object or list that starts a line, so JSON Lines and JSON among other output both do."""
+    decoder, end = json.JSONDecoder(), 0
+    for start in re.finditer(r"^[ \t]*(?=\{\s*\"|\[\s*[-{\[\"0-9])", text, re.MULTILINE):
+        if start.end() >= end:
+            try:
+                document, end = decoder.raw_decode(text, start.end())
+            except json.JSONDecodeError as error:
+                end = error.pos
+            except (RecursionError, ValueError):
+                return
+            else:
+                if not text[end : text.find("\n", end) + 1 or None].strip():  # `[1] starting` is no list
+                    yield document
+
+
+def _follow(value: Any, path: str) -> list[Any]:
+    """`a.0.b` goes through maps and lists, and `*` through every entry of one. A key may hold dots itself."""
+    if not path:
+        return [value]
+    if isinstance(value, dict) and path in value:
+        return [value[path]]
+    step, _, rest = path.partition(".")
+    entries = value if isinstance(value, dict) else dict(enumerate(value)) if isinstance(value, list) else {}
+    if isinstance(value, list) and step == "-1":
+        step = str(len(value) - 1)
+    return [found for key, entry in entries.items() if step in ("*", str(key)) for found in _follow(entry, rest)]
+
+
+def _by_csv(text: str, file: str, column: str) -> list[float]:
+    def place(cells: list[str]) -> int | None:
+        return next((index for index, cell in enumerate(cells) if cell.lower() == column.lower()), None)
+
+    lines = read_lines(text, file)
+    start = next((number for number, line in enumerate(lines) if place(line.cells) is not None), None)
+    if start is None:
+        raise InputError(
+            f"there is no column {column!r}{suggestion(column, [cell for line in lines[:20] for cell in line.cells])}",
+            Location(file),
+        )
+    header, index = lines[start], place(lines[start].cells) or 0
+    values = []
+    for line in lines[start + 1 :]:
+        if len(line.cells) > len(header.cells):
+            raise InputError(
+                f"this line has {len(line.cells)} cells, but there are {len(header.cells)} columns", line.where
+            )
+        is_remark = len(line.cells) == 1 < len(header.cells) and not re.match(r"[-+.0-9]", line.cells[0])
+        if line.cells != header.cells and index < len(line.cells) and line.cells[index] and not is_remark:
+            values.append(read_number(line.cells[index], f"`{column}`", line.where, line.decimal_comma))
+    if not values:
+        raise InputError(f"the column {column!r} holds no value", header.where)
+    return values
+
+
+_READERS = {"regex": _by_regex, "json": _by_json, "csv": _by_csv}

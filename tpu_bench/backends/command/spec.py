@@ -1,0 +1,82 @@
+"""What a command case's `commands` may say."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from tpu_bench.backends.command.units import convert
+from tpu_bench.errors import InputError
+from tpu_bench.results.record import ESTIMATED, HIGHER, LOWER, MEASURED, SIMULATED
+from tpu_bench.results.statistics import statistic_named
+from tpu_bench.tree import checks, keys, sources
+from tpu_bench.tree.checks import fields, list_of, text
+from tpu_bench.tree.loader import Node
+
+READERS = ("regex", "json", "csv", "wall_time")
+
+
+def _pattern(node: Node, key: str) -> str:
+    try:
+        groups = re.compile(pattern := text(node, key)).groups
+    except (re.error, RecursionError, OverflowError) as error:
+        raise InputError(f"`{key}` is not a valid regular expression: {error}", node.where) from None
+    if groups != 1:
+        raise InputError(f"`{key}` needs exactly one (group), around the number; write others as (?:...)", node.where)
+    return pattern
+
+
+def _statistic(node: Node, key: str) -> str:
+    statistic_named(name := text(node, key).lower(), node.where)
+    return name
+
+
+_METRIC = fields(
+    {
+        "regex": _pattern,
+        "json": text,
+        "csv": text,
+        "wall_time": checks.flag,
+        "file": text,
+        "take": _statistic,
+        "unit": text,
+        "better": checks.one_of(HIGHER, LOWER),
+    }
+)
+
+
+def _metrics(node: Node, key: str) -> dict[str, dict[str, Any]]:
+    metrics = {}
+    for name, entry in checks.nodes(node, key).items():
+        metric = _METRIC(entry, f"{key}.{name}")
+        if sum(bool(metric.get(reader)) for reader in READERS) != 1:
+            raise InputError(f"`{key}.{name}` takes one of: {', '.join(READERS)}", entry.where)
+        metric |= {"unit": "s"} if metric.get("wall_time") else {}
+        convert(name, 1, metric.get("unit", ""), entry.where)
+        metrics[name] = metric
+    if not metrics:
+        raise checks.mismatch(node, key, "at least one metric")
+    return metrics
+
+
+_COMMAND = fields(
+    {
+        "command": sources.command,
+        "name": keys.file_name,
+        "inputs": list_of(text),
+        "outputs": list_of(text),
+        "needs": list_of(text),
+        "metrics": _metrics,
+        "prec": text,
+        "measurement": checks.one_of(MEASURED, SIMULATED, ESTIMATED),
+    },
+    required=["command"],
+)
+
+
+def _command(node: Node, key: str) -> dict[str, Any]:
+    entry = _COMMAND(node, key) if isinstance(node.data, dict) else {"command": sources.command(node, key)}
+    return entry | {"where": node.where}
+
+
+COMMANDS = fields(dict.fromkeys(keys.STAGES, list_of(_command)))

@@ -1,0 +1,74 @@
+"""What the backends share whose runtime is a Python library: they differ only in building and in their Session."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tpu_bench import machine
+from tpu_bench.backends import Backend, Finding, Inference, Model, Variant
+from tpu_bench.engine.step import ALL_CORES, Command, call
+from tpu_bench.errors import InputError, install_line
+from tpu_bench.plan import Plan, installed_version, versions
+from tpu_bench.results.record import Record
+
+
+class InProcessBackend(Backend):
+    packages: tuple[str, ...]
+    extra: str  # the one that installs them
+
+    @abstractmethod
+    def session(self, plan: Plan) -> dict[str, Any]:
+        """Return what `open_session` takes, without the artifact. The Session also takes `threads`."""
+
+    def devices(self, plan: Plan) -> tuple[str, ...]:
+        """Return those of which a step needs one to itself."""
+        return ()
+
+    def tool(self, plan: Plan) -> str:
+        """Name the runtime and the processor, on both of which the artifacts and their answers depend."""
+        if missing := [package for package in self.packages if not installed_version(package)]:
+            plan.lacking = InputError(
+                f"the target {plan.case.target.name} takes {missing[0]}; {install_line(self.extra)}"
+            )
+        return f"{versions(*self.packages)} on {machine.processor_name()}"
+
+    def time(self, plan: Plan, model: Model, variant: Variant, blank: Record) -> None:
+        case = plan.case
+
+        def command(row: Record, threads: int, records: object) -> Command:
+            return call(
+                "tpu_bench.backends.timing:time_session",
+                blank=row.to_json(),
+                session={**self.session(plan), "artifact": variant.artifact, "threads": threads},
+                facts=model.facts,
+                peak_tops=case.target.tops.get(variant.prec),
+                time_rounds=case.get("time_rounds"),
+                records=records,
+            )
+
+        for threads in case.get("threads", [None]):
+            row = replace(blank, details={"threads": str(threads)}) if threads else blank
+            plan.add_measurement(
+                f"run-{variant.prec}" + (f"-{threads}t" if threads else ""),
+                row,
+                partial(command, row, threads or machine.physical_cores()),
+                inputs=[variant.artifact, model.facts],
+                cores=ALL_CORES,
+                devices=self.devices(plan),
+                alone=True,
+            )
+
+    def inference(self, plan: Plan) -> Inference:
+        # The same software on the same processor gives the same answers. A device's driver is beyond our sight.
+        devices = self.devices(plan)
+        fields = {"cores": ALL_CORES, "devices": devices, "cacheable": not devices, "tool": self.tool(plan)}
+        return Inference(self.session(plan), fields)
+
+    def diagnose(self) -> list[Finding]:
+        found = {package: installed_version(package) for package in self.packages}
+        return [
+            Finding(package, bool(version), version or install_line(self.extra)) for package, version in found.items()
+        ]

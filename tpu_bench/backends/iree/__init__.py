@@ -1,0 +1,37 @@
+"""IREE: compiles a model ahead of time, into machine code for this processor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tpu_bench.backends import Model, Variant
+from tpu_bench.backends.in_process import InProcessBackend
+from tpu_bench.engine.step import ALL_CORES, call
+from tpu_bench.plan import Plan
+from tpu_bench.tree import Case
+
+
+class Iree(InProcessBackend):
+    packages, extra = ("iree-base-compiler", "iree-base-runtime"), "iree"
+
+    def supports(self, case: Case, prec: str) -> bool:
+        return prec == "FP32"
+
+    def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
+        artifact, options = plan.case.workdir / "FP32.vmfb", plan.case.target.options
+        plan.add_build(
+            "build-FP32",
+            call(f"{__name__}.build:build", source=model.onnx, facts=model.facts, options=options, artifact=artifact),
+            inputs=[model.onnx, model.facts],
+            outputs=[artifact, artifact.with_suffix(".json")],
+            cores=ALL_CORES,
+            tool=self.tool(plan),
+        )
+        return [Variant("FP32", artifact)]
+
+    def session(self, plan: Plan) -> dict[str, Any]:
+        return {"open": f"{__name__}.session:Session"}
+
+
+BACKEND = Iree()

@@ -1,0 +1,63 @@
+"""The `build` step: imports the graph into MLIR, and compiles that."""
+
+from __future__ import annotations
+
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx
+
+from tpu_bench.backends.graph import graph_inputs, tensor_of
+from tpu_bench.backends.iree.session import Session
+from tpu_bench.backends.session import prove_it_runs
+from tpu_bench.engine.causes import exit_text
+from tpu_bench.errors import BenchError
+from tpu_bench.files import whole_file, write_json
+
+_OLDEST_OPSET = 17  # that the importer reads well
+_FLAGS = {
+    "iree-hal-target-device": "local",
+    "iree-hal-local-target-device-backends": "llvm-cpu",
+    "iree-llvmcpu-target-cpu": "host",
+    "iree-opt-level": "O3",
+    # Only matrix products get tuned kernels, on weights that are packed beforehand. So convolutions become those.
+    "iree-global-opt-use-im2col-for-convs": "true",
+    "iree-opt-data-tiling": "true",
+    "iree-opt-experimental-early-data-tiling": "true",
+    "iree-llvmcpu-stack-allocation-limit": "131072",  # layer norms need more than the default
+}
+
+
+def build(source: str, facts: str, options: Mapping[str, str], artifact: str) -> None:
+    model = onnx.load(source)
+    opset = next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    sides = {"inputs": graph_inputs(model), "outputs": list(model.graph.output)}
+    signature = {side: list(map(tensor_of, values)) for side, values in sides.items()}
+    write_json(Path(artifact).with_suffix(".json"), signature)  # the compiled module keeps no names
+    del model, sides
+
+    flags = [f"--{name}={value}" for name, value in (_FLAGS | {k.lstrip("-"): v for k, v in options.items()}).items()]
+    mlir = Path(artifact).with_name(".partial.model.mlir")
+    try:
+        upgrade = ["--opset-version", str(_OLDEST_OPSET)] if opset < _OLDEST_OPSET else []
+        _run("iree-import-onnx", "iree.compiler.tools.import_onnx", source, *upgrade, "-o", str(mlir))
+        with whole_file(artifact) as partial:
+            _run("iree-compile", "iree.compiler.tools.scripts.iree_compile", str(mlir), *flags, "-o", str(partial))
+    finally:
+        mlir.unlink(missing_ok=True)  # twice the size of the weights
+    prove_it_runs(Session(artifact), facts, "FP32")
+
+
+def _run(program: str, module: str, *arguments: str) -> None:
+    print(shlex.join([program, *arguments]), flush=True)
+    done = subprocess.run(
+        [sys.executable, "-m", module, *arguments], stderr=subprocess.PIPE, text=True, errors="replace"
+    )
+    lines = [line[:300] for line in done.stderr.splitlines()[:200]]  # it may quote whole weights
+    print(*lines, sep="\n")
+    if done.returncode:
+        cause = next((line.partition("error: ")[2] for line in lines if "error: " in line), lines[-1] if lines else "")
+        raise BenchError(f"{program} failed ({exit_text(done.returncode)}): {cause}")

@@ -1,0 +1,43 @@
+"""Loads a compiled module, and runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from iree import runtime
+
+from tpu_bench import machine
+from tpu_bench.backends import session
+from tpu_bench.backends.session import Arrays, Tensor
+from tpu_bench.engine.child import granted_cores
+from tpu_bench.files import read_json
+from tpu_bench.plan import installed_version
+
+
+class Session(session.Session):
+    def __init__(self, artifact: str, threads: int | None = None) -> None:
+        threads = threads or min(granted_cores(), machine.physical_cores())
+        runtime.flags.parse_flags(f"--task_topology_group_count={threads}", "--task_worker_stack_size=1048576")
+        config = runtime.Config("local-task")
+        module = runtime.VmModule.copy_buffer(config.vm_instance, Path(artifact).read_bytes())
+        name = next(name for name in module.function_names if "$" not in name and not name.startswith("__"))
+        self._device, self._function = config.device, runtime.load_vm_module(module, config)[name]
+
+        signature = read_json(Path(artifact).with_suffix(".json"))
+        self.inputs, self.outputs = (
+            [Tensor(name, tuple(shape), dtype) for name, shape, dtype, *_ in signature[side]]
+            for side in ("inputs", "outputs")
+        )
+        self.tools = {"iree": installed_version("iree-base-runtime") or "", "threads": str(threads)}
+
+    def infer(self, arrays: Arrays) -> Arrays:
+        results: Any = self.bind(arrays)()
+        results = results if isinstance(results, (tuple, list)) else [results]
+        return [np.array(result.to_host(), tensor.dtype) for result, tensor in zip(results, self.outputs, strict=True)]
+
+    def bind(self, arrays: Arrays) -> Callable[[], object]:
+        return partial(self._function, *(runtime.asdevicearray(self._device, array) for array in arrays))

@@ -1,0 +1,68 @@
+"""An NVIDIA GPU's name, power and memory, from NVML. What it cannot tell is left unknown."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tpu_bench.files import MIB
+from tpu_bench.results.record import Metric
+
+
+class Gpu:
+    def __init__(self, ordinal: int) -> None:
+        """Make it before CUDA starts, which then numbers the devices as NVML does."""
+        in_bus_order = os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID") == "PCI_BUS_ID"
+        os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")  # TensorRT would otherwise work FP32 out in 10 bits
+        self._handle = None
+        try:
+            self._nvml = importlib.import_module("pynvml")
+            self._nvml.nvmlInit()
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+            name = visible.split(",")[ordinal].strip() if visible else str(ordinal)
+            if not name.isdigit():
+                self._handle = self._nvml.nvmlDeviceGetHandleByUUID(name)
+            elif in_bus_order or self._nvml.nvmlDeviceGetCount() == 1:
+                self._handle = self._nvml.nvmlDeviceGetHandleByIndex(int(name))
+        except Exception as error:  # the library, the driver or the device is missing
+            print(f"no power or device memory, since NVML is not at hand (pip install nvidia-ml-py): {error}")
+        self._memory_before = self._used_memory()
+
+    def describe(self) -> dict[str, str]:
+        return {"device": str(name)} if (name := self._ask("Name")) else {}
+
+    @contextmanager
+    def metering(self) -> Iterator[dict[str, Metric]]:
+        metrics: dict[str, Metric] = {}
+        started, before = time.perf_counter(), self._ask("TotalEnergyConsumption")
+        yield metrics
+        after, seconds = self._ask("TotalEnergyConsumption"), time.perf_counter() - started
+        # The counter gives the mean. GPUs before Volta have none, and report the last moment's draw.
+        milliwatts = (after - before) / seconds if after and after != before else self._ask("PowerUsage")
+        metrics["power"] = Metric(milliwatts and milliwatts / 1000, "W")
+        metrics["device_memory"] = Metric((held := self._held_memory()) and held / MIB, "MiB")
+
+    def _held_memory(self) -> int | None:
+        """In a container NVML knows this process by another number; what the device gained then stands in."""
+        processes = self._ask("ComputeRunningProcesses") or ()
+        if own := next((process.usedGpuMemory for process in processes if process.pid == os.getpid()), None):
+            return int(own)
+        now = self._used_memory()
+        return (
+            now - self._memory_before if now and self._memory_before is not None and now > self._memory_before else None
+        )
+
+    def _used_memory(self) -> int | None:
+        return int(memory.used) if (memory := self._ask("MemoryInfo")) else None
+
+    def _ask(self, what: str) -> Any:
+        if self._handle is None:
+            return None
+        try:
+            return getattr(self._nvml, f"nvmlDeviceGet{what}")(self._handle)
+        except self._nvml.NVMLError:
+            return None

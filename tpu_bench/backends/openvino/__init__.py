@@ -1,0 +1,54 @@
+"""OpenVINO. INT8 starts from the same quantised graph as on ONNX Runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tpu_bench.backends import Model, Variant
+from tpu_bench.backends.in_process import InProcessBackend
+from tpu_bench.backends.probe import ask
+from tpu_bench.data.layout import database_files
+from tpu_bench.engine.step import call
+from tpu_bench.plan import Plan, versions
+from tpu_bench.tree import Case
+
+
+class OpenVino(InProcessBackend):
+    packages, extra = ("openvino",), "openvino"
+
+    def supports(self, case: Case, prec: str) -> bool:
+        question = f"openvino.Core().get_property({_device(case)!r}, 'OPTIMIZATION_CAPABILITIES')"
+        if prec in ("FP32", "INT8"):
+            return True
+        # With no answer the build is tried, and shows what is wrong.
+        return prec in (ask("openvino", question) or [prec])
+
+    def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
+        variants = [Variant(prec, plan.case.workdir / f"{prec}.xml") for prec in precisions]
+        for prec, artifact in variants:
+            calibration = model.calibration if prec == "INT8" else None
+            arguments = {"source": model.onnx, "facts": model.facts, "calibration": calibration}
+            plan.add_build(
+                f"build-{prec}",
+                call(f"{__name__}.build:build", prec=prec, artifact=artifact, session=self.session(plan), **arguments),
+                inputs=[model.onnx, model.facts, *(database_files(calibration) if calibration else [])],
+                outputs=[artifact, artifact.with_suffix(".bin")],
+                devices=self.devices(plan),
+                tool=f"{self.tool(plan)} {versions('onnxruntime')}",
+            )
+        return variants
+
+    def session(self, plan: Plan) -> dict[str, Any]:
+        properties = {name: value for name, value in plan.case.target.options.items() if name != "device"}
+        return {"open": f"{__name__}.session:Session", "device": _device(plan.case), "properties": properties}
+
+    def devices(self, plan: Plan) -> tuple[str, ...]:
+        return () if _device(plan.case) == "CPU" else (_device(plan.case),)
+
+
+def _device(case: Case) -> str:
+    return case.target.options.get("device", "CPU").upper()
+
+
+BACKEND = OpenVino()

@@ -1,0 +1,57 @@
+"""Compiles a model for the device, and runs it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import openvino
+
+from tpu_bench import machine
+from tpu_bench.backends import session
+from tpu_bench.backends.session import OPEN, Arrays, Tensor
+from tpu_bench.engine.child import granted_cores
+
+PRECISION_NOTE = "tpu_bench_precision"  # the float variants differ only in how they are to be compiled
+_HINTS = {"FP32": "f32", "FP16": "f16", "BF16": "bf16", "INT8": "f32"}
+_PRECISIONS = {"f32": "FP32", "f16": "FP16", "bf16": "BF16", "i8": "INT8", "u8": "INT8"}
+_HEAVY = ("convolution", "deconvolution", "fullyconnected", "matmul", "gemm")
+
+
+class Session(session.Session):
+    def __init__(self, artifact: str, device: str, properties: Mapping[str, str], threads: int | None = None) -> None:
+        core = openvino.Core()
+        model = core.read_model(artifact)
+        # Left to itself, it runs an FP32 model in BF16 or FP16 wherever the hardware has those.
+        hint = _HINTS[model.get_rt_info(PRECISION_NOTE).astype(str)]
+        settings: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": hint}
+        if device == "CPU":
+            settings["INFERENCE_NUM_THREADS"] = threads or min(granted_cores(), machine.physical_cores())
+        self._model = core.compile_model(model, device, settings | dict(properties))
+        self._request = self._model.create_infer_request()
+        self.inputs = [_tensor(port) for port in self._model.inputs]
+        self.outputs = [_tensor(port) for port in self._model.outputs]
+        self.tools = {"openvino": openvino.__version__.partition("-")[0]}
+        if device == "CPU":  # it uses no more threads than there are cores, whatever is asked
+            self.tools |= {"threads": str(self._model.get_property("INFERENCE_NUM_THREADS"))}
+        else:
+            self.tools |= {"device": core.get_property(device, "FULL_DEVICE_NAME")}
+
+    def infer(self, arrays: Arrays) -> Arrays:
+        return list(self._request.infer(list(arrays), share_inputs=True).to_tuple())
+
+    def bind(self, arrays: Arrays) -> Callable[[], object]:
+        self._request.infer(list(arrays))  # which keeps copies of the inputs
+        return lambda: self._request.infer(share_outputs=True)
+
+    def precisions(self) -> Counter[str]:
+        layers = (node.get_rt_info() for node in self._model.get_runtime_model().get_ops())
+        types = (layer["runtimePrecision"] for layer in layers if layer["layerType"].astype(str).lower() in _HEAVY)
+        return Counter(_PRECISIONS[name] for each in types if (name := each.astype(str).lower()) in _PRECISIONS)
+
+
+def _tensor(port: Any) -> Tensor:
+    shape = port.get_partial_shape()
+    sizes = tuple(size.get_length() if size.is_static else OPEN for size in shape) if shape.rank.is_static else ()
+    return Tensor(port.get_any_name(), sizes, str(port.get_element_type().to_dtype()))

@@ -1,0 +1,49 @@
+"""The `arrays` preprocessor: samples that are tensors already, for a model with any inputs."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tpu_bench.data.datasets import Dataset, Entry, in_folder
+from tpu_bench.errors import InputError, Location
+from tpu_bench.files import GIB
+from tpu_bench.tree.checks import Check
+
+if TYPE_CHECKING:
+    from tpu_bench.data.database import Feed
+
+MAX_SAMPLE_BYTES = GIB
+
+options: Mapping[str, Check[Any]] = {}
+packages = required = ()
+
+
+def open_dataset(location: Path, options: Mapping[str, Any]) -> Dataset:
+    from tpu_bench.data.image_sets import listed_in
+
+    if (labels := Path(options["source"].get("labels", location / "val.txt"))).is_file():
+        return listed_in(labels, location)
+    files = sorted(file for file in location.glob("[!.]*") if file.suffix.lower() in (".npy", ".npz"))
+    if not files:
+        raise InputError("found no .npy or .npz file here; give a folder with one a sample", Location(str(location)))
+    return in_folder(location, [Entry(file.name, None) for file in files])
+
+
+def convert(content: bytes, options: Mapping[str, Any]) -> list[Feed]:
+    import numpy as np
+
+    from tpu_bench.data.database import UNNAMED
+
+    try:
+        loaded = np.load(io.BytesIO(content))
+        if isinstance(loaded, np.ndarray):
+            return [{UNNAMED: loaded}]
+        if not 0 < sum(member.file_size for member in loaded.zip.infolist()) <= MAX_SAMPLE_BYTES:
+            raise InputError("it holds no array, or more than the limit of 1 GiB")
+        return [dict(loaded)]
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise InputError("this is not a NumPy file of numbers, or it is corrupt") from None

@@ -1,0 +1,146 @@
+"""Reads a table of sentences with their labels, as people save it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tpu_bench.data.datasets import Dataset, Entry, wheel_members
+from tpu_bench.data.labels import MAX_LABEL, MAX_LABEL_FILE_BYTES
+from tpu_bench.delimited import Line, read_lines
+from tpu_bench.errors import InputError, Location, counted, suggestion
+from tpu_bench.files import as_text, read_text
+from tpu_bench.numerals import read_number
+
+_FASTTEXT = re.compile(r"__label__(\S+)\s+(.*)")
+_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+(e[-+]?[0-9]+)?", re.IGNORECASE)
+_TEXT_TITLE = re.compile(r"(text|sentence|review|word|question|content|comment|s)[ _]?[12ab]?", re.IGNORECASE)
+_LABEL_TITLE = re.compile(r"(gold[ _])?(label|class|target|sentiment|score|similarity([ _]score)?|y)", re.IGNORECASE)
+
+
+def open_texts(location: Path, options: Mapping[str, Any], sentences: int) -> Dataset:
+    """One sentence is labelled with a class, and a pair with a score."""
+    if "wheel" in options["source"]:
+        members, read = wheel_members(location, options["source"]["members"])
+        origin, name = location, _only(members, location)
+        text = as_text(read(name), origin / name)
+    else:
+        tables = [file.name for file in location.glob("[!.]*") if file.suffix.lower() in (".tsv", ".csv", ".txt")]
+        origin, name = (location, _only(tables, location)) if location.is_dir() else (location.parent, location.name)
+        text = read_text(origin / name, MAX_LABEL_FILE_BYTES)
+    rows = read_table(text, str(origin / name), options, sentences)
+    contents = {f"{name}:{where.line}": json.dumps(texts).encode() for texts, _, where in rows}
+    entries = [Entry(f"{name}:{where.line}", label, where) for _, label, where in rows]
+    return Dataset(origin, entries, contents.__getitem__)
+
+
+def _only(names: Sequence[str], location: Path) -> str:
+    if len(names) != 1:
+        found = f"it holds {', '.join(sorted(names)[:5])}" if names else "found no .tsv, .csv or .txt file here"
+        raise InputError(f"{found}; name the one file to read", Location(str(location)))
+    return names[0]
+
+
+def read_table(
+    text: str, file: str, options: Mapping[str, Any], sentences: int
+) -> list[tuple[list[str], Any, Location]]:
+    names = {name.lower(): number for name, number in options.get("label_names", {}).items()}
+
+    def is_label(cell: str) -> bool:
+        return bool(_NUMBER.fullmatch(cell)) or cell.lower() in names
+
+    lines = _fasttext_lines(text, file) or read_lines(text, file, is_data=lambda cells: any(map(is_label, cells)))
+    start = next((index for index, line in enumerate(lines) if any(map(is_label, line.cells))), None)
+    if start is None:
+        message = "no line has a number for its label; if the labels are words, give `label_names`"
+        raise InputError(message, lines[-1].where if lines else Location(file))
+    header, rows = _split_off_header(lines, start, options)
+    text_columns, label_column = _columns(header, rows, options, sentences, is_label)
+    width = Counter(len(row.cells) for row in ([header] if header else rows)).most_common(1)[0][0]
+
+    table = []
+    for row in rows:
+        if (header and row.cells == header.cells) or (row.cells[0].startswith("#") and len(row.cells) == 1):
+            continue
+        if not max(label_column, *text_columns) < len(row.cells) <= width:
+            message = f"this line has {counted(len(row.cells), 'cell')}, but the others have {width}"
+            raise InputError(
+                message + ("; quote a text that holds the separator" if len(row.cells) > width else ""), row.where
+            )
+        if not all(texts := [row.cells[column] for column in text_columns]):
+            raise InputError("this line has no text", row.where)
+        table.append((texts, _label(row.cells[label_column], names, sentences, row.where), row.where))
+    return table
+
+
+def _fasttext_lines(text: str, file: str) -> list[Line]:
+    if not text.lstrip().startswith("__label__"):
+        return []
+    written = ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+    return [
+        Line([match[2], match[1]] if (match := _FASTTEXT.fullmatch(line)) else [line], Location(file, number))
+        for number, line in written
+    ]
+
+
+def _split_off_header(lines: list[Line], start: int, options: Mapping[str, Any]) -> tuple[Line | None, list[Line]]:
+    """Before the first label there may be titles, comments and a header. Anything else is a row with a bad label."""
+    header, strays = None, []
+    for line in lines[:start]:
+        if len(line.cells) == 1 or line.cells[0].startswith("#"):
+            continue
+        is_titled = (
+            "label_column" in options
+            or any(map(_LABEL_TITLE.fullmatch, line.cells))
+            or any(map(_TEXT_TITLE.fullmatch, line.cells))
+        )
+        if header is None and (is_titled or all(re.fullmatch(r"[^\W\d]\w*", cell) for cell in line.cells)):
+            header = line
+        else:
+            strays.append(line)
+    return header, strays + lines[start:]
+
+
+def _columns(
+    header: Line | None, rows: list[Line], options: Mapping[str, Any], sentences: int, is_label: Any
+) -> tuple[list[int], int]:
+    titles = [cell.lower() for cell in header.cells] if header else []
+    width = len(titles) or Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+    where = (header or rows[0]).where
+
+    def given(column: str) -> int:
+        if column.lower() in titles:
+            return titles.index(column.lower())
+        if column.isdecimal() and 1 <= int(column) <= width:
+            return int(column) - 1
+        raise InputError(f"there is no column {column!r}{suggestion(column, titles)}", where)
+
+    def titled(pattern: re.Pattern[str]) -> list[int]:
+        return [column for column, title in enumerate(titles) if pattern.fullmatch(title)]
+
+    numeric = [
+        column
+        for column in range(width)
+        if 2 * sum(column < len(row.cells) and is_label(row.cells[column]) for row in rows) >= len(rows)
+    ]
+    labels = [given(options["label_column"])] if "label_column" in options else titled(_LABEL_TITLE) or numeric
+    texts = list(map(given, options.get("text_columns", []))) or titled(_TEXT_TITLE)
+    if len(texts) < sentences and "text_columns" not in options:
+        texts = [column for column in range(width) if column not in (*labels, *numeric)]
+    if len(labels) != 1 or len(texts) != sentences:
+        message = f"cannot tell which of its {counted(width, 'column')} hold {counted(sentences, 'text')} and the label"
+        raise InputError(f"{message}; give `text_columns` and `label_column`, by title or by number from 1", where)
+    return texts, labels[0]
+
+
+def _label(cell: str, names: Mapping[str, int], sentences: int, where: Location) -> int | float:
+    if cell.lower() in names:
+        return names[cell.lower()]
+    value = read_number(cell, "the label", where, decimal_comma=True)
+    if sentences == 1 and not (value.is_integer() and 0 <= value <= MAX_LABEL):
+        raise InputError(f"the label must be a class number from 0, not {cell!r}", where)
+    return int(value) if sentences == 1 else value

@@ -1,0 +1,55 @@
+"""The `agreement` harness: how far a variant's outputs lie from those of the FP32 graph. It needs no labels."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tpu_bench.errors import BenchError
+from tpu_bench.harness import Answer, Harness
+from tpu_bench.results.record import Metric
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Agreement(Harness):
+    metrics = ("cosine", "min_cosine", "max_error")
+    compares_outputs = True
+
+    def predict(self, answer: Answer, options: Mapping[str, Any], dataset: Mapping[str, Any]) -> tuple[float, float]:
+        """Each output is judged by itself, or a large one would hide a small one that is wrong."""
+        pairs = [
+            _compare(name, ours, theirs)
+            for outputs, reference in zip(answer.outputs, answer.reference or (), strict=True)
+            for ours, (name, theirs) in zip(outputs.values(), reference.items(), strict=True)
+        ]
+        return min(cosine for cosine, _ in pairs), max(error for _, error in pairs)
+
+    def score(
+        self, predictions: Sequence[Any], labels: Sequence[Any], reference: Sequence[Any] | None
+    ) -> dict[str, Metric]:
+        cosines, errors = zip(*predictions, strict=True)
+        mean, worst = (Metric(value, text=f"{value:.6f}") for value in (statistics.fmean(cosines), min(cosines)))
+        return {"cosine": mean, "min_cosine": worst, "max_error": Metric(max(errors))}
+
+
+def _compare(name: str, output: NDArray[Any], reference: NDArray[Any]) -> tuple[float, float]:
+    import numpy as np
+
+    if output.size != reference.size:
+        raise BenchError(f"the output {name!r} has the shape {output.shape}, but in FP32 it has {reference.shape}")
+    ours, theirs = output.astype(float).ravel(), reference.astype(float).ravel()
+    masked = np.isinf(theirs) & (ours == theirs)
+    ours, theirs = ours[~masked], theirs[~masked]
+    for values, whose in ((theirs, "FP32 graph's"), (ours, "variant's")):
+        if not np.isfinite(values).all():
+            raise BenchError(f"the {whose} output {name!r} holds NaN or infinity")
+    error = float(np.abs(ours - theirs).max(initial=0))
+    lengths = math.sqrt((ours @ ours) * (theirs @ theirs))
+    return min(1.0, float(ours @ theirs) / lengths) if lengths else float(error == 0), error
+
+
+HARNESS = Agreement()

@@ -1,0 +1,129 @@
+"""The stages of a command case. `run` and `precision` plan the `build` and `lmdb` commands too."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tpu_bench.backends.command.spec import COMMANDS
+from tpu_bench.backends.command.units import convert
+from tpu_bench.engine.step import ALL_CORES, Step, call
+from tpu_bench.errors import InputError, suggestion
+from tpu_bench.plan import Plan
+from tpu_bench.results.record import MEASURED, STATS, Metric, Record
+from tpu_bench.stages.fetching import fetch_downloads
+from tpu_bench.stages.rows import blank_row
+from tpu_bench.tree import Case
+
+Entry = dict[str, Any]
+ACCURACY_TABLE = "precision"
+_EARLIER = {"build": (), "lmdb": (), "run": ("build", "lmdb"), "precision": ("build", "lmdb")}
+
+
+def search_path(env: Mapping[str, str]) -> str:
+    """The programs that pip put beside tpu-bench are found even if its environment is not activated."""
+    return os.pathsep.join([env.get("PATH") or os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable)])
+
+
+def _entries(case: Case, stage: str) -> list[Entry]:
+    entries: list[Entry] = case.get("commands", {}, check=COMMANDS).get(stage, [])
+    for number, entry in enumerate(entries, 1):
+        entry |= {"stage": stage, "title": f"{stage}-{entry.get('name', number)}"}
+        if "metrics" in entry and not _EARLIER[stage]:
+            raise InputError("only a command of `run` or `precision` takes `metrics`", entry["where"])
+    if entries and _EARLIER[stage] and not any("metrics" in entry for entry in entries):
+        message = f"no command of `{stage}` has `metrics`; to time one, give {{time: {{wall_time: true}}}}"
+        raise InputError(message, entries[-1]["where"])
+    return entries
+
+
+def rows(stage: str, case: Case) -> Iterator[Record]:
+    return (_row(case, entry) for entry in _entries(case, stage) if "metrics" in entry)
+
+
+def _row(case: Case, entry: Entry) -> Record:
+    name = f"{case.name}/{entry['name']}" if "name" in entry else case.name
+    row = blank_row(case, STATS if entry["stage"] == "run" else ACCURACY_TABLE, name, entry.get("prec", "-").upper())
+    metrics = {"gops": Metric(case.gops, "GOP")} if row.table == STATS else {}
+    metrics |= {key: Metric(None, convert(key, 0, each.get("unit", ""))[1]) for key, each in entry["metrics"].items()}
+    return replace(row, metrics=metrics, measurement=entry.get("measurement", MEASURED))
+
+
+def _plan(stage: str, plan: Plan) -> None:
+    case = plan.case
+    if not (own := _entries(case, stage)) or (stage == "run" and not case.get("time", True)):
+        return
+    entries = [entry for earlier in _EARLIER[stage] for entry in _entries(case, earlier)] + own
+    if stage == "lmdb" and any("needs" in entry for entry in own):  # they may name one of `build`
+        entries = _entries(case, "build") + own
+    downloads = fetch_downloads(plan)
+    named: dict[str, Step] = {}
+    preparing: list[tuple[str, Step]] = []
+    for entry in entries:
+        if entry["title"] in named:
+            raise InputError(f"two commands are named {entry['name']!r}", entry["where"])
+        for name in set(entry.get("needs", ())) - named.keys():
+            raise InputError(f"`needs` names no earlier command: {name!r}{suggestion(name, named)}", entry["where"])
+        before = (entry["stage"], *_EARLIER[entry["stage"]])
+        needs = (
+            [named[name] for name in entry["needs"]]
+            if "needs" in entry
+            else [step for of, step in preparing if of in before]
+        )
+        step = _add(plan, entry, needs, [*map(str, downloads)])
+        named |= dict.fromkeys([entry["title"], entry.get("name") or entry["title"]], step)
+        preparing += [] if "metrics" in entry else [(entry["stage"], step)]
+
+
+def _add(plan: Plan, entry: Entry, needs: list[Step], downloads: list[str]) -> Step:
+    case = plan.case
+
+    def located(paths: list[str]) -> list[str]:
+        return [os.path.normpath(case.workdir / os.path.expanduser(path)) for path in paths]
+
+    command = entry["command"] if isinstance(entry["command"], str) else tuple(entry["command"])
+    inputs, outputs = located(entry.get("inputs", [])), located(entry.get("outputs", []))
+    if both := next((path for path in outputs if path in inputs), None):
+        raise InputError(f"{both} is an input and an output, and outputs are removed first", entry["where"])
+    is_measuring = bool(_EARLIER[entry["stage"]])
+    env = case.get("run_env" if is_measuring else "build_env", {})
+    fields = {
+        "inputs": [*inputs, *downloads],
+        "outputs": outputs,
+        "needs": needs,
+        "env": env | {"PATH": search_path(env)},
+    }
+    if "metrics" not in entry:
+        return plan.add_users_command(entry["title"], command, cacheable=not is_measuring, **fields)
+
+    if isinstance(command, str):
+        plan.refuse_awkward_paths(command)
+    row = _row(case, entry)
+    if any(replace(other.blank, metrics={}) == replace(row, metrics={}) for other in plan.measurements):
+        raise InputError("two commands would give the same row; give each a `name` or a `prec`", entry["where"])
+    metrics = {
+        key: each | {"file": located([each["file"]])[0]} if "file" in each else each
+        for key, each in entry["metrics"].items()
+    }
+    fresh = sorted({each["file"] for each in metrics.values() if "file" in each} - set(inputs))
+    arguments = {"command": command, "metrics": metrics, "fresh": fresh, "peak_tops": case.target.tops.get(row.prec)}
+    return plan.add_measurement(
+        entry["title"],
+        row,
+        lambda records: call(
+            "tpu_bench.backends.command.measure:measure", blank=row.to_json(), records=records, **arguments
+        ),
+        # Removed first, so that a command that appends starts afresh.
+        optional_outputs=tuple(file for file in fresh if file.startswith(f"{case.workdir}/")),
+        devices=tuple(map(str, plan.options.devices)),
+        cores=ALL_CORES,
+        alone=entry["stage"] == "run",
+        **fields,
+    )
+
+
+STAGES: dict[str, Callable[[Plan], object]] = {stage: partial(_plan, stage) for stage in _EARLIER}
