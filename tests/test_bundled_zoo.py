@@ -26,6 +26,55 @@ def test_resnet50_reaches_its_reference_accuracy_on_imagenet(tmp_path):
     nowhere.run("clean")
 
 
+# case, its variable, the set, the table and column, the published figure, and a slice with what it gives
+REPRODUCTIONS = [
+    ("distilbert-sst2", "sst2", "sst2", "text_classification", "accuracy", 91.06, 0.005, 40, 0),
+    ("minilm", "stsb", "stsb/stsb-en-test.csv", "similarity", "spearman", 0.820, 0.0005, 60, 0),
+    ("detr-resnet50", "coco", "coco-val2017-79", "coco", "map", 0.459, 0.01, 4, 0),
+    ("vit-base", "imagenet", "imagenet-val-1300", "topk", "top1", 0, 0.2, 25, 0),
+]
+
+
+@pytest.mark.parametrize(
+    "whole", [pytest.param(True, marks=pytest.mark.slow), pytest.param(False, marks=pytest.mark.reference)]
+)
+@pytest.mark.parametrize("reproduction", REPRODUCTIONS, ids=lambda row: row[0])
+def test_each_task_reproduces_its_reference_figure_in_fp32(tmp_path, reproduction, whole):
+    case, variable, data, table, column, figure, tolerance, limit, of_slice = reproduction
+    nowhere = Zoo(tmp_path, config=None)
+    flags = [
+        f"--set={variable}={shared(f'data/{data}')}",
+        "--set=precisions=FP32",
+        *([] if whole else ["--limit", limit]),
+    ]
+    nowhere.run("precision", case, "--strict", *flags)
+    assert percent(nowhere.table(table)[0][column]) == pytest.approx(figure if whole else of_slice, abs=tolerance)
+    nowhere.run("clean", "--data")
+
+
+@pytest.mark.slow
+def test_the_whole_zoo_scores_with_no_data_of_the_user_s(tmp_path):
+    nowhere = Zoo(tmp_path, config=None)
+    assert "SKIPPED detr-resnet50" in nowhere.run("precision", "--full").stderr
+    rows = [row for table in ("topk", "text_classification", "similarity") for row in nowhere.table(table)]
+    assert {(row["dataset"], row["samples"]) for row in rows} == {
+        ("foolbox-20", "20"),
+        ("pang-lee-200", "200"),
+        ("wordsim-353", "353"),
+    }
+    assert all("INT8" in row["ran_as"].split()[:2] for row in rows if row["prec"] == "INT8")
+    nowhere.run("clean")
+
+
+@pytest.mark.reference
+def test_the_bundled_command_case_reads_a_vendor_s_tool(tmp_path):
+    nowhere = Zoo(tmp_path, config=None)
+    nowhere.run("run", "benchmark-app", "--strict")
+    (row,) = nowhere.table()
+    assert (row["target"], row["prec"]) == ("openvino", "FP32") and float(row["compile_time(ms)"]) > 0
+    assert float(row["throughput(samples/s)"]) == pytest.approx(1000 / float(row["time(ms)"]), rel=0.3)
+
+
 def test_the_wheel_carries_the_zoo_and_runs_in_an_empty_folder(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, PROJECT], check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
@@ -38,6 +87,6 @@ def test_the_wheel_carries_the_zoo_and_runs_in_an_empty_folder(tmp_path):
 
     nowhere.run("run", "resnet18", "--set", "time_rounds=3")
     assert [(row["prec"], row["gops"]) for row in nowhere.table()] == [("FP32", "3.628"), ("INT8", "3.628")]
-    assert "smoke test: 20 images, too few for a tight gate" in nowhere.run("precision", "resnet18").stdout
+    assert "smoke test: 20 samples, too few for a tight gate" in nowhere.run("precision", "resnet18").stdout
     assert nowhere.table("topk")[0]["top1"] == "80.00%"
     nowhere.run("clean")

@@ -4,9 +4,9 @@ import re
 
 from support import PROJECT
 from tpu_bench.cli.main import COMMANDS
-from tpu_bench.data import image
+from tpu_bench.data import image, text
 from tpu_bench.engine import events
-from tpu_bench.harness import topk
+from tpu_bench.harness import agreement, coco, similarity, text_classification, topk
 from tpu_bench.report.tables import tables_of
 from tpu_bench.results.record import STATS, Record
 from tpu_bench.tree import keys
@@ -17,7 +17,9 @@ PAGES = [PROJECT / "README.md", *(PROJECT / "docs").glob("*.md")]
 def test_every_command_key_column_and_event_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
     columns = tables_of([Record(STATS, "n", "n", "cpu", "FP32")])[STATS][0]
-    names = [*COMMANDS, *keys.KEYS, *keys.PRESETS, *image.options, *topk.options, *topk.metrics, *columns]
+    names = [*COMMANDS, *keys.KEYS, *keys.PRESETS, *image.options, *text.Text.options, *columns]
+    for module in (topk, text_classification, similarity, coco, agreement):
+        names += [*module.HARNESS.options, *module.HARNESS.metrics]
     names += [value for name, value in vars(events).items() if name.isupper()]
     assert [name for name in names if f"`{name}`" not in manual] == []
 

@@ -15,9 +15,10 @@ GOPS = 2 * (8 * SIZE * SIZE * 3 * 9 + 8 * 8) / 1e9
 INPUT = {"preprocess": "image", "source": "$(root)/images", "resize": SIZE, "crop": SIZE, "mean": 0.5, "std": 0.5}
 
 
-def save_graph(path, nodes, inputs, outputs, weights=(), **options):
+def save_graph(path, nodes, inputs, outputs, weights=(), integers=(), **options):
     def values(shapes):
-        return [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name, shape in shapes.items()]
+        types = {name: onnx.TensorProto.INT64 if name in integers else onnx.TensorProto.FLOAT for name in shapes}
+        return [helper.make_tensor_value_info(name, types[name], shape) for name, shape in shapes.items()]
 
     constants = [numpy_helper.from_array(array, name) for name, array in dict(weights).items()]
     graph = helper.make_graph(nodes, "toy", values(inputs), values(outputs), constants)

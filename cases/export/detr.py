@@ -53,7 +53,8 @@ def export(graph: Graph) -> onnx.ModelProto:
 
 def _places(graph: Graph, features: str) -> str:
     """Sines and cosines of each token's row, then of its column. Both run up to 2 pi, whatever the size."""
-    ones = graph.op("Expand", graph.constant(np.ones((1, 1, 1, 1))), graph.op("Shape", features, start=2))
+    one_channel = graph.op("Slice", features, graph.integers(0), graph.integers(1), graph.integers(1))
+    ones = graph.op("Add", graph.op("Mul", one_channel, graph.constant(0)), graph.constant(1))
     index = np.arange(WIDTH // 2)[:, None, None]
     rates = graph.constant(2 * math.pi / 10_000 ** (index // 2 * 2 / len(index)))
     quarter_turns = graph.constant(index % 2 * math.pi / 2)  # which make every other sine a cosine

@@ -25,7 +25,7 @@ def test_topk_gives_the_known_answer_at_every_batch_size(zoo):
 def test_calibration_images_are_never_scored(zoo):
     toy.add_scored_case(zoo, count=24, precisions=["FP32", "INT8"], calibration={"samples": 9})
     zoo.run("precision")
-    assert cells(zoo, "samples", "note") == [("15", "9 calibration images left out")] * 2
+    assert cells(zoo, "samples", "note") == [("15", "9 calibration samples left out")] * 2
 
     toy.save_images(zoo.root / "other", seed=20)  # the same seeds from 20 on, but other colours
     shutil.copy(zoo.root / "images/3.png", zoo.root / "other/0.png")
@@ -39,7 +39,7 @@ def test_calibration_images_are_never_scored(zoo):
 def test_a_smoke_set_is_the_one_exception_and_its_rows_say_so(zoo):
     source = {"folder": "$(root)/images", "smoke": True}
     toy.add_scored_case(zoo, precisions=["INT8"], input=toy.INPUT | {"source": source})
-    note = "smoke test: 16 images, too few for a tight gate; INT8 is calibrated on these same images"
+    note = "smoke test: 16 samples, too few for a tight gate; INT8 is calibrated on samples of this same set"
     assert note in zoo.run("precision").stdout
     assert cells(zoo, "samples", "fp32_agreement", "note") == [("16", "N/A", note)]
 
@@ -59,7 +59,7 @@ def test_a_score_is_reused_only_until_the_data_or_the_model_changes(zoo):
 def test_scores_that_are_not_numbers_are_a_failure_and_no_accuracy(zoo):
     toy.add_scored_case(zoo)
     toy.save_model(zoo.root / "toy/model.onnx", gain=float("nan"))
-    assert "images/0.png: the model's scores for this image hold NaN" in zoo.error("precision", code=1)
+    assert "images/0.png: the model's scores for this sample hold NaN" in zoo.error("precision", code=1)
     assert cells(zoo, "top1", "status") == [("N/A", "failed")]
 
 
@@ -97,14 +97,17 @@ def test_the_interval_is_wilsons(hits, total, interval):
 
 def test_another_package_can_add_a_harness(zoo):
     zoo.write(".site/extra-1.dist-info/METADATA", "Name: extra\nVersion: 1\n")
-    zoo.write(".site/extra-1.dist-info/entry_points.txt", "[tpu_bench.harness]\nlabel_sum = extra\n")
+    zoo.write(".site/extra-1.dist-info/entry_points.txt", "[tpu_bench.harness]\nlabel_sum = extra:HARNESS\n")
     zoo.write(
         ".site/extra.py",
         """
         from tpu_bench.results.record import Metric
-        options, metrics = {}, ("total",)
-        def predict(outputs, *_): return int(outputs["scores"].argmax())
-        def score(predictions, *_): return {"total": Metric(sum(predictions))}
+        from tpu_bench.harness import Harness
+        class LabelSum(Harness):
+            metrics = ("total",)
+            def predict(self, answer, *_): return int(answer.outputs[0]["scores"].argmax())
+            def score(self, predictions, *_): return {"total": Metric(sum(predictions))}
+        HARNESS = LabelSum()
         """,
     )
     zoo.env["PYTHONPATH"] = str(zoo.root / ".site")

@@ -5,8 +5,8 @@ import pytest
 
 import toy
 from support import Zoo
+from tpu_bench.backends.batches import infer_samples
 from tpu_bench.backends.onnxruntime.session import Session as OnnxSession
-from tpu_bench.backends.session import infer_samples
 from tpu_bench.backends.sophgo.session import Session
 from tpu_bench.backends.sophgo.toolchain import find_compiler
 from tpu_bench.data.database import Database
@@ -58,7 +58,7 @@ def test_a_portable_case_is_built_estimated_and_simulated(zoo, target, cores, to
     for prec, tolerance in tolerances.items():
         simulator = Session(str(workdir / f"{prec}.bmodel"), target, simulator=find_compiler().python)
         for sample in samples:
-            (theirs,), (ours,) = (infer_samples(session, [sample])[0].values() for session in (reference, simulator))
+            (theirs,), (ours,) = (infer_samples(session, [sample])[0][0].values() for session in (reference, simulator))
             assert np.abs(ours - theirs).max() < tolerance
 
 

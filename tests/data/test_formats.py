@@ -44,12 +44,12 @@ def test_a_datum_is_byte_for_byte_what_protobuf_writes(tensor, label):
     content = {"float_data": tensor.ravel()} if tensor.dtype == np.float32 else {"data": tensor.tobytes()}
     theirs = Datum(label=label, shape={"dim": tensor.shape}, dtype=CODES.index(tensor.dtype.name), **content)
     assert datum.encode(tensor, label) == theirs.SerializeToString()
-    decoded, decoded_label = datum.decode(theirs.SerializeToString())
+    decoded, decoded_label, _ = datum.decode(theirs.SerializeToString())
     assert (decoded.dtype, decoded.tolist(), decoded_label) == (tensor.dtype, tensor.tolist(), label)
 
 
 def test_a_caffe_datum_is_read_too():
-    tensor, _ = datum.decode(Datum(channels=1, height=2, width=1, data=b"\x07\xff").SerializeToString())
+    tensor, *_ = datum.decode(Datum(channels=1, height=2, width=1, data=b"\x07\xff").SerializeToString())
     assert tensor.tolist() == [[[7], [255]]]
 
 

@@ -31,12 +31,12 @@ def test_cases_with_one_input_share_a_database_that_follows_its_files(zoo):
 
     toy.picture(7).save(zoo.root / "images/0.png")
     zoo.run("lmdb")
-    assert next(database.samples()).tensor.mean() > 0.5
+    assert next(database.samples()).feeds[0][""].mean() > 0.5
     (database.folder / "data.mdb").write_bytes(b"damaged")
     zoo.run("lmdb")
     assert len(list(database.samples())) == 16
     zoo.run("lmdb", "--set", "input.crop=8")
-    assert {next(database.samples()).tensor.shape for database in databases(zoo)} == {(3, 16, 16), (3, 8, 8)}
+    assert {next(database.samples()).feeds[0][""].shape for database in databases(zoo)} == {(3, 16, 16), (3, 8, 8)}
 
 
 def test_one_relative_path_in_two_folders_is_two_data_sets(zoo):
@@ -127,7 +127,7 @@ def test_a_database_of_format_1_still_opens():
     database = Database(FIXTURES / "lmdb-v1")
     samples = list(database.samples())
     assert [(sample.name, sample.label) for sample in samples] == [("red.png", 4), ("blue.png", 1)]
-    assert samples[0].tensor.tolist() == [[[1.0, 1.0]], [[0.0, 0.0]], [[0.0, 0.0]]]
+    assert samples[0].feeds[0][""].tolist() == [[[1.0, 1.0]], [[0.0, 0.0]], [[0.0, 0.0]]]
     assert len(set(database.digests())) == 2
 
 

@@ -120,7 +120,7 @@ def _choose_samples(
     if smoke:
         notes.append(f"smoke test: {counted(len(digests), 'sample')}, too few for a tight gate")
         if not seen.isdisjoint(digests):
-            notes.append("INT8 is calibrated on these same samples")
+            notes.append("INT8 is calibrated on samples of this same set")
     elif not indexes:
         message = "every sample was used for calibration, so none is left to score; give `calibration` other ones"
         raise InputError(message, Location(data.info["origin"]))

@@ -27,7 +27,9 @@ _FLAGS = {
     "iree-global-opt-use-im2col-for-convs": "true",
     "iree-opt-data-tiling": "true",
     "iree-opt-experimental-early-data-tiling": "true",
-    "iree-llvmcpu-stack-allocation-limit": "131072",  # layer norms need more than the default
+    # Layer norms pass these two limits.
+    "iree-llvmcpu-stack-allocation-limit": "131072",
+    "iree-llvmcpu-fail-on-large-vector": "false",
 }
 
 

@@ -11,7 +11,7 @@ from tpu_bench.backends.in_process import InProcessBackend
 from tpu_bench.backends.probe import ask
 from tpu_bench.data.layout import database_files
 from tpu_bench.engine.step import call
-from tpu_bench.errors import InputError, suggestion
+from tpu_bench.errors import InputError
 from tpu_bench.plan import Plan, installed_version, versions
 from tpu_bench.tree import Case
 from tpu_bench.tree.targets import CPU_PROVIDER
@@ -50,12 +50,9 @@ class OnnxRuntime(InProcessBackend):
 
     def tool(self, plan: Plan) -> str:
         if (provider := plan.case.target.provider) != CPU_PROVIDER and provider not in _providers():
-            advice = (
-                f"for NVIDIA's, swap it: {_SWAP}"
-                if provider.startswith(("CUDA", "Tensorrt"))
-                else "install a build that has it"
+            hint = (
+                f"; swap it: {_SWAP}" if provider.startswith(("CUDA", "Tensorrt")) else "; install a build that has it"
             )
-            hint = suggestion(provider, _providers(), cutoff=0.9) or f"; {advice}"
             plan.lacking = InputError(f"this ONNX Runtime has no {provider}, only {', '.join(_providers())}{hint}")
         return f"{versions('onnx', *_BUILDS)} on {machine.processor_name()}"
 

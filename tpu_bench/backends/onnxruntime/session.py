@@ -49,7 +49,11 @@ class Session(session.Session):
         settings.intra_op_num_threads = threads or min(granted_cores(), machine.physical_cores())
         if self._gpu and hasattr(onnxruntime, "preload_dlls"):
             onnxruntime.preload_dlls()  # finds CUDA and cuDNN where pip puts them
-        self._session = onnxruntime.InferenceSession(artifact, settings, providers=self._providers(options))
+        # This fusion turns a quantised product with a float bias back into a float one.
+        unwanted = ["MatMulAddFusion"] if artifact.endswith("INT8.onnx") else []
+        self._session = onnxruntime.InferenceSession(
+            artifact, settings, self._providers(options), disabled_optimizers=unwanted
+        )
         self._session.disable_fallback()
         if provider not in self._session.get_providers():
             raise BenchError(f"{provider} did not start, and ONNX Runtime fell back to the CPU; the log says why")

@@ -1,0 +1,62 @@
+"""What every backend that runs on this machine has to do alike."""
+
+import numpy as np
+import pytest
+from onnx import helper
+
+import toy
+import toy_text
+
+pytestmark = pytest.mark.parametrize("target", ["cpu", "openvino", "iree"])
+ARTIFACTS = {"cpu": "FP32.onnx", "openvino": "FP32.xml", "iree": "FP32.vmfb"}
+AGREEMENT = "--set=harness={type: agreement}"
+
+
+def test_it_builds_times_and_scores_each_precision_that_it_has(zoo, target):
+    toy.add_scored_case(
+        zoo,
+        count=32,
+        wrong=8,
+        precisions=["FP32", "INT8", "BF16"],
+        calibration={"source": "$(root)/other"},
+        threads=[1, 2],
+    )
+    toy.save_images(zoo.root / "other", seed=100)
+    zoo.run("run", "-t", target)
+    rows = {(row["prec"], row["threads"]): row for row in zoo.table()}
+    assert (zoo.out / "toy" / target / ARTIFACTS[target]).stat().st_size
+    assert float(rows["FP32", "1"]["time(ms)"]) > 0 and rows["FP32", "1"]["shape"] == "1x3x16x16"
+    for row in rows.values():
+        assert row["status"] in ("ok", "unsupported") and (row["time(ms)"] == "N/A") == (row["status"] != "ok")
+        assert row["status"] != "ok" or row["prec"] in row["ran_as"] or (target, row["ran_as"]) == ("iree", "N/A")
+    measured = {row["prec"] for row in rows.values() if row["status"] == "ok"}
+    assert measured - ({"BF16"} if target == "openvino" else set()) == (
+        {"FP32"} if target == "iree" else {"FP32", "INT8"}
+    )
+
+    assert not [title for title in zoo.ran("precision", "-t", target) if title.startswith("build")]
+    assert {row["prec"]: row["top1"] for row in zoo.table("topk") if row["status"] == "ok"} == dict.fromkeys(
+        measured, "75.00%"
+    )
+    zoo.run("precision", "-t", target, AGREEMENT)
+    errors = {row["prec"]: float(row["max_error"]) for row in zoo.table("agreement") if row["status"] == "ok"}
+    assert errors.pop("FP32") < 1e-5 and all(1e-4 < error < 0.1 for error in errors.values())
+
+
+def test_several_integer_inputs_dynamic_axes_and_external_weights(zoo, target):
+    table = "good\t1\nbad film bad good\t0\ngood good film\t0\nfilm bad\t0\n"
+    toy_text.add_case(zoo, table, input={"length": None}, dynamic_axes=True)
+    toy_text.save_model(zoo.root / "text/model.onnx", save_as_external_data=True, size_threshold=0, location="weights")
+    zoo.run("precision", "-t", target)
+    assert zoo.table("text_classification")[0]["accuracy"] == "75.00%"
+    zoo.run("run", "-t", target)
+    assert (zoo.table()[0]["shape"], zoo.table()[0]["status"]) == ("1x6:1x6", "ok")
+
+
+def test_an_operator_that_it_lacks_fails_the_build_by_name(zoo, target):
+    node = helper.make_node("Unheardof", ["x", "w"], ["y"])
+    toy.save_graph(zoo.root / "m/model.onnx", [node], {"x": [1, 4]}, {"y": [1, 4]}, {"w": np.ones(4, "f4")})
+    zoo.case("m", onnx="model.onnx")
+    failure = zoo.error("run", "-t", target, code=1).partition("FAILED")[2]
+    assert "build-FP32" in failure and "Unheardof" in failure.partition("log:")[0]
+    assert zoo.table()[0]["time(ms)"] == "N/A"
