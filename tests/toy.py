@@ -57,7 +57,7 @@ def save_images(folder, count=16, wrong=0, seed=0):
 
 def add_case(zoo, name="toy", **keys):
     save_model(zoo.root / name / "model.onnx")
-    return zoo.case(name, **{"onnx": "model.onnx", "time_rounds": 5, **keys})
+    return zoo.case(name, **{"onnx": "model.onnx", "time_rounds": 5, "processes": 1, **keys})
 
 
 def add_scored_case(zoo, name="toy", count=16, wrong=0, **keys):

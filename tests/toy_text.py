@@ -47,5 +47,6 @@ def add_case(zoo, table, preprocess="text", harness="text_classification", batch
         input=options,
         harness=harness,
         time_rounds=3,
+        processes=1,
         **keys,
     )

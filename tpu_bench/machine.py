@@ -60,6 +60,15 @@ def cgroup_core_limits(system: Path = Path("/")) -> Iterator[int]:
             yield math.ceil(int(quota) / int(period))
 
 
+def quota_throttlings(system: Path = Path("/")) -> int:
+    return sum(int(_table(group / "cpu.stat").get("nr_throttled", 0)) for group in _cgroups(system, "cpu"))
+
+
+def heat_throttlings(system: Path = Path("/")) -> int:
+    counters = system.glob("sys/devices/system/cpu/cpu*/thermal_throttle/*_throttle_count")
+    return sum(int(_read(counter) or 0) for counter in counters)
+
+
 def cgroup_memory_headroom(system: Path = Path("/")) -> Iterator[int]:
     for group in _cgroups(system, "memory"):
         limit = _read(group / "memory.max") or _read(group / "memory.limit_in_bytes")

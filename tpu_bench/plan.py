@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -12,10 +13,12 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from tpu_bench import __version__
-from tpu_bench.engine.step import Command, Step
+from tpu_bench.engine.step import Command, Step, call
 from tpu_bench.errors import InputError
 from tpu_bench.results.record import Record
 from tpu_bench.tree import Case
+
+PAIRS_OF_PROGRAMS = 10
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Options:
     use_cache: bool = False
     parallel: bool = False
     strict: bool = False
+    against: Path | None = None  # another outdir, whose builds are timed in alternation with ours
 
 
 @dataclass(frozen=True)
@@ -135,6 +139,35 @@ class Plan:
         step = self.add(title, command(records), **fields)
         self.measurements.append(Measurement(blank, step, report_name))
         return step
+
+    def add_programs_timing(
+        self,
+        title: str,
+        blank: Record,
+        function: str,
+        arguments: dict[str, Any],
+        of_the_build: Sequence[str],
+        **fields: Any,
+    ) -> Step:
+        """Add a step that repeats another program's timing. `of_the_build` names the arguments that hold paths."""
+        against = self.of_other_build({key: arguments[key] for key in of_the_build})
+        processes = self.case.get("processes", PAIRS_OF_PROGRAMS if against else 1)
+
+        def command(records: Path) -> Command:
+            repeat = "tpu_bench.backends.timing.programs:repeat"
+            return call(
+                repeat, function=function, arguments=arguments, against=against, processes=processes, records=records
+            )
+
+        return self.add_measurement(title, blank, command, **fields)
+
+    def of_other_build(self, paths: dict[str, Any]) -> dict[str, Any] | None:
+        """With --against, return the same paths in the other outdir."""
+        if self.options.against is None:
+            return None
+        ours, theirs = (json.dumps(str(folder))[1:-1] for folder in (self.case.outdir, self.options.against))
+        moved: dict[str, Any] = json.loads(json.dumps(paths, default=str).replace(f"{ours}/", f"{theirs}/"))
+        return moved
 
     def unused_title(self, title: str) -> str:
         """Number a title if a step in the workdir has it already."""

@@ -1,4 +1,4 @@
-"""The one way in which backends, preprocessors and harnesses are found by name."""
+"""The one way in which backends, preprocessors, harnesses and report formats are found by name."""
 
 from __future__ import annotations
 
@@ -25,6 +25,10 @@ class Registry(Generic[T]):
         if name.lower() not in self._references:
             self._add_entry_points()
         return name.lower() in self._references
+
+    def names(self) -> list[str]:
+        self._add_entry_points()
+        return list(self._references)
 
     def get(self, name: str, where: Location | None = None) -> T:
         if name not in self:

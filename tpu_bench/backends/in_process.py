@@ -13,6 +13,7 @@ from tpu_bench.engine.step import ALL_CORES, Command, call
 from tpu_bench.errors import InputError, install_line
 from tpu_bench.plan import Plan, installed_version, versions
 from tpu_bench.results.record import Record
+from tpu_bench.results.sampling import DEFAULT_BUDGET
 
 
 class InProcessBackend(Backend):
@@ -40,12 +41,16 @@ class InProcessBackend(Backend):
 
         def command(row: Record, threads: int, records: object) -> Command:
             return call(
-                "tpu_bench.backends.timing:time_session",
+                "tpu_bench.backends.timing.sessions:time_session",
                 blank=row.to_json(),
                 session={**self.session(plan), "artifact": variant.artifact, "threads": threads},
                 facts=model.facts,
                 peak_tops=case.target.tops.get(variant.prec),
                 time_rounds=case.get("time_rounds"),
+                processes=case.get("processes"),
+                budget=case.get("time_budget", DEFAULT_BUDGET),
+                on_cpu=not self.devices(plan),
+                against=plan.of_other_build({"artifact": variant.artifact, "facts": model.facts}),
                 records=records,
             )
 

@@ -16,6 +16,7 @@ from tpu_bench.engine.cache import Cache
 from tpu_bench.engine.lock import locked_outdir
 from tpu_bench.errors import short_path, size_text
 from tpu_bench.files import STATE_FOLDER
+from tpu_bench.results.history import RUNS_FOLDER, runs_in
 from tpu_bench.tree import Selected, Selection
 from tpu_bench.tree.sources import user_cache
 
@@ -23,9 +24,15 @@ _DATABASE_NAME = re.compile(r"(\.partial\.)?[0-9a-f]{32}")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "With no selection, it deletes every workdir that tpu-bench made. Result tables are always kept."
+    parser.epilog = "With no selection, it deletes every workdir that tpu-bench made. Tables and the history stay."
     parser.add_argument("--data", action="store_true", help="also delete the zoo's LMDB databases")
     parser.add_argument("--downloads", action="store_true", help="also delete this user's downloads, for all zoos")
+    parser.add_argument(
+        "--history",
+        metavar="KEEP",
+        type=lambda text: 0 if text == "0" else flags.count(text),
+        help="instead, delete all runs but the newest KEEP and those with a tag",
+    )
     parser.add_argument("--dry-run", action="store_true", help="only say what would be deleted")
     flags.add_selection_flags(parser)
 
@@ -43,6 +50,9 @@ def main(args: argparse.Namespace) -> int:
         folders = sorted(made.intersection(case.workdir for case in selected.cases) if narrowed else made)
         folders += _databases(zoo.data_dir) if args.data else []
         folders += [user_cache() / "downloads"] if args.downloads else []
+        if args.history is not None:
+            runs = runs_in(zoo.outdir / RUNS_FOLDER)
+            folders = [run.folder for run in runs[: max(0, len(runs) - args.history)] if not run.tags]
         total = sum(_delete(folder, args.dry_run) for folder in folders if folder.is_dir() and not folder.is_symlink())
     print(f"{'would free' if args.dry_run else 'freed'} {size_text(total)}")
     return report_broken(selected.broken)

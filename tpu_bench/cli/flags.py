@@ -7,10 +7,16 @@ import math
 import os
 import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tpu_bench.tree import BuildTree, Selection
 from tpu_bench.tree.zoo import Zoo
+
+if TYPE_CHECKING:
+    from tpu_bench.results.comparison import Rules
+    from tpu_bench.results.sides import History
 
 
 def count(text: str) -> int:
@@ -49,6 +55,60 @@ def file_to_write(text: str) -> Path:
     if os.path.isdir(text) or not folder or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise argparse.ArgumentTypeError(f"cannot write a file at {text!r}")
     return Path(text)
+
+
+def outdir(text: str) -> Path:
+    if not os.path.isdir(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a folder")
+    return Path(os.path.abspath(text))
+
+
+def tag(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.+=:@-]{0,99}", text) or text in ("latest", "previous"):
+        raise argparse.ArgumentTypeError(
+            f"expected letters, digits and ._+=:@-, and not latest or previous, not {text!r}"
+        )
+    return text
+
+
+def percentage(text: str) -> float:
+    """`0.05` may mean 5% or 0.05%, so it is refused."""
+    if not re.fullmatch(r"[0-9]{0,4}\.?[0-9]{1,9}%?", text) or (0 < float(text.rstrip("%")) < 1 and "%" not in text):
+        raise argparse.ArgumentTypeError(f"expected a percentage, such as 5% or 0.5%, not {text!r}")
+    return float(text.rstrip("%")) / 100
+
+
+def add_comparison_flags(add: Callable[..., object]) -> None:
+    add(
+        "--threshold",
+        metavar="PERCENT",
+        type=percentage,
+        default=0.05,
+        help="a smaller change of a timing is none (default: 5%%)",
+    )
+    add(
+        "--accuracy-threshold",
+        metavar="PERCENT",
+        type=percentage,
+        default=0.01,
+        help="of the baseline's score (default: 1%%)",
+    )
+    add("--metric", type=words, action="extend", default=[], help="judge these too, such as p99 or peak_memory")
+    add("--across-machines", action="store_true", help="compare timings from different hardware")
+
+
+def rules_from(args: argparse.Namespace) -> Rules:
+    from tpu_bench.results.comparison import Rules  # most commands have no use for it
+
+    return Rules(
+        args.threshold, args.accuracy_threshold, args.metric, across_machines=args.across_machines, strict=args.strict
+    )
+
+
+def history_from(args: argparse.Namespace) -> History:
+    from tpu_bench.results.sides import History
+
+    return History(cache(lambda: zoo_from(args).outdir))
 
 
 def ssh_address(text: str) -> str:

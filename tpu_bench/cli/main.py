@@ -14,6 +14,9 @@ COMMANDS = {
     "lmdb": "decode and preprocess data sets into LMDB",
     "run": "time each variant, and write stats.csv",
     "precision": "check each variant's accuracy",
+    "compare": "say what got worse between two runs, or two targets",
+    "report": "write a run as HTML, xlsx, Markdown, JUnit or JSON",
+    "history": "list the runs that are kept",
     "list": "print the selected cases, one a line",
     "show": "print a case's values, and where each comes from",
     "check": "look for mistakes in the configs, without running anything",
@@ -34,7 +37,7 @@ def main(argv: list[str] | None = None) -> int:
         description="Build, time and check a zoo of models on accelerators.\n\ncommands:\n"
         + "\n".join(f"  {name:12}{summary}" for name, summary in COMMANDS.items()),
         epilog="`tpu-bench COMMAND --help` lists a command's flags. make_lmdb and precision_benchmark work too.\n"
-        "Exit codes: 0 all passed; 1 a step failed; 2 bad usage, config or input; 128+N after signal N.",
+        "Exit codes: 0 all passed; 1 a step or a gate failed; 2 bad usage, config or input; 128+N after signal N.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )

@@ -5,12 +5,14 @@ from __future__ import annotations
 import argparse
 
 from tpu_bench.cli import flags
+from tpu_bench.cli.judging import add_judging_flags
 from tpu_bench.cli.stage import add_stage_flags, run_stage
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--limit", metavar="N", type=flags.count, help="score at most N samples, spread over the set")
     flags.add_board_flag(parser.add_argument)
+    add_judging_flags(parser)
     add_stage_flags(parser)
 
 

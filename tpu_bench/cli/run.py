@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from tpu_bench.cli import flags
+from tpu_bench.cli.judging import add_judging_flags
 from tpu_bench.cli.stage import add_stage_flags, run_stage
 from tpu_bench.engine.cache import Cache
 from tpu_bench.errors import InputError, note, short_path
@@ -21,13 +22,24 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--use_cache", action="store_true", help="MLIR: read saved bmrt_test logs instead of running it")
     add("--parallel", nargs="?", const="true", default="", metavar="true", help="BM1688: also time a copy on each core")
     add("--launch_time_csv", action="store_true", help="also write launch_time.csv")
+    parser.add_argument(
+        "--against",
+        metavar="OTHER_OUTDIR",
+        type=flags.outdir,
+        help="time its builds in alternation with ours, and compare",
+    )
+    add_judging_flags(parser)
     add_stage_flags(parser)
 
 
 def main(args: argparse.Namespace) -> int:
     if sum([args.estimate, args.use_cache, bool(args.board)]) > 1:
         raise InputError("give only one of --board, --estimate and --use_cache")
-    options = {name: getattr(args, name) for name in ("board", "estimate", "cmodel", "use_cache")}
+    if args.against and (args.baseline or args.estimate or args.use_cache):
+        raise InputError(
+            "--against times both builds now, so it goes with none of --baseline, --estimate and --use_cache"
+        )
+    options = {name: getattr(args, name) for name in ("against", "board", "estimate", "cmodel", "use_cache")}
     parallel = args.parallel.lower() not in ("", "false", "no", "off", "0")
     return run_stage("run", args, _write_launch_times if args.launch_time_csv else None, parallel=parallel, **options)
 

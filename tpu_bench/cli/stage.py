@@ -12,10 +12,11 @@ from typing import Any
 
 from tpu_bench import machine
 from tpu_bench.cli import flags
+from tpu_bench.cli.judging import Judgement
 from tpu_bench.cli.output import print_json, report_broken
 from tpu_bench.engine.admission import Limits
 from tpu_bench.engine.cache import Cache
-from tpu_bench.engine.execution import execute
+from tpu_bench.engine.execution import Execution, execute
 from tpu_bench.engine.forecast import forecast
 from tpu_bench.engine.lock import locked_outdir
 from tpu_bench.engine.step import Outcome, Step
@@ -29,8 +30,10 @@ from tpu_bench.report.tables import tables_of
 from tpu_bench.report.terminal import results_text
 from tpu_bench.report.trace import tracing
 from tpu_bench.results.record import OK, Record
+from tpu_bench.stages.keeping import begin_run
 from tpu_bench.stages.last_time import Failures, Ledger
-from tpu_bench.stages.work import Work, WorkResult, broken_rows, plan_work
+from tpu_bench.stages.resampling import MOST_PASSES, resample
+from tpu_bench.stages.work import Work, WorkResult, plan_work, with_broken_rows
 from tpu_bench.tree import BuildTree, Selected
 
 Epilogue = Callable[[WorkResult, Cache], None]
@@ -45,7 +48,7 @@ def add_stage_flags(parser: argparse.ArgumentParser) -> None:
     add("--force", action="store_true", help="run every step, changed or not")
     add("--dry-run", action="store_true", help="say what would run, and why")
     add("--rerun-failed", action="store_true", help="take the cases that failed last time")
-    add("--strict", action="store_true", help="count a skipped case as a failure")
+    add("--strict", action="store_true", help="fail on a skipped case, and on an undecided comparison")
     add("--exit-on-error", action="store_true", help="stop everything at the first failure")
     add(
         "--report",
@@ -73,35 +76,62 @@ def run_stage(stage: str, args: argparse.Namespace, epilogue: Epilogue | None = 
             write_report(args.report, WorkResult(Work(stage, broken=work.broken), {}, None))
         return report_broken(work.broken)
 
-    with locked_outdir(outdir, stage) as lock, tracing(outdir / "logs" / f"{stage}.trace.json", stage):
+    judgement = Judgement(begin_run(tree, selected, work, args.tag), args) if "baseline" in args else None
+    with locked_outdir(outdir, stage) as lock:
         cache = Cache(outdir)
         ledger = Ledger(outdir, work, carry_on=args.rerun_failed)
-        with showing_progress(stage):
-            result = _perform(work, cache, ledger, lock, args)
+        with tracing(outdir / "logs" / f"{stage}.trace.json", stage):
+            result = _perform(work, cache, ledger, lock, judgement, args)
         files = _write_tables(outdir, ledger.close(), result)
+        if judgement:
+            judgement.conclude(result)
+            files += [judgement.run.folder] if judgement.run.folder.exists() else []
         if args.report:
             write_report(args.report, result)
         if epilogue:
             epilogue(result, cache)
-
-    if args.json:
-        print_json(summary_data(result))
-    elif result.records:
-        print(results_text(result.records), flush=True)
-    for line in [*(f"wrote {short_path(file)}" for file in files), *summary_lines(result, time.monotonic() - started)]:
-        print(line, file=sys.stderr)
-    return result.exit_code
+    return _announce(result, judgement, files, time.monotonic() - started, args.json)
 
 
-def _perform(work: Work, cache: Cache, ledger: Ledger, lock: int, args: argparse.Namespace) -> WorkResult:
+def _perform(
+    work: Work, cache: Cache, ledger: Ledger, lock: int, judgement: Judgement | None, args: argparse.Namespace
+) -> WorkResult:
     def step_ended(step: Step, outcome: Outcome) -> None:
         work.step_ended(step, outcome)
         ledger.step_ended(step, outcome)
 
-    limits = Limits(args.jobs or machine.usable_cores(), args.memory or machine.available_memory())
-    steps = list(work.steps.values())
-    done = execute(steps, cache, limits, lock, work.step_starting, step_ended, args.force, args.exit_on_error)
-    return WorkResult(work, done.outcomes, done.signal)
+    def perform(steps: list[Step], ended: Callable[[Step, Outcome], None] = lambda *_: None) -> Execution:
+        limits = Limits(args.jobs or machine.usable_cores(), args.memory or machine.available_memory())
+        with showing_progress(work.stage):
+            return execute(steps, cache, limits, lock, work.step_starting, ended, args.force, args.exit_on_error)
+
+    done = perform(list(work.steps.values()), step_ended)
+    result = WorkResult(work, done.outcomes, done.signal)
+    for _ in range(MOST_PASSES):
+        if not judgement or not (suspects := judgement.suspects(result)):
+            break
+        note(f"timing {counted(len(suspects), 'row')} again, which may have got slower")
+        result = resample(result, suspects, perform, step_ended)
+    return result
+
+
+def _announce(result: WorkResult, judgement: Judgement | None, files: list[Path], seconds: float, as_json: bool) -> int:
+    code = result.exit_code or (judgement.exit_code if judgement else 0)
+    if as_json:
+        print_json(
+            summary_data(result)
+            | {"exit_code": code}
+            | ({"run": judgement.run.id, **judgement.to_json()} if judgement else {})
+        )
+    elif result.records:
+        print(results_text(result.records), flush=True)
+        if judgement:
+            judgement.print_comparison()
+    for line in [*(f"wrote {short_path(file)}" for file in files), *summary_lines(result, seconds)]:
+        print(line, file=sys.stderr)
+    if judgement:
+        judgement.print_failures()
+    return code
 
 
 def _last_failures(tree: BuildTree, stage: str, args: argparse.Namespace) -> Selected | None:
@@ -131,8 +161,9 @@ def _write_tables(outdir: Path, records: list[Record], result: WorkResult) -> li
     """An invocation that was stopped before it measured anything leaves the earlier tables alone."""
     if result.signal and not any(record.status == OK for record in records):
         return []
-    records += [row for table in {record.table for record in records} for row in broken_rows(result.work, table)]
-    tables = {outdir / f"{table}.csv": rows for table, rows in tables_of(records).items()}
+    tables = {
+        outdir / f"{table}.csv": rows for table, rows in tables_of(with_broken_rows(records, result.work)).items()
+    }
     for path, rows in tables.items():
         write_csv(path, rows)
     return list(tables)

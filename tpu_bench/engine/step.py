@@ -50,7 +50,7 @@ class Step:
         return f"{self.setup}\n{line}" if self.setup else line
 
 
-def call(function: str, **arguments: object) -> Command:
+def call(function: str, /, **arguments: object) -> Command:
     """Return the command that calls `module:function` with JSON-like arguments in a process of its own."""
     return (sys.executable, "-m", "tpu_bench.engine.child", function, json.dumps(arguments, default=str))
 

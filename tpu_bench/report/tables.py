@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from tpu_bench.results.record import OK, SHARE, STATS, Metric, Record
+from tpu_bench.results.record import MEASURED, OK, SHARE, STATS, TIMING_METRICS, Metric, Record, amount_text
+from tpu_bench.results.sampling import instability
 
 UNKNOWN = "N/A"
 
@@ -15,16 +16,21 @@ _ESTIMATES = {
     "cmodel_estimated_mac_utilization": "estimated_mac_utilization",
     "cmodel_estimated_ddr_bandwidth": "estimated_ddr_utilization",
 }
+OVERVIEW_COLUMNS = ("name", "prec", "shape", "target", "metric", "value", "more", "note")
+_IN_OVERVIEW = ("p50", "p99", "throughput", "peak_memory", "power")
 _LAUNCH_PARTS = ("total", "npu", "core1", "core2", "cpu")
 _DEVICE = {"power(W)": "power", "device_memory(MiB)": "device_memory"}
 _OUR_TIMINGS = {
     "p50(ms)": "p50",
     "p90(ms)": "p90",
     "p99(ms)": "p99",
+    "ci_low(ms)": "ci_low",
+    "ci_high(ms)": "ci_high",
     "throughput(samples/s)": "throughput",
     "peak_memory(MiB)": "peak_memory",
     "batch": "batch",
     "rounds": "rounds",
+    "processes": "processes",
 }
 
 
@@ -39,6 +45,36 @@ def cell(metric: Metric | None) -> str:
     if isinstance(metric.value, int) and not metric.unit:
         return str(metric.value)
     return f"{metric.value:.3f}" if abs(metric.value) > 0.1 else f"{metric.value:.3e}"
+
+
+def overview_cells(record: Record) -> list[str]:
+    """Any table's row in brief: its main metric, and the others in words."""
+    main = record.metrics.get(record.main_metric, Metric(None))
+    value = (
+        record.status
+        if record.status != OK
+        else main.text or (UNKNOWN if main.value is None else amount_text(main.value, main.unit))
+    )
+    value += f" ({record.measurement})" if record.status == OK and record.measurement != MEASURED else ""
+    others = [
+        f"{name} {metric.text or amount_text(metric.value, metric.unit)}"
+        for name, metric in record.metrics.items()
+        if metric.value is not None
+        and name != record.main_metric
+        and (name in _IN_OVERVIEW or name not in TIMING_METRICS)
+        and "_ci_" not in name
+    ]
+    others += [f"{name} {text}" for name, text in record.details.items() if name not in ("version", "prec")]
+    return [
+        record.title,
+        record.prec,
+        record.shape,
+        record.target,
+        record.main_metric * (record.status == OK),
+        value,
+        ", ".join(others),
+        note_of(record),
+    ]
 
 
 def launch_time_rows(records: Sequence[Record]) -> list[Row]:
@@ -66,15 +102,12 @@ def _timing_rows(records: Sequence[Record]) -> list[Row]:
     theirs |= {"ddr_utilization": "ddr_utilization", **estimates, "cpu_usage": "cpu_usage"}
     has_device = any("power" in record.metrics or "device_memory" in record.metrics for record in records)
     ours = _OUR_TIMINGS | (_DEVICE if has_device else {})
-    known = {*theirs.values(), *ours.values(), *_DEVICE.values(), *(f"launch_{part}" for part in _LAUNCH_PARTS)}
-    further = _titles(records, leaving=known)
+    further = _titles(records, leaving=TIMING_METRICS)
     rows = []
     for record in records:
         first = {"name": record.name, "version": record.details.get("version", UNKNOWN)}
         last = {"shape": record.shape or UNKNOWN, **_cells(record, theirs), **_origin(record)}
-        last |= _cells(record, ours) | {
-            "threads": record.tools.get("threads") or record.details.get("threads", UNKNOWN)
-        }
+        last |= _cells(record, ours) | {"threads": record.tools.get("threads") or record.threads or UNKNOWN}
         loop = {key: record.prec if key == "prec" else record.details.get(key, UNKNOWN) for key in variables}
         rows.append(
             _joined(
@@ -122,8 +155,12 @@ def _origin(record: Record) -> Row:
     return {"target": record.target, "measurement": measurement, "ran_as": record.ran_as or UNKNOWN}
 
 
+def note_of(record: Record) -> str:
+    return record.noting(instability(record)).note
+
+
 def _verdict(record: Record) -> Row:
-    return {"status": record.status, "note": record.note}
+    return {"status": record.status, "note": note_of(record)}
 
 
 def _joined(first: Row, users: Row, last: Row, prefix: str) -> Row:

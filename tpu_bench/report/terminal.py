@@ -8,13 +8,15 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
-from tpu_bench.report.tables import UNKNOWN, Row, cell, tables_of, title
-from tpu_bench.results.record import MEASURED, OK, STATS, Record
+from tpu_bench.report.tables import UNKNOWN, Row, cell, note_of, tables_of, title
+from tpu_bench.results.record import MEASURED, OK, Record
 
 RED, GREEN, YELLOW = 31, 32, 33
 
 _NUMBER = re.compile(rf"[-0-9.e+% ]*|{UNKNOWN}")
-_ONLY_IN_FILES = frozenset({"version", "cpu_usage", "batch", "rounds", "p90(ms)", "case", "note"})
+_ONLY_IN_FILES = frozenset(
+    {"version", "cpu_usage", "batch", "rounds", "processes", "ci_high(ms)", "p90(ms)", "case", "note"}
+)
 _SHORT_TITLES = {
     "mac_utilization": "mac",
     "ddr_utilization": "ddr",
@@ -23,6 +25,7 @@ _SHORT_TITLES = {
     "cmodel_estimated_time(ms)": "estimated(ms)",
     "cmodel_estimated_mac_utilization": "estimated mac",
     "cmodel_estimated_ddr_bandwidth": "estimated ddr",
+    "ci_low(ms)": "95% interval",
     "fp32_agreement": "as FP32",
 }
 
@@ -30,6 +33,11 @@ _SHORT_TITLES = {
 def paint(text: str, colour: int, stream: TextIO | None = None) -> str:
     wanted = (stream or sys.stderr).isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     return f"\x1b[{colour}m{text}\x1b[0m" if wanted else text
+
+
+def printable(text: str) -> str:
+    """Control characters are spelt out, so that they neither act on a terminal nor break a file."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def aligned(rows: Sequence[Sequence[str]], numbers_right: bool = False) -> str:
@@ -58,6 +66,8 @@ def _table_text(rows: list[Row]) -> str:
     for row in rows:
         for low in [column for column in row if column.endswith("_ci_low") and row[column] != UNKNOWN]:
             row[low] = f"{row[low].removesuffix('%')}-{row[low.replace('_ci_low', '_ci_high')]}"
+        if row.get("ci_low(ms)", UNKNOWN) != UNKNOWN:
+            row["ci_low(ms)"] += f"-{row['ci_high(ms)']}"
         row["ran_as"] = UNKNOWN if all(other["ran_as"] in (other["prec"], UNKNOWN) for other in rows) else row["ran_as"]
     if "case" in rows[0]:
         rows = [
@@ -84,7 +94,7 @@ def _side_by_side(records: Sequence[Record]) -> str:
     targets = list(dict.fromkeys(record.target for record in records))
     grouped: dict[tuple[str, str, str, str], dict[str, Record]] = {}
     for record in records:
-        name = record.name if record.table == STATS or "/" in record.name else record.case
+        name = record.title
         # A row that was not measured does not know the shape that its model has.
         shape = record.shape or next(
             (other.shape for other in records if other.name == record.name and other.shape), ""
@@ -109,7 +119,7 @@ def _brief(record: Record | None, metric: str, notes: _Footnotes) -> str:
         return "-"
     label = "" if record.measurement == MEASURED else f" ({record.measurement})"
     text = cell(record.metrics.get(metric)) + label if record.status == OK else record.status
-    return f"{text} {notes.mark(record.note)}".strip()
+    return f"{text} {notes.mark(note_of(record))}".strip()
 
 
 class _Footnotes:

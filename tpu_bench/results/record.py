@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,14 @@ STATS = "stats"  # the table of timings; an accuracy table is named after its ha
 MEASURED, SIMULATED, ESTIMATED = "measured", "simulated", "estimated"
 OK, UNSUPPORTED, SKIPPED = "ok", "unsupported", "skipped"
 HIGHER, LOWER = "higher", "lower"
+TIMING_METRICS = frozenset(
+    {
+        *("time", "p50", "p90", "p99", "ci_low", "ci_high", "throughput", "gops", "batch", "rounds", "processes"),
+        *("peak_memory", "device_memory", "power", "cpu_usage", "traffic", "least_traffic"),
+        *(f"{kind}{name}" for kind in ("", "estimated_") for name in ("time", "mac_utilization", "ddr_utilization")),
+        *(f"launch_{part}" for part in ("total", "npu", "core1", "core2", "cpu")),
+    }
+)
 SHARE = "share"  # the unit of a fraction of 1, which is shown as a percentage
 
 
@@ -39,7 +47,11 @@ class Record:
     note: str = ""
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     details: Mapping[str, str] = field(default_factory=dict)  # facts that are not numbers, such as the data set
-    samples: Sequence[float] = ()  # each timed round, in ms
+    samples: Sequence[Sequence[float]] = ()  # the rounds of each timing process, in ms
+    repeats: Sequence[float] = ()  # each process's median, in ms: the independent samples
+    against: Sequence[float] = ()  # with --against: each process's time over that of the other build beside it
+    yardstick: Sequence[float] = ()  # beside each process: the ms of a fixed piece of arithmetic
+    disturbances: Sequence[str] = ()  # what else went on meanwhile
     hits: Mapping[str, bool] = field(default_factory=dict)  # whether each scored sample was right, by its name
     machine: Mapping[str, str] = field(default_factory=dict)
     tools: Mapping[str, str] = field(default_factory=dict)
@@ -52,15 +64,50 @@ class Record:
         names = [name for name in self.metrics if name not in ("gops", "samples")]
         return "time" if "time" in names or not names else names[0]
 
+    @property
+    def place(self) -> tuple[str, str, str, str]:
+        return self.table, self.name, self.target, self.prec
+
+    @property
+    def threads(self) -> str:
+        return self.details.get("threads") or self.tools.get("threads", "")
+
+    @property
+    def variables(self) -> tuple[tuple[str, str], ...]:
+        """Those of a tpu-perf loop, which tell rows apart that are otherwise alike."""
+        facts = ("version", "dataset", "threads", "prec")
+        return tuple(sorted((key.lower(), value) for key, value in self.details.items() if key not in facts))
+
+    @property
+    def title(self) -> str:
+        """tpu-perf's name for an accuracy row repeats its precision and shape."""
+        return self.name if self.table == STATS or not self.name.startswith(f"{self.case}_1_") else self.case
+
+    @property
+    def label(self) -> str:
+        threads = f"threads={self.details['threads']}" if "threads" in self.details else ""
+        words = (self.title, self.prec, self.shape, self.target, threads, *(f"{k}={v}" for k, v in self.variables))
+        return " ".join(word for word in words if word not in ("", "-", "N/A"))
+
     def noting(self, *notes: str) -> Record:
         return replace(self, note="; ".join(filter(None, [self.note, *notes])))
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"metrics": {name: metric._asdict() for name, metric in self.metrics.items()}}
+        metrics = {
+            name: {key: part for key, part in metric._asdict().items() if part != ""}
+            for name, metric in self.metrics.items()
+        }
+        return vars(self) | {"metrics": metrics}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Record:
         return cls(**{**data, "metrics": {name: Metric(**metric) for name, metric in data["metrics"].items()}})
+
+
+def amount_text(value: float, unit: str, digits: int = 4) -> str:
+    number = value * 100 if unit == SHARE else value
+    text = f"{number:.0f}" if 10**digits <= abs(number) < 1e12 else f"{number:.{digits}g}"
+    return f"{text}%" if unit == SHARE else f"{text} {unit}".strip()
 
 
 def shape_text(inputs: Iterable[Iterable[int]]) -> str:

@@ -7,6 +7,7 @@ import re
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 from tpu_bench.errors import InputError, Location
 from tpu_bench.files import GIB
@@ -48,6 +49,20 @@ def percentile(samples: Sequence[float], percent: int) -> float | None:
     return quantile(samples, percent / 100)
 
 
+@cache
+def t_quantile(share: float, freedom: float) -> float:
+    from scipy.special import stdtrit  # slow to import
+
+    return float(stdtrit(freedom, share))
+
+
+def mean_interval(values: Sequence[float]) -> tuple[float, float]:
+    """Return the mean, and half the width of its 95% interval."""
+    return statistics.fmean(values), t_quantile(0.975, len(values) - 1) * statistics.stdev(values) / math.sqrt(
+        len(values)
+    )
+
+
 def wilson_interval(hits: int, total: int) -> tuple[float, float]:
     """Return the 95% Wilson score interval of a share. It holds up for small sets and for shares near 1."""
     centre = hits + _Z_95**2 / 2
@@ -68,7 +83,7 @@ def ddr_utilization(traffic: float | None, milliseconds: float, bandwidth: float
 def with_timing(
     record: Record, milliseconds: float, samples: Sequence[float], batch: int | None, metrics: Mapping[str, Metric]
 ) -> Record:
-    """Return a row of `stats.csv` for a mean time, with all that follows from it."""
+    """Return a row of `stats.csv` for one process's mean time, with all that follows from it."""
     metrics = {
         **record.metrics,
         "time": Metric(milliseconds, "ms"),
@@ -82,4 +97,9 @@ def with_timing(
         for name in ("mac_utilization", "ddr_utilization")
         if name in metrics and (metrics[name].value or 0) > 1
     ]
-    return replace(record, metrics=metrics, samples=samples).noting(*impossible)
+    return replace(
+        record,
+        metrics=metrics,
+        samples=[samples] if samples else [],
+        repeats=[statistics.median(samples or [milliseconds])],
+    ).noting(*impossible)

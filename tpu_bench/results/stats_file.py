@@ -12,10 +12,16 @@ from typing import NamedTuple
 from tpu_bench.errors import InputError, Location
 from tpu_bench.files import MIB, read_text
 from tpu_bench.numerals import read_number
+from tpu_bench.results.record import MEASURED, OK, STATS, Metric, Record
 
 MAX_STATS_BYTES = 64 * MIB
 _REQUIRED = ("name", "prec", "shape", "time(ms)")
 _MAX_TITLE_LINES = 20
+_NUMBERS = {
+    **{f"{name}(ms)": (name, "ms") for name in ("time", "p50", "p90", "p99")},
+    "throughput(samples/s)": ("throughput", "samples/s"),
+    "peak_memory(mib)": ("peak_memory", "MiB"),
+}
 
 
 class StatsRow(NamedTuple):
@@ -38,6 +44,37 @@ def read_stats(path: Path) -> list[StatsRow]:
         if set(_REQUIRED) <= set(columns):
             return _rows(path, columns, "\n".join(lines[start + 1 :]), delimiter, start + 1)
     raise InputError(f"no line has the columns {', '.join(_REQUIRED)}; is this a stats.csv?", Location(str(path), 1))
+
+
+def read_records(path: Path) -> list[Record]:
+    return list(map(_record, read_stats(path)))
+
+
+def _record(row: StatsRow) -> Record:
+    cells = {column: text for column, text in row.cells.items() if text.upper() not in ("", "N/A")}
+    metrics = {
+        name: Metric(row.number(column), unit) for column, (name, unit) in _NUMBERS.items() if column in row.cells
+    }
+    if (metrics["time"].value or 0) < 0:
+        raise InputError(f"`time(ms)` cannot be {cells['time(ms)']}", row.where)
+    before_shape = itertools.takewhile(lambda column: column != "shape", row.cells)
+    ours = {"name", "version", "prec", "gops", "target", "measurement", "status", "note", "", *_NUMBERS}
+    details = {column.removeprefix("loop."): cells[column] for column in before_shape if column in cells.keys() - ours}
+    has_time = any(metric.value is not None for metric in metrics.values())
+    return Record(
+        STATS,
+        row.cells["name"],
+        re.sub(r"(_core\d+)?(-parallel)?(/.*)?$", "", row.cells["name"], count=1),
+        cells.get("target", ""),
+        row.cells["prec"],
+        cells.get("shape", ""),
+        measurement=cells.get("measurement", MEASURED).lower(),
+        status=cells.get("status", OK if has_time else "failed").lower(),
+        note=cells.get("note", ""),
+        metrics=metrics,
+        details=details,
+        tools={"threads": cells["threads"]} if "threads" in cells else {},
+    )
 
 
 def _rows(path: Path, columns: list[str], text: str, delimiter: str, lines_before: int) -> list[StatsRow]:

@@ -9,6 +9,7 @@ from tpu_bench.errors import warn
 from tpu_bench.plan import Measurement, Options, Plan
 from tpu_bench.results.record import SKIPPED
 from tpu_bench.stages import commands, portable, tpu_perf
+from tpu_bench.stages.gating import expectations
 from tpu_bench.stages.requirements import why_skipped
 from tpu_bench.tree import Case, Kind
 
@@ -36,6 +37,7 @@ def check_case(case: Case) -> None:
     for key in ("tags", "xfail"):
         case.get(key)
     for stage in _STAGES[case.kind]:
+        expectations(case, stage)
         if (lacking := plan_stage(stage, case, Options()).lacking) and lacking.where:
             warn(lacking.message, lacking.where)
     plan_stage("build", case, Options(time=True))

@@ -11,7 +11,7 @@ from typing import Any
 
 from tpu_bench.backends.command.spec import COMMANDS
 from tpu_bench.backends.command.units import convert
-from tpu_bench.engine.step import ALL_CORES, Step, call
+from tpu_bench.engine.step import ALL_CORES, Step
 from tpu_bench.errors import InputError, suggestion
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import MEASURED, STATS, Metric, Record
@@ -110,15 +110,20 @@ def _add(plan: Plan, entry: Entry, needs: list[Step], downloads: list[str]) -> S
         for key, each in entry["metrics"].items()
     }
     fresh = sorted({each["file"] for each in metrics.values() if "file" in each} - set(inputs))
-    arguments = {"command": command, "metrics": metrics, "fresh": fresh, "peak_tops": case.target.tops.get(row.prec)}
-    return plan.add_measurement(
+    arguments = {
+        "blank": row.to_json(),
+        "folder": case.workdir,
+        "command": command,
+        "metrics": metrics,
+        "fresh": fresh,
+        "peak_tops": case.target.tops.get(row.prec),
+    }
+    return plan.add_programs_timing(
         entry["title"],
         row,
-        lambda records: call(
-            "tpu_bench.backends.command.measure:measure", blank=row.to_json(), records=records, **arguments
-        ),
-        # Removed first, so that a command that appends starts afresh.
-        optional_outputs=tuple(file for file in fresh if file.startswith(f"{case.workdir}/")),
+        "tpu_bench.backends.command.measure:measure",
+        arguments,
+        ["folder", "command", "metrics", "fresh"],
         devices=tuple(map(str, plan.options.devices)),
         cores=ALL_CORES,
         alone=entry["stage"] == "run",

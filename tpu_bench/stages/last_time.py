@@ -12,6 +12,7 @@ from tpu_bench.errors import InputError, short_path
 from tpu_bench.files import STATE_FOLDER
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import Record
+from tpu_bench.results.sampling import instability
 from tpu_bench.stages.work import Work, case_result
 from tpu_bench.tree import Case, Selected
 
@@ -34,7 +35,7 @@ class Failures:
 
     def among(self, selected: Selected) -> Selected:
         cases = [case for case in selected.cases if case.file in self._failed or _key(case) in self._failed]
-        return replace(selected, cases=cases)
+        return replace(selected, cases=cases, began_with_whole_zoo=False)
 
 
 class Ledger:
@@ -74,5 +75,10 @@ class Ledger:
             self._put(_key(plan.case), plan.case.file, not result.passed, *result.records)
 
     def _put(self, key: str, file: str, failed: bool, *records: Record) -> None:
-        rows = [replace(record, samples=(), hits={}).to_json() for record in records]
+        rows = [
+            replace(record, hits={}, samples=(), repeats=(), yardstick=(), disturbances=())
+            .noting(instability(record))
+            .to_json()
+            for record in records
+        ]
         self._journal.put(key, {"file": file, "failed": failed, "records": rows})

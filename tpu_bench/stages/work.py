@@ -13,6 +13,7 @@ from tpu_bench.plan import Measurement, Options, Plan, Vouched
 from tpu_bench.redaction import redact
 from tpu_bench.results.record import Record, load_records
 from tpu_bench.stages import plan_stage
+from tpu_bench.stages.gating import expectations
 from tpu_bench.tree import Case, Selected
 from tpu_bench.tree.config_file import ConfigFile
 
@@ -68,6 +69,7 @@ def plan_work(stage: str, selected: Selected, options: Options) -> Work:
     for case in selected.cases:
         try:
             case.get("xfail")  # so that a wrong one is reported now
+            expectations(case, stage)
             plan = plan_stage(stage, case, options)
             if plan.lacking:
                 raise plan.lacking
@@ -122,6 +124,14 @@ class WorkResult:
     def records(self) -> list[Record]:
         return [record for case in self.cases for record in case.records]
 
+    @property
+    def rows(self) -> list[Record]:
+        return with_broken_rows(self.records, self.work)
+
+    @property
+    def was_cut_short(self) -> bool:
+        return bool(self.signal) or any(not (case.succeeded or case.failed or case.skipped) for case in self.cases)
+
     @cached_property
     def failures(self) -> dict[str, Outcome]:
         """The failed steps that were not expected to fail."""
@@ -153,10 +163,11 @@ def _records(measurement: Measurement, outcomes: Mapping[str, Outcome]) -> list[
     return [record.noting(flaky) for record in load_records(step.outputs[0])]
 
 
-def broken_rows(work: Work, table: str) -> list[Record]:
+def with_broken_rows(records: list[Record], work: Work) -> list[Record]:
     """A case that could not even be planned must not just vanish from a table."""
-    return [
+    return records + [
         Record(table, name, name, "N/A", "N/A", status=Status.FAILED.value, note=redact(str(error)))
+        for table in dict.fromkeys(record.table for record in records)
         for file, error in work.broken.items()
         for name in [ConfigFile.load(file).apparent_name]
     ]

@@ -25,6 +25,7 @@ class Selected:
     cases: list[Case] = field(default_factory=list)
     broken: dict[str, InputError] = field(default_factory=dict)  # by config file
     passed_over: Counter[str] = field(default_factory=Counter)  # by reason
+    began_with_whole_zoo: bool = False
     tags: set[str] = field(default_factory=set)  # all that were met, in lower case
 
 
@@ -45,7 +46,7 @@ class BuildTree:
         """Raises for a selection that is wrong or empty. A broken case is only listed, so the others can go on."""
         files = self._choose_files(selection)
         self._check_overrides(files)
-        selected = Selected()
+        selected = Selected(began_with_whole_zoo=not selection.patterns(self.zoo.root, self.zoo.default_cases))
         for file in files:
             try:
                 selected.cases += list(self._cases_in(file, selection, selected))

@@ -34,6 +34,7 @@ class Config:
     root_variables: Settings
     presets: Mapping[str, Any]
     users_variables: frozenset[str]  # named like keys of ours, but not meant as them
+    known_targets: frozenset[str]  # in lower case
 
     def __contains__(self, key: str) -> bool:
         return key in self.settings and self.settings[key].data is not None and key not in self.users_variables

@@ -10,6 +10,7 @@ from tpu_bench.errors import InputError
 from tpu_bench.redaction import remember_secrets
 from tpu_bench.tree import checks, sources
 from tpu_bench.tree.checks import Check, count, fields, flag, list_of, map_of, path, positive, some_of, text
+from tpu_bench.tree.expectations import expectation
 from tpu_bench.tree.loader import Node
 
 Shape = tuple[tuple[int, ...], ...]  # the dimensions of each of a model's inputs
@@ -114,6 +115,8 @@ EVERY_CASE: dict[str, Check[Any]] = {
     "ignore": flag,
     "time": flag,
     "time_rounds": count,
+    "processes": checks.whole(1, 1000),
+    "expect": list_of(expectation),
     "input": fields({"preprocess": text}, required=["preprocess"], others=checks.anything),
     "harness": fields({"type": file_name}, required=["type"], others=checks.anything),
     "build_env": _environment,
@@ -130,7 +133,7 @@ EVERY_CASE: dict[str, Check[Any]] = {
 }
 
 # A zoo written for tpu-perf may use these names for variables of its own.
-NEW_TO_TPU_PERF = frozenset({"tags", "inputs", "timeout", "retries", "xfail"})
+NEW_TO_TPU_PERF = frozenset({"tags", "inputs", "timeout", "retries", "xfail", "processes", "expect"})
 
 _NOT_TPU_PERF: dict[str, Check[Any]] = {
     "downloads": map_of(sources.file_source),
@@ -146,6 +149,7 @@ PORTABLE = _NOT_TPU_PERF | {
     "export": sources.command,
     "precisions": some_of(checks.one_of(*PRECISIONS)),
     "dynamic_axes": flag,
+    "time_budget": positive,
     "calibration": fields({"source": sources.data_source, "samples": count}),
     "threads": some_of(checks.whole(1, 4096)),
 }

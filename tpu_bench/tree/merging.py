@@ -37,12 +37,27 @@ def merge_files(files: Iterable[ConfigFile], target: str) -> Settings:
     merged: Settings = {}
     target = target.lower()
     for file in files:
-        merged = merge(merged, file.settings)
+        merged = merge(merged, _adding_gates(file.settings))
         sections = [key for key in file.settings if target in key.lower() and target in targets_in(key)]
         for key in sorted(sections, key=lambda key: "/" not in key):
             if (section := file.settings[key]).data is not None:
-                merged = merge(merged, checks.nodes(section, key))
+                merged = merge(merged, _adding_gates(checks.nodes(section, key)))
     return merged
+
+
+def _adding_gates(layer: Settings) -> Settings:
+    """A case's `expect` must not switch off its group's without a word, so it always appends."""
+    if "expect" not in layer or not (
+        isinstance(data := layer["expect"].data, (list, dict)) or str(data).startswith("$(")
+    ):
+        return layer
+    gates = [
+        gate
+        for key in ("expect", "+expect")
+        if (node := layer.get(key))
+        for gate in ([node] if isinstance(node.data, dict) else _items(node, key))
+    ]
+    return {key: node for key, node in layer.items() if key != "expect"} | {"+expect": layer["expect"].holding(gates)}
 
 
 def parse_override(assignment: str) -> tuple[str, Node]:

@@ -65,7 +65,14 @@ class Resolver:
         settings = _overridden(settings, self._zoo.overrides)
         variables = _users_variables(settings, chain) if file.family.is_tpu_perf else frozenset()
         presets = self._presets | {"target": target.name}
-        return Config(file.file.path, settings, self._root_variables(target.name), presets, variables)
+        return Config(
+            file.file.path,
+            settings,
+            self._root_variables(target.name),
+            presets,
+            variables,
+            self._zoo.targets.lower_case_names,
+        )
 
     def names(self, file: CaseFile) -> set[str]:
         """Return the names that a file goes by, as far as they can be told."""

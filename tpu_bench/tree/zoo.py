@@ -49,6 +49,7 @@ class Zoo:
             dict(self.overrides),
             presets,
             frozenset(),
+            frozenset(),
         )
         self.data_dir = Path(config.get("data_dir", self.root / "data"))
         self.presets = presets

@@ -32,6 +32,7 @@ class Finished(NamedTuple):
 
 def measure(
     blank: Mapping[str, Any],
+    folder: str,
     command: str | Sequence[str],
     metrics: Mapping[str, Mapping[str, Any]],
     fresh: Sequence[str],
@@ -39,6 +40,9 @@ def measure(
     records: str,
 ) -> None:
     """`fresh` are the files that the command itself has to write, or we would report an earlier run's numbers."""
+    os.chdir(folder)
+    for file in (file for file in fresh if file.startswith(f"{folder}/") and os.path.isfile(file)):
+        os.unlink(file)  # so that a command that appends starts afresh
     stamps = {file: _stamp(file) for file in fresh}
     finished = _run(command)
     for file, stamp in stamps.items():

@@ -27,10 +27,9 @@ _FLAGS = {
     "iree-global-opt-use-im2col-for-convs": "true",
     "iree-opt-data-tiling": "true",
     "iree-opt-experimental-early-data-tiling": "true",
-    # Layer norms pass these two limits.
-    "iree-llvmcpu-stack-allocation-limit": "131072",
-    "iree-llvmcpu-fail-on-large-vector": "false",
+    "iree-llvmcpu-stack-allocation-limit": "131072",  # layer norms need more than the default
 }
+_SAFER = {"iree-opt-experimental-early-data-tiling": "false"}  # slower, but it takes models such as DistilBERT
 
 
 def build(source: str, facts: str, options: Mapping[str, str], artifact: str) -> None:
@@ -41,16 +40,24 @@ def build(source: str, facts: str, options: Mapping[str, str], artifact: str) ->
     write_json(Path(artifact).with_suffix(".json"), signature)  # the compiled module keeps no names
     del model, sides
 
-    flags = [f"--{name}={value}" for name, value in (_FLAGS | {k.lstrip("-"): v for k, v in options.items()}).items()]
+    own = {name.lstrip("-"): value for name, value in options.items()}
     mlir = Path(artifact).with_name(".partial.model.mlir")
     try:
         upgrade = ["--opset-version", str(_OLDEST_OPSET)] if opset < _OLDEST_OPSET else []
         _run("iree-import-onnx", "iree.compiler.tools.import_onnx", source, *upgrade, "-o", str(mlir))
         with whole_file(artifact) as partial:
-            _run("iree-compile", "iree.compiler.tools.scripts.iree_compile", str(mlir), *flags, "-o", str(partial))
+            try:
+                _compile(mlir, _FLAGS | own, partial)
+            except BenchError:
+                _compile(mlir, _FLAGS | _SAFER | own, partial)
     finally:
         mlir.unlink(missing_ok=True)  # twice the size of the weights
     prove_it_runs(Session(artifact), facts, "FP32")
+
+
+def _compile(mlir: Path, flags: Mapping[str, str], module: Path) -> None:
+    words = (f"--{name}={value}" for name, value in flags.items())
+    _run("iree-compile", "iree.compiler.tools.scripts.iree_compile", str(mlir), *words, "-o", str(module))
 
 
 def _run(program: str, module: str, *arguments: str) -> None:

@@ -18,7 +18,7 @@ from tpu_bench.backends.sophgo.profile import Profile
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.engine.child import granted_device
 from tpu_bench.errors import BenchError, short_path
-from tpu_bench.files import read_json
+from tpu_bench.files import MIB, read_json
 from tpu_bench.results.record import SHARE, Metric, Record, save_records, shape_text
 from tpu_bench.results.statistics import ddr_utilization, mac_utilization, with_timing
 
@@ -48,7 +48,7 @@ def time_bmodel(blank: Mapping[str, Any], bmodel: Mapping[str, Any], job: Mappin
     if work.source == "estimate":
         if profile is None:
             raise BenchError(f"there is no compiler profile in {short_path(model.profile_folder)} to estimate from")
-        save_records(records, [_row(record, work, profile, profile.runtime_ms, ())])
+        save_records(records, [replace(_row(record, work, profile, profile.runtime_ms, ()), repeats=())])
         return
 
     rounds = round_count(work.time_rounds, model.batch, profile)
@@ -59,7 +59,10 @@ def time_bmodel(blank: Mapping[str, Any], bmodel: Mapping[str, Any], job: Mappin
         log, cpu_usage = _run_on_board(file, work, rounds)
         record = replace(record, machine={"host": work.board} if work.board else machine.describe())
     record = replace(record, details={**record.details, "version": log.version or "-"})
-    save_records(records, _rows(record, work, profile, log, rounds, cpu_usage))
+    rows = _rows(record, work, profile, log, rounds, cpu_usage)
+    save_records(
+        records, [replace(row, repeats=()) if work.source == "cache" else row for row in rows]
+    )  # one log, however often it is read
 
 
 def round_count(time_rounds: int | None, batch: int, profile: Profile | None) -> int:
@@ -178,7 +181,7 @@ def _row(record: Record, job: Job, profile: Profile | None, milliseconds: float,
             f"{prefix}ddr_utilization": ddr_utilization(traffic, time, job.bandwidth),
         }
 
-    metrics = utilization("", milliseconds)
+    metrics = utilization("", milliseconds) | {"traffic": Metric(traffic and traffic / MIB, "MiB")}
     if profile and "estimated_time" in record.metrics:
         metrics |= {"estimated_time": Metric(profile.runtime_ms, "ms"), **utilization("estimated_", profile.runtime_ms)}
     first_size = record.shape.partition(":")[0].partition("x")[0]

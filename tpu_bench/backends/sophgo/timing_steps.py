@@ -7,7 +7,6 @@ from pathlib import Path
 
 from tpu_bench.backends.sophgo import toolchain
 from tpu_bench.backends.sophgo.bmodel import Bmodel
-from tpu_bench.engine.step import call
 from tpu_bench.errors import InputError
 from tpu_bench.files import MIB
 from tpu_bench.plan import Plan
@@ -59,11 +58,12 @@ def _add_step(
         "env_names": list(env),
         "facts": facts,
     }
-    function = f"{__package__}.timing:time_bmodel"
-    plan.add_measurement(
+    plan.add_programs_timing(
         title,
         blank,
-        lambda records: call(function, blank=blank.to_json(), bmodel=asdict(bmodel), job=job, records=records),
+        f"{__package__}.timing:time_bmodel",
+        {"blank": blank.to_json(), "bmodel": asdict(bmodel), "job": job},
+        ["bmodel"],
         report_name=f"{case.workdir.name} {Path(bmodel.path).stem}" if case.kind is Kind.MLIR else None,
         inputs=[bmodel.path, *([facts] if facts else [])],
         env={"BMRUNTIME_PROFILE_OUT_DIR": f"{bmodel.batch}b.profiledata", **env},

@@ -1,0 +1,1 @@
+"""Timing: a fresh process is one independent sample, and its rounds are not."""

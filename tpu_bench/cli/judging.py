@@ -1,0 +1,92 @@
+"""What `run` and `precision` do with their rows: gates, a baseline, and the history."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from tpu_bench.cli import flags
+from tpu_bench.errors import InputError, log, short_path
+from tpu_bench.report.verdicts import comparison_text, gate_lines
+from tpu_bench.results.comparison import Comparison, compare, compare_alternated
+from tpu_bench.results.gates import MISSED, Verdict
+from tpu_bench.results.history import Run
+from tpu_bench.results.record import OK, Record
+from tpu_bench.results.sides import LATEST, PREVIOUS, History, NoEarlierRun, Side
+from tpu_bench.stages.gating import judge_cases
+from tpu_bench.stages.keeping import keep
+from tpu_bench.stages.work import WorkResult
+
+
+def add_judging_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("history")
+    group.add_argument("--tag", type=flags.tag, action="append", default=[], help="label this run; may be repeated")
+    group.add_argument(
+        "--baseline", metavar="OLD", help="compare with a run, a tag, `previous`, a folder or a stats.csv"
+    )
+    flags.add_comparison_flags(group.add_argument)
+
+
+class Judgement:
+    def __init__(self, run: Run, args: argparse.Namespace) -> None:
+        """A baseline that is mistyped is an error now, and not after a night's work."""
+        self.run = run
+        self._rules, self._against = flags.rules_from(args), getattr(args, "against", None)
+        self._baseline: Side | None = None
+        self._problem: InputError | None = None
+        self.comparison: Comparison | None = None
+        self.gates: list[Verdict] = []
+        history = History(lambda: run.folder.parent.parent)
+        if args.baseline in (LATEST, PREVIOUS):
+            try:
+                self._baseline = history.before(Side("this run", [], [run]))
+            except NoEarlierRun as error:  # a first night still has to measure, to become the next one's baseline
+                self._problem = error
+        elif args.baseline is not None:
+            self._baseline = history.side(args.baseline)
+
+    def suspects(self, result: WorkResult) -> Sequence[Record]:
+        """Compare, and return the rows that more samples could settle."""
+        new = Side(self.run.id, result.rows, [self.run])
+        try:
+            if self._against:
+                self.comparison = compare_alternated(short_path(self._against), new, self._rules)
+            elif self._baseline:
+                self.comparison = compare(self._baseline, new, self._rules)
+        except InputError as error:
+            self._problem = error
+        return self.comparison.suspects if self.comparison and not result.was_cut_short else ()
+
+    def conclude(self, result: WorkResult) -> None:
+        if result.was_cut_short:
+            self.comparison = None
+        else:
+            self.suspects(result)
+            cases = [(case.case, case.records) for case in result.cases if not (case.failed and case.passed)]
+            self.gates = judge_cases(self.run.stage, cases)
+        if not result.signal or any(record.status == OK for record in result.records):
+            keep(self.run, result, result.rows, **self.to_json())
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "gates": [gate.to_json() for gate in self.gates],
+            "comparison": self.comparison and self.comparison.to_json(),
+        }
+
+    def print_comparison(self) -> None:
+        if self.comparison:
+            print(f"\n{comparison_text(self.comparison)}", flush=True)
+
+    def print_failures(self) -> None:
+        for line in gate_lines(self.gates):
+            print(line, file=sys.stderr)
+        if self._problem:
+            log.error("%s", InputError(f"--baseline: {self._problem}").diagnostic())
+
+    @property
+    def exit_code(self) -> int:
+        if any(gate.outcome == MISSED for gate in self.gates):
+            return 1
+        return 2 if self._problem else self.comparison.exit_code if self.comparison else 0

@@ -1,0 +1,51 @@
+"""`tpu-bench report`"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from tpu_bench.cli import flags
+from tpu_bench.errors import InputError, note, short_path
+from tpu_bench.files import whole_file
+from tpu_bench.report.findings import gather
+from tpu_bench.report.formats import FORMATS
+
+USAGE = "[RUN]"
+_TO_STDOUT = ("markdown", "junit", "json")
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "With no format, it prints Markdown. It exits 0 once the report is written, whatever that says."
+    add = parser.add_argument
+    add(
+        "run",
+        metavar="RUN",
+        nargs="?",
+        help="a run id, a tag, a folder or a stats.csv (default: each stage's latest run)",
+    )
+    add("--baseline", metavar="OLD", help="compare with this (default: what the run was compared with, or `previous`)")
+    flags.add_comparison_flags(add)
+    add("--strict", action="store_true", help="count a row that is inconclusive or not comparable as a failure")
+    for name in FORMATS.names():
+        default = Path("-" if name in _TO_STDOUT else f"report.{name}")
+        where = "stdout" if name in _TO_STDOUT else default
+        add(f"--{name}", metavar="FILE", nargs="?", const=default, type=flags.file_to_write, help=f"default: {where}")
+    flags.add_zoo_flags(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    files = {name: path for name in FORMATS.names() if (path := getattr(args, name))} or {"markdown": Path("-")}
+    if len(set(files.values())) < len(files):
+        raise InputError("two formats would go to the same place; give each a file")
+    findings = gather(flags.history_from(args), args.run, args.baseline, flags.rules_from(args))
+    for name, path in files.items():
+        content = FORMATS.get(name)(findings)
+        if path == Path("-"):
+            sys.stdout.buffer.write(content)
+        else:
+            with whole_file(path) as partial:
+                partial.write_bytes(content)
+            note(f"wrote {short_path(path)}")
+    return 0

@@ -1,0 +1,145 @@
+"""All that a report says, before it is given a format."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from tpu_bench.errors import Location, counted
+from tpu_bench.results.comparison import (
+    INCONCLUSIVE,
+    NOT_COMPARABLE,
+    REGRESSION,
+    SAME,
+    VANISHED,
+    VERDICTS,
+    Change,
+    Comparison,
+    Rules,
+    compare,
+)
+from tpu_bench.results.gates import MISSED, Verdict
+from tpu_bench.results.history import DamagedRun, Run
+from tpu_bench.results.record import OK, SKIPPED, UNSUPPORTED
+from tpu_bench.results.sides import PREVIOUS, History, NoEarlierRun, Side
+
+PASS, FAIL, UNDECIDED = "Passed", "Failed", "Undecided"
+
+
+class Failure(NamedTuple):
+    step: str
+    reason: str
+    log: Sequence[str]  # its last lines
+
+
+@dataclass(frozen=True)
+class Findings:
+    side: Side
+    comparison: Comparison | None
+    gates: Sequence[Verdict]
+    failures: Sequence[Failure]
+    timelines: dict[str, list[dict[str, Any]]]
+    history: History
+
+    @property
+    def changes(self) -> Sequence[Change]:
+        return self.comparison.changes if self.comparison else ()
+
+    @property
+    def notable_changes(self) -> list[Change]:
+        return [change for change in self.changes if change.verdict != SAME or change.lost or change.gained]
+
+    @property
+    def missed_gates(self) -> list[Verdict]:
+        return [gate for gate in self.gates if gate.outcome == MISSED]
+
+    @property
+    def verdict(self) -> str:
+        if self.failures or self.missed_gates or (self.comparison and any(map(self.comparison.fails, self.changes))):
+            return FAIL
+        is_open = self.comparison and (
+            self.comparison.exit_code or self.comparison.counts.keys() & {INCONCLUSIVE, NOT_COMPARABLE}
+        )
+        has_results = any(record.status == OK for record in self.side.records)
+        return UNDECIDED if is_open or not has_results or any(run.interrupted for run in self.side.runs) else PASS
+
+    @property
+    def summary(self) -> str:
+        verdicts = [change.verdict for change in self.changes]
+        statuses = [record.status for record in self.side.records]
+        counts = {
+            "regression": verdicts.count(REGRESSION),
+            "vanished row": verdicts.count(VANISHED),
+            "missed gate": len(self.missed_gates),
+            "failure": len(self.failures),
+            "inconclusive change": verdicts.count(INCONCLUSIVE),
+            "incomparable row": verdicts.count(NOT_COMPARABLE),
+            "skipped row": statuses.count(SKIPPED),
+            "interrupted run": sum(run.interrupted for run in self.side.runs),
+        }
+        found = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
+        against = f"against {self.comparison.old}" if self.comparison else "with no earlier run to compare with"
+        return (
+            f"{found or 'Nothing is wrong'}. {counted(statuses.count(OK), 'result')} of {self.side.label}, {against}."
+        )
+
+
+def gather(history: History, run: str | None, baseline: str | None, rules: Rules) -> Findings:
+    side = history.side(run) if run else history.newest_of_each_stage()
+    gates: dict[tuple[str, ...], list[Verdict]] = {}
+    failures: list[Failure] = []
+    timelines: dict[str, list[dict[str, Any]]] = {}
+    stored = {}
+    for each in side.runs:
+        try:
+            verdicts, steps = each.part("verdicts"), each.part("steps")
+            own: dict[tuple[str, ...], list[Verdict]] = {}
+            for gate in (Verdict(**gate) for gate in verdicts["gates"]):
+                own.setdefault((gate.row, gate.metric), []).append(gate)
+            gates |= own  # as with the rows, a later run's replace an earlier one's
+            failures += [
+                Failure(**failure) for failure in steps["failures"] if not _was_redone(failure["step"], each, side)
+            ]
+            timelines |= steps["timelines"]
+            stored[each.id] = verdicts["comparison"] and Comparison.from_json(verdicts["comparison"])
+        except (KeyError, TypeError) as error:
+            raise DamagedRun(f"this run is damaged ({error!r})", Location(str(each.folder))) from None
+    if not side.runs:
+        failures = [
+            Failure(row.label, f"{row.status}: {row.note}", [])
+            for row in side.records
+            if row.status not in (OK, SKIPPED, UNSUPPORTED)
+        ]
+    comparison = _comparison(history, side, baseline, rules, stored)
+    return Findings(side, comparison, [gate for each in gates.values() for gate in each], failures, timelines, history)
+
+
+def _was_redone(step: str, run: Run, side: Side) -> bool:
+    later = side.runs[side.runs.index(run) + 1 :]
+    return any(step == span["step"] for each in later for span in each.part("steps")["timelines"].get(each.stage, ()))
+
+
+def _comparison(
+    history: History, side: Side, baseline: str | None, rules: Rules, stored: dict[str, Comparison | None]
+) -> Comparison | None:
+    if baseline:
+        return compare(history.side(baseline, side), side, rules)
+    parts = [each for each in stored.values() if each]
+    if rest := [run for run in side.runs if not stored[run.id]]:
+        with suppress(NoEarlierRun):
+            new = Side.of(side.label, rest) if parts else side
+            parts.append(compare(history.side(PREVIOUS, new), new, rules))
+    if not parts:
+        return None
+    changes = {(change.table, change.row, change.metric): change for part in parts for change in part.changes}
+    return Comparison(
+        " + ".join(dict.fromkeys(part.old for part in parts)),
+        side.label,
+        replace(parts[-1].rules, strict=rules.strict or any(part.rules.strict for part in parts)),
+        parts[0].changes
+        if len(parts) == 1
+        else sorted(changes.values(), key=lambda change: VERDICTS.index(change.verdict)),
+        [warning for part in parts for warning in part.warnings],
+    )

@@ -1,0 +1,155 @@
+"""The numbers behind the page's charts."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tpu_bench.report.findings import Findings
+from tpu_bench.results.comparison import Rules
+from tpu_bench.results.history import DamagedRun, Run, skip
+from tpu_bench.results.record import MEASURED, OK, SHARE, STATS, Record
+from tpu_bench.results.step_changes import step_changes
+
+MOST_RUNS = 1000  # of history in the trends
+_POINTS_OF_A_DISTRIBUTION, _MOST_SPANS = 101, 5000
+
+
+def chart_data(findings: Findings) -> dict[str, Any]:
+    records = [record for record in findings.side.records if record.status == OK]
+    runs = _runs_up_to(findings)
+    return {
+        "tradeoff": list(_tradeoff(records)),
+        "runs": [{"id": run.id, "started": run.started[:19]} for run in runs],
+        "trends": _trends(findings, records, runs),
+        "distributions": _distributions(findings.side.runs),
+        "roofline": list(_roofline(records, findings.side.runs)),
+        "timelines": {
+            stage: sorted(spans, key=lambda span: -span["seconds"])[:_MOST_SPANS]
+            for stage, spans in findings.timelines.items()
+        },
+    }
+
+
+def _brief(value: float) -> float:
+    return float(f"{value:.5g}")
+
+
+def _name(record: Record) -> str:
+    return record.label + ("" if record.measurement == MEASURED else f" ({record.measurement})")
+
+
+def _tradeoff(records: Sequence[Record]) -> Iterator[dict[str, Any]]:
+    timings = defaultdict(list)
+    for record in records:
+        if record.table == STATS and record.value("time"):
+            timings[record.case, record.target, record.prec].append(record)
+    for record in (
+        record for record in records if record.table != STATS and record.value(record.main_metric) is not None
+    ):
+        score = record.metrics[record.main_metric]
+        title = record.main_metric + (" (%)" if score.unit == SHARE else "")
+        for timing in timings[record.case, record.target, record.prec]:
+            if record.shape in ("", timing.shape):
+                labels = sorted({each.measurement for each in (record, timing)} - {MEASURED})
+                yield {
+                    "model": record.case,
+                    "prec": record.prec + "".join(f" ({label})" for label in labels),
+                    "target": record.target,
+                    "ms": _brief(timing.value("time") or 0),
+                    "score": _brief((score.value or 0) * (100 if score.unit == SHARE else 1)),
+                    "metric": f"{title} on {record.details.get('dataset', 'its data')}",
+                }
+
+
+def _runs_up_to(findings: Findings) -> list[Run]:
+    if not (own := findings.side.runs):
+        return []
+    earlier = {run.id: run for run in (*findings.history.around(findings.side), *own) if run.started <= own[-1].started}
+    return sorted(earlier.values(), key=lambda run: run.started)[-MOST_RUNS:]
+
+
+def _series_of(record: Record) -> tuple[object, ...]:
+    """A number of another kind, machine or data set is no part of the same line."""
+    hardware = (
+        (record.machine.get("processor"), record.machine.get("cores"))
+        if record.table == STATS
+        else record.value("samples")
+    )
+    return (
+        *record.place,
+        record.shape,
+        record.measurement,
+        record.threads,
+        hardware,
+        record.details.get("dataset"),
+        record.variables,
+    )
+
+
+def _trends(findings: Findings, records: Sequence[Record], runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """The rows that got worse come first, then those with a step in their past."""
+    metrics = {
+        _series_of(record): "p50" if record.repeats and record.value("p50") else record.main_metric
+        for record in records
+    }
+    points: dict[tuple[object, ...], dict[int, float]] = {key: {} for key in metrics}
+    for index, run in enumerate(runs):
+        try:
+            for record in run.records():
+                if (key := _series_of(record)) in metrics and (value := record.value(metrics[key])) is not None:
+                    points[key][index] = value
+        except DamagedRun as error:
+            skip(error)
+
+    rules = findings.comparison.rules if findings.comparison else Rules()
+    rank = {
+        (change.table, change.row): number for number, change in reversed(list(enumerate(findings.notable_changes)))
+    }
+    trends = []
+    for record in records:
+        if len(series := points[key := _series_of(record)]) > 1:
+            unit = record.metrics[metrics[key]].unit
+            steps = step_changes(
+                list(series.values()), rules.threshold if record.table == STATS else rules.accuracy_threshold
+            )
+            trend = {
+                "name": f"{_name(record)}: {metrics[key]}",
+                "unit": "%" if unit == SHARE else unit,
+                "runs": list(series),
+                "values": [_brief(value * (100 if unit == SHARE else 1)) for value in series.values()],
+                "steps": [{"at": at, "change": f"{change:+.1%}"} for at, change in steps],
+            }
+            trends.append((rank.get((record.table, record.label), len(findings.changes) + (not steps)), trend))
+    return [trend for _, trend in sorted(trends, key=lambda ranked: ranked[0])]
+
+
+def _distributions(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    found = {}
+    for run in (run for run in runs if run.stage == "run"):
+        for record in run.records("samples"):
+            if len(rounds := sorted(value for each in record.samples for value in each)) > 1:
+                shares = [step / (_POINTS_OF_A_DISTRIBUTION - 1) for step in range(_POINTS_OF_A_DISTRIBUTION)]
+                points = [_brief(rounds[round(share * (len(rounds) - 1))]) for share in shares]
+                found[record.label] = {"name": _name(record), "model": record.case, "rounds": len(rounds), "ms": points}
+    return list(found.values())
+
+
+def _roofline(records: Sequence[Record], runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
+    peaks = {target: peak for run in runs for target, peak in run.about.get("peaks", {}).items()}
+    for record in records:
+        gops, milliseconds, share = (record.value(name) for name in ("gops", "time", "mac_utilization"))
+        traffic, bandwidth = (
+            record.value("traffic") or record.value("least_traffic"),
+            peaks.get(record.target, {}).get("bandwidth"),
+        )
+        if gops and milliseconds and share and traffic and bandwidth:
+            yield {
+                "name": _name(record) + ("" if record.value("traffic") else " (traffic estimated from the weights)"),
+                "roof": f"{record.target} {record.prec}",
+                "intensity": _brief(gops * 1e9 / (traffic * 2**20)),
+                "tops": _brief(gops / milliseconds),
+                "peak": _brief(gops / milliseconds / share),
+                "bandwidth": bandwidth * 2**30 / 1e12,
+            }

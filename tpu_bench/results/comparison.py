@@ -1,0 +1,245 @@
+"""What got worse between two sides, and whether that can be trusted."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tpu_bench.errors import counted
+from tpu_bench.results import significance
+from tpu_bench.results.directions import better
+from tpu_bench.results.pairing import pair_up
+from tpu_bench.results.record import LOWER, OK, STATS, TIMING_METRICS, UNSUPPORTED, Metric, Record
+from tpu_bench.results.sides import Side
+from tpu_bench.results.significance import Estimate
+
+REGRESSION, VANISHED, INCONCLUSIVE, NOT_COMPARABLE = "regression", "vanished", "inconclusive", "not comparable"
+IMPROVEMENT, NEW, SAME = "improvement", "new", "same"
+VERDICTS = (REGRESSION, VANISHED, INCONCLUSIVE, NOT_COMPARABLE, IMPROVEMENT, NEW, SAME)  # the worst first
+_HARDWARE = ("processor", "cores")
+
+
+@dataclass(frozen=True)
+class Rules:
+    threshold: float = 0.05
+    accuracy_threshold: float = 0.01
+    metrics: Sequence[str] = ()  # to judge as well
+    across_targets: bool = False
+    across_machines: bool = False
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class Change:
+    row: str
+    verdict: str
+    table: str
+    metric: str = ""
+    unit: str = ""
+    old: float | None = None
+    new: float | None = None
+    change: float | None = None  # a share of the old value
+    interval: Sequence[float] = ()  # of the change, at 95%
+    basis: str = ""  # what decided
+    note: str = ""
+    lost: Sequence[str] = ()  # the samples that were right, and are wrong now
+    gained: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    old: str
+    new: str
+    rules: Rules
+    changes: Sequence[Change]  # the worst first
+    warnings: Sequence[str] = ()
+    suspects: Sequence[Record] = field(default=(), repr=False)  # new rows that more samples could settle
+
+    @property
+    def counts(self) -> Counter[str]:
+        return Counter(change.verdict for change in self.changes)
+
+    def fails(self, change: Change) -> bool:
+        return change.verdict in (REGRESSION, VANISHED, *((INCONCLUSIVE, NOT_COMPARABLE) if self.rules.strict else ()))
+
+    @property
+    def exit_code(self) -> int:
+        if self.counts.keys() <= {NEW, NOT_COMPARABLE}:
+            return 2
+        return int(any(map(self.fails, self.changes)))
+
+    def to_json(self) -> dict[str, Any]:
+        head = {"old": self.old, "new": self.new, "rules": vars(self.rules), "warnings": self.warnings}
+        return head | {"exit_code": self.exit_code, "changes": [vars(change) for change in self.changes]}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Comparison:
+        return cls(
+            data["old"],
+            data["new"],
+            Rules(**data["rules"]),
+            [Change(**each) for each in data["changes"]],
+            data["warnings"],
+        )
+
+
+def compare(old: Side, new: Side, rules: Rules) -> Comparison:
+    changes: list[Change] = []
+    tests: list[tuple[Change, Estimate, Record]] = []
+    warnings: Counter[str] = Counter()
+    for a, b in pair_up(old.records, new.records, rules.across_targets):
+        if a and b and a.status == b.status == OK:
+            obstacle = _obstacle(a, b, rules, warnings)
+            for name in _judged_metrics(a, b, rules, warnings):
+                if name == "time" and not obstacle and min(len(a.repeats), len(b.repeats)) > 1:
+                    tests.append((*_timing_change(a, b, rules), b))
+                else:
+                    changes.append(_plain_change(a, b, name, rules, obstacle))
+        elif b and b.status == OK:
+            changes.append(Change(b.label, NEW, b.table, note=f"it was {a.status}" if a else ""))
+        elif a and a.status == OK and not (b and b.status == UNSUPPORTED and rules.across_targets):
+            if b or new.was_to_measure(a, rules.across_targets):
+                note = ": ".join(filter(None, [b.status, b.note])) if b else "the new side has no such row"
+                changes.append(Change(a.label, VANISHED, a.table, note=note))
+            else:
+                warnings["not compared, since they lie outside the new side's selection"] += 1
+        elif b and b.status != UNSUPPORTED:
+            warnings["no result on either side"] += 1
+    return _concluded(old.label, new.label, rules, changes, tests, warnings)
+
+
+def compare_alternated(other: str, new: Side, rules: Rules) -> Comparison:
+    """For `run --against`, whose rows hold their ratios to the other build."""
+    tests, changes = [], []
+    for record in new.records:
+        if record.status == OK and record.against:
+            ratio, median = statistics.geometric_mean(record.against), statistics.median(record.repeats)
+            change = Change(record.label, SAME, STATS, "p50", "ms", median / ratio, median, ratio - 1)
+            if len(record.against) > 1:
+                basis = f"{len(record.against)} pairs of processes"
+                tests.append((replace(change, basis=basis), significance.paired(record.against), record))
+            else:
+                changes.append(replace(change, verdict=_past(ratio - 1, rules.threshold), basis="threshold alone"))
+    return _concluded(other, new.label, rules, changes, tests, Counter())
+
+
+def _concluded(
+    old: str,
+    new: str,
+    rules: Rules,
+    changes: list[Change],
+    tests: list[tuple[Change, Estimate, Record]],
+    warnings: Counter[str],
+) -> Comparison:
+    suspects = []
+    for (change, estimate, record), holds in zip(
+        tests, significance.supported([test[1].p for test in tests]), strict=True
+    ):
+        verdict, (low, high) = _past(estimate.change, rules.threshold), estimate.interval
+        looks_slower = verdict == REGRESSION or (change.change or 0) > rules.threshold
+        if not holds or verdict == SAME:
+            is_open = high > rules.threshold and (looks_slower or verdict == IMPROVEMENT)
+            verdict = INCONCLUSIVE if is_open else SAME
+        if change.verdict == INCONCLUSIVE and verdict != REGRESSION:
+            verdict = INCONCLUSIVE
+        changes.append(replace(change, verdict=verdict, change=estimate.change, interval=(low, high)))
+        suspects += [record] if high > rules.threshold or verdict == INCONCLUSIVE else []
+    if alone := sum(change.basis == "threshold alone" and change.table == STATS for change in changes):
+        warnings["the threshold alone decides, since a side has no samples from several processes"] = alone
+    changes.sort(
+        key=lambda change: (VERDICTS.index(change.verdict), -abs(change.change or 0) * (change.verdict != SAME))
+    )
+    return Comparison(
+        old, new, rules, changes, [f"{counted(n, 'row')}: {text}" for text, n in warnings.items()], suspects
+    )
+
+
+def _past(worsening: float, threshold: float) -> str:
+    if abs(worsening) <= threshold or math.isclose(abs(worsening), threshold):
+        return SAME
+    return REGRESSION if worsening > 0 else IMPROVEMENT
+
+
+def _obstacle(old: Record, new: Record, rules: Rules, warnings: Counter[str]) -> str:
+    """Return why two rows' numbers do not mean the same. Lesser differences become warnings."""
+    if old.measurement != new.measurement:
+        return f"one is {old.measurement}, and the other {new.measurement}"
+    facts = [{**record.machine, "device": record.tools.get("device", "")} for record in (old, new)]
+    differences = {
+        key: f"{facts[0][key]} against {facts[1][key]}"
+        for key in (*_HARDWARE, "device", "host")
+        if facts[0].get(key) and facts[1].get(key) and facts[0][key] != facts[1][key]
+    }
+    hardware = ", ".join(f"{key} {text}" for key, text in differences.items() if key != "host")
+    if hardware and old.table == STATS and not (rules.across_machines or rules.across_targets):
+        return f"different machines ({hardware}); --across-machines compares them anyway"
+    if differences:
+        warnings[f"measured on different machines ({hardware or 'host ' + differences['host']})"] += 1
+    if old.threads and new.threads and old.threads != new.threads:
+        warnings[f"{old.threads} against {new.threads} threads"] += 1
+    if old.variables != new.variables:
+        warnings["their loop variables differ"] += 1
+    sets = [f"{record.details.get('dataset', '')} ({record.value('samples') or '?'} samples)" for record in (old, new)]
+    return f"different data: {sets[0]} against {sets[1]}" if old.table != STATS and sets[0] != sets[1] else ""
+
+
+def _judged_metrics(old: Record, new: Record, rules: Rules, warnings: Counter[str]) -> Iterator[str]:
+    for name, metric in old.metrics.items():
+        if old.table == STATS:
+            is_main = (
+                name == "time"
+                or (old.value("time") is None and name in ("p50", "throughput"))
+                or name not in TIMING_METRICS
+            )
+        else:
+            is_main = name not in ("samples", "max_error") and not name.endswith(("_ci_low", "_ci_high", "_agreement"))
+        if (is_main or name in rules.metrics) and metric.value is not None:
+            if better(name, new.metrics.get(name, metric)):
+                yield name
+            else:
+                warnings[f"`{name}` is not judged, since it is not known whether higher or lower is better"] += 1
+
+
+def _plain_change(old: Record, new: Record, name: str, rules: Rules, obstacle: str) -> Change:
+    a, b = old.metrics[name], new.metrics.get(name, Metric(None))
+    change = Change(new.label, NOT_COMPARABLE, new.table, name, a.unit, a.value, b.value)
+    if b.value is None:
+        return replace(change, verdict=VANISHED, note=f"the new row has no {name}")
+    if obstacle or a.unit != b.unit:
+        return replace(change, note=obstacle or f"one is in {a.unit}, and the other in {b.unit}")
+    if name == new.main_metric and old.hits and old.hits.keys() == new.hits.keys():
+        lost, gained = (
+            [key for key, hit in new.hits.items() if hit is now and old.hits[key] is not now] for now in (False, True)
+        )
+        change = replace(change, lost=lost, gained=gained, basis=counted(len(new.hits), "sample"))
+    if not a.value:
+        return replace(change, note="the baseline is zero")
+    share = (b.value - a.value) / abs(a.value)
+    threshold = rules.threshold if new.table == STATS else rules.accuracy_threshold
+    verdict = _past(share if better(name, b) == LOWER else -share, threshold)
+    return replace(change, verdict=verdict, change=share, basis=change.basis or "threshold alone")
+
+
+def _timing_change(old: Record, new: Record, rules: Rules) -> tuple[Change, Estimate]:
+    a, b = (statistics.median(record.repeats) for record in (old, new))
+    basis = f"{len(old.repeats)} and {len(new.repeats)} processes"
+    change = Change(new.label, SAME, STATS, "p50", "ms", a, b, b / a - 1, basis=basis)
+    if significance.share_a_yardstick(old, new):
+        usual = statistics.median(old.yardstick)
+        if abs(drift := statistics.median(new.yardstick) / usual - 1) > 0.02:
+            change = replace(
+                change,
+                note=f"allowing for the machine, which ran {abs(drift):.0%} {'slower' if drift > 0 else 'faster'}",
+            )
+        # That may be its neighbours, but also a new kernel or firmware, which may be just what is being tested.
+        if min(b / a, min(new.yardstick) / usual) > 1 + rules.threshold:
+            change = replace(
+                change,
+                verdict=INCONCLUSIVE,
+                note=f"the machine itself ran {drift:.0%} slower, and never as fast as before",
+            )
+    return change, significance.unpaired(old, new)

@@ -1,0 +1,155 @@
+"""One side of a comparison: a run, several that read as one, or a `stats.csv`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpu_bench.errors import InputError, Location, counted, short_path, suggestion
+from tpu_bench.results.history import RUN_FILE, RUNS_FOLDER, DamagedRun, Run, runs_in, skip
+from tpu_bench.results.record import SKIPPED, STATS, Record
+from tpu_bench.results.stats_file import read_records
+
+LATEST, PREVIOUS = "latest", "previous"
+
+
+class NoEarlierRun(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Side:
+    label: str
+    records: Sequence[Record]
+    runs: Sequence[Run] = ()  # none for a CSV
+
+    @classmethod
+    def of(cls, label: str, runs: Iterable[Run]) -> Side:
+        """A later run's rows replace an earlier one's."""
+        rows: dict[tuple[object, ...], list[Record]] = {}
+        whole = []
+        for run in runs:
+            try:
+                own: dict[tuple[object, ...], list[Record]] = {}
+                for record in run.records("hits"):
+                    own.setdefault((*record.place, record.shape), []).append(record)
+            except DamagedRun as error:
+                skip(error)
+                continue
+            whole.append(run)
+            # A row that failed may not know its shape, so it stands for the case's rows of any.
+            measured = {key[:-1] for key in own}
+            shapeless = {key[:-1] for key in own if not key[-1]}
+            stays = (key for key in rows if key[:-1] not in shapeless and (key[-1] or key[:-1] not in measured))
+            if run.interrupted:  # what it never got to is no news
+                own = {key: each for key, each in own.items() if each[0].status != SKIPPED or key not in rows}
+                rows |= own
+            else:
+                rows = {key: rows[key] for key in stays} | own
+        if not whole:
+            raise InputError(f"{label} has no run that can be read")
+        return cls(label, [record for each in rows.values() for record in each], whole)
+
+    def was_to_measure(self, record: Record, any_target: bool = False) -> bool:
+        """Whether a row of another side lies within this one's selection, as far as that is known."""
+        if not self.runs:
+            targets = {row.target for row in self.records}
+            return record.table == STATS and (
+                any_target or not record.target or record.target in targets or "" in targets
+            )
+        return any(
+            (run.stage == "run") == (record.table == STATS)
+            and (any_target or not record.target or record.target in run.scope.targets)
+            and run.scope.covers(record.case)
+            for run in self.runs
+        )
+
+
+class History:
+    def __init__(self, outdir: Callable[[], Path]) -> None:
+        """`outdir` is asked only when needed, so that two files can be compared outside any zoo."""
+        self._outdir = outdir
+        self._runs: list[Run] | None = None
+
+    @property
+    def runs(self) -> list[Run]:
+        if self._runs is None:
+            self._runs = runs_in(self._outdir() / RUNS_FOLDER)
+        return self._runs
+
+    def side(self, name: str, other: Side | None = None) -> Side:
+        """`other` is the side that `previous` comes before."""
+        if name == LATEST:
+            return self._newest(self.runs, f"there is no run in {short_path(self._outdir())} yet")
+        if name == PREVIOUS:
+            return self.before(other if other and other.runs else self.side(LATEST))
+        path = Path(name).expanduser()
+        if "/" not in name and not path.is_file():
+            if named := [run for run in self.runs if name in (run.id, run.folder.name) or name in run.tags]:
+                return Side.of(name, named)
+            if not path.exists():
+                known = [LATEST, PREVIOUS, *(word for run in self.runs for word in (run.id, *run.tags))]
+                raise InputError(f"{name!r} is no run, tag, folder or file{suggestion(name, known)}")
+        if not path.is_dir():
+            return Side(short_path(path), read_records(path)) if path.name != RUN_FILE else _in_folder(path.parent)
+        return _in_folder(path)
+
+    def around(self, side: Side) -> list[Run]:
+        """Return the history that a side's runs are part of, which is the folder that they lie in."""
+        folders = {run.folder.parent for run in side.runs if run.folder.parent.name == RUNS_FOLDER}
+        if self._runs is not None and folders <= {self._outdir() / RUNS_FOLDER}:
+            return self._runs
+        return sorted((run for folder in folders for run in runs_in(folder)), key=lambda run: run.started)
+
+    def before(self, side: Side) -> Side:
+        """Return, for each of a side's runs, the last whole one before it of the same stage, targets and some cases."""
+        found: list[Run] = []
+        earlier = self.around(side)
+        for run in side.runs:
+            alike = [
+                each
+                for each in earlier
+                if (each.stage, set(each.scope.targets)) == (run.stage, set(run.scope.targets))
+                and each.started < run.started
+                and not each.interrupted
+                and each.id not in (own.id for own in side.runs)
+                and any(map(run.scope.covers, each.scope.cases))
+            ]
+            with suppress(NoEarlierRun):
+                found += self._newest(alike, "").runs
+        if not found:
+            raise NoEarlierRun(f"there is no run of the same stage and target before {side.label}")
+        return _together(list({run.id: run for run in sorted(found, key=lambda run: run.started)}.values()))
+
+    def newest_of_each_stage(self) -> Side:
+        stages = dict.fromkeys(run.stage for run in self.runs)
+        sides = [self._newest([run for run in self.runs if run.stage == stage], "") for stage in stages] or [
+            self.side(LATEST)
+        ]
+        return _together(sorted((side.runs[0] for side in sides), key=lambda run: run.started))
+
+    def _newest(self, runs: Sequence[Run], lament: str) -> Side:
+        for run in reversed(runs):
+            with suppress(InputError):  # it is damaged, which has been said
+                return Side.of(run.id, [run])
+        raise NoEarlierRun(lament or "no run can be read")
+
+
+def _together(runs: Sequence[Run]) -> Side:
+    return Side.of(" + ".join(run.id for run in runs) if len(runs) < 3 else counted(len(runs), "run"), runs)
+
+
+def _in_folder(folder: Path) -> Side:
+    label = short_path(folder)
+    if (folder / RUN_FILE).exists():
+        return Side.of(label, [Run.open(folder)])
+    if runs := runs_in(folder / RUNS_FOLDER):  # an outdir stands for how things are there now
+        newest = {(run.stage, *sorted(run.scope.targets)): run for run in runs}
+        return Side.of(label, [run for run in runs if newest[(run.stage, *sorted(run.scope.targets))] is run])
+    if (folder / f"{STATS}.csv").exists():
+        return Side(label, read_records(folder / f"{STATS}.csv"))
+    if runs := runs_in(folder):
+        return Side.of(label, runs)
+    raise InputError("this folder holds no run and no stats.csv", Location(str(folder)))

@@ -1,0 +1,106 @@
+"""Finds the rows that each entry of `expect` is about, and has the gate judge them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from tpu_bench.errors import InputError, Location, suggestion
+from tpu_bench.results.gates import MISSED, NOT_JUDGED, Amount, Gate, Verdict, judge
+from tpu_bench.results.record import SKIPPED, TIMING_METRICS, UNSUPPORTED, Record
+from tpu_bench.stages import commands
+from tpu_bench.tree import Case, Kind, checks
+from tpu_bench.tree.expectations import BOUNDS, expectation
+
+Entry = Mapping[str, Any]
+Judged = tuple[Case, Sequence[Record]]
+
+
+def expectations(case: Case, stage: str) -> list[Entry]:
+    """Return the entries that apply to this case's target in this stage."""
+    entries: list[Entry] = case.get("expect", [])
+    if case.kind.is_tpu_perf and "expect" in case.root_variables:  # for these the root is no group
+        entries += checks.list_of(expectation)(case.expand(case.root_variables["expect"]), "expect")
+    for entry in entries:
+        for name in [*entry.get("target", []), *filter(None, [entry.get("of", {}).get("target")])]:
+            if name.lower() not in case.known_targets and not name.endswith("ExecutionProvider"):
+                raise InputError(f"unknown target {name!r}{suggestion(name, case.known_targets)}", entry["where"])
+    return [entry for entry in entries if stage in _stages(entry, case) and _allows(entry, "target", case.target.name)]
+
+
+def _stages(entry: Entry, case: Case) -> list[str]:
+    """A metric that we cannot place is looked for in each stage that the case has, so that a typo cannot hide."""
+    if "stage" in entry:
+        return [entry["stage"]]
+    if case.kind is Kind.COMMAND:
+        rows = {stage: list(commands.rows(stage, case)) for stage in ("run", "precision")}
+        if declaring := [stage for stage in rows if any(entry["metric"] in row.metrics for row in rows[stage])]:
+            return declaring
+        has_accuracy = bool(rows["precision"])
+    else:
+        has_accuracy = "harness" in case
+    if entry["metric"] in TIMING_METRICS:
+        return ["run"]
+    is_own = entry["where"].file == case.file or entry["where"].file.startswith("--set")
+    return ["precision"] if has_accuracy or not is_own else ["run"]
+
+
+def _allows(entry: Entry, key: str, value: str) -> bool:
+    return value.lower() in (each.lower() for each in entry.get(key, [value]))
+
+
+def judge_cases(stage: str, cases: Sequence[Judged]) -> list[Verdict]:
+    """A gate in a group is one gate, so it has to match a row of some case, and not of each."""
+    by_gate: dict[tuple[Location, str], list[tuple[Entry, Sequence[Record]]]] = defaultdict(list)
+    by_case: dict[str, list[Record]] = defaultdict(list)
+    for case, records in cases:
+        by_case[case.name] += records
+        for entry in expectations(case, stage):
+            by_gate[entry["where"], repr(entry)].append((entry, records))
+    return [
+        verdict for uses in by_gate.values() for verdict in _judge_gate(uses[0][0], [rows for _, rows in uses], by_case)
+    ]
+
+
+def _judge_gate(entry: Entry, cases: list[Sequence[Record]], by_case: Mapping[str, list[Record]]) -> Iterator[Verdict]:
+    gate = Gate(
+        entry["metric"],
+        {name: Amount(*entry[name]) for name in BOUNDS if name in entry},
+        entry.get("of"),
+        str(entry["where"]),
+    )
+    # A harness with no such score is not meant, and neither is a command when another of its case has the metric.
+    tables = {row.table for rows in cases for row in rows if gate.metric in row.metrics}
+    matched = False
+    for rows in cases:
+        rows = [
+            row
+            for row in rows
+            if _allows(entry, "prec", row.prec) and _allows(entry, "shape", row.shape.replace(":", "-"))
+        ]
+        names = {row.name for row in rows if gate.metric in row.metrics}
+        for row in rows:
+            if (tables and row.table not in tables) or (
+                "/" in row.name and names and row.name not in names and gate.metric not in TIMING_METRICS
+            ):
+                continue
+            matched = True
+            is_asked_for = "target" in entry and "prec" in entry
+            if row.status == SKIPPED or (row.status == UNSUPPORTED and not is_asked_for):
+                yield Verdict(row.label, gate.metric, NOT_JUDGED, text=f"the row is {row.status}", where=gate.where)
+            elif not _is_its_own_basis(gate, row):
+                yield from judge(gate, row, by_case[row.case])
+    if not matched or (gate.of and all(_is_its_own_basis(gate, row) for rows in cases for row in rows)):
+        found = sorted({f"{row.prec} {row.shape}".strip() for rows in cases for row in rows})
+        yield Verdict(
+            "no row",
+            gate.metric,
+            MISSED,
+            text=f"this gate matches no row; there is {', '.join(found[:8]) or 'none'}",
+            where=gate.where,
+        )
+
+
+def _is_its_own_basis(gate: Gate, row: Record) -> bool:
+    return gate.of is not None and all(getattr(row, key).lower() == value.lower() for key, value in gate.of.items())
