@@ -22,8 +22,8 @@ class Disturbance:
         others, stolen = ((change["busy"] - change["ours"]) / change["wall"], change["steal"] / change["wall"])
         idle_cores = max(0, (psutil.cpu_count(logical=False) or threads) - threads)
         found = {
-            f"other processes kept {others:.1f} cores busy": others > idle_cores + _NOTABLE_LOAD,
-            f"the hypervisor took {stolen:.2f} cores away": stolen > _NOTABLE_STEAL * threads,
+            "other processes kept the cores busy": others > idle_cores + _NOTABLE_LOAD,
+            "the hypervisor took time away": stolen > _NOTABLE_STEAL * threads,
             "the container's CPU quota throttled it": change["quota"] > 0,
             "the processor throttled for heat": change["heat"] > 0,
         }
