@@ -28,10 +28,10 @@ def test_resnet50_reaches_its_reference_accuracy_on_imagenet(tmp_path):
 
 # case, its variable, the set, the table and column, the published figure, and a slice with what it gives
 REPRODUCTIONS = [
-    ("distilbert-sst2", "sst2", "sst2", "text_classification", "accuracy", 91.06, 0.005, 40, 0),
-    ("minilm", "stsb", "stsb/stsb-en-test.csv", "similarity", "spearman", 0.820, 0.0005, 60, 0),
-    ("detr-resnet50", "coco", "coco-val2017-79", "coco", "map", 0.459, 0.01, 4, 0),
-    ("vit-base", "imagenet", "imagenet-val-1300", "topk", "top1", 0, 0.2, 25, 0),
+    ("distilbert-sst2", "sst2", "sst2", "text_classification", "accuracy", 91.06, 0.005, 40, 97.5),
+    ("minilm", "stsb", "stsb/stsb-en-test.csv", "similarity", "spearman", 0.820, 0.0005, 60, 0.787),
+    ("detr-resnet50", "coco", "coco-val2017-79", "coco", "map", 0.459, 0.01, 4, 0.351),
+    ("vit-base", "imagenet", "imagenet-val-1300", "topk", "top1", 85.77, 0.2, 25, 88),
 ]
 
 

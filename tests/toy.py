@@ -27,15 +27,20 @@ def save_graph(path, nodes, inputs, outputs, weights=(), integers=(), **options)
     return path
 
 
-def save_model(path, shape=("batch", 3, SIZE, SIZE), gain=1.0, **options):
+def save_model(path, shape=("batch", 3, SIZE, SIZE), gain=1.0, convolutions=0, **options):
     kernel = np.broadcast_to((2 * CORNERS - 1)[:, :, None, None] / 9, (8, 3, 3, 3)).astype(np.float32)
     nodes = [
         helper.make_node("Conv", ["image", "kernel"], ["features"], kernel_shape=[3, 3], pads=[1] * 4),
-        helper.make_node("GlobalAveragePool", ["features"], ["pooled"]),
+        *(
+            helper.make_node("Conv", [f"features{n or ''}", "more"], [f"features{n + 1}"], pads=[1] * 4)
+            for n in range(convolutions)
+        ),
+        helper.make_node("GlobalAveragePool", [f"features{convolutions or ''}"], ["pooled"]),
         helper.make_node("Flatten", ["pooled"], ["flat"]),
         helper.make_node("Gemm", ["flat", "weight", "bias"], ["scores"]),
     ]
     weights = {"kernel": kernel, "weight": np.eye(8, dtype=np.float32) * np.float32(gain), "bias": np.zeros(8, "f4")}
+    weights |= {"more": np.full((8, 8, 3, 3), 1 / 72, "f4")} if convolutions else {}
     return save_graph(path, nodes, {"image": shape}, {"scores": [shape[0], 8]}, weights, **options)
 
 

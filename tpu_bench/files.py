@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import hashlib
 import json
 import os
@@ -18,12 +17,7 @@ MIB = 1 << 20
 GIB = 1 << 30
 STATE_FOLDER = ".tpu-bench"  # in an outdir: its lock and its record of finished steps
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 
 
 def read_text(path: str | Path, max_bytes: int) -> str:
@@ -49,12 +43,19 @@ def as_text(content: bytes, path: str | Path) -> str:
     return text.removesuffix("\x1a")  # the end-of-file mark of old Windows tools
 
 
+def wide_encoding(start: bytes) -> str | None:
+    """Tell UTF-16 and UTF-32 by a file's first bytes, with or without a byte order mark."""
+    for encoding in _WIDE_ENCODINGS:
+        if start.startswith("\ufeff".encode(encoding)):
+            return encoding
+    if len(start) % 2 == 0 and start[:2].count(0) == 1:
+        return "utf-16-le" if start[0] else "utf-16-be"
+    return None
+
+
 def _decode(content: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if content.startswith(mark):
-            return content.decode(encoding, errors="replace")
-    if len(content) % 2 == 0 and content[:2].count(0) == 1:
-        return content.decode("utf-16-le" if content[0] else "utf-16-be", errors="replace")
+    if encoding := wide_encoding(content):
+        return content.decode(encoding, errors="replace")
     try:
         return content.decode()
     except UnicodeDecodeError:

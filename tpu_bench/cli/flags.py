@@ -7,6 +7,7 @@ import math
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -69,6 +70,13 @@ def tag(text: str) -> str:
             f"expected letters, digits and ._+=:@-, and not latest or previous, not {text!r}"
         )
     return text
+
+
+def tolerance(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number of 0 or more, not {text!r}")
 
 
 def percentage(text: str) -> float:

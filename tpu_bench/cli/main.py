@@ -17,6 +17,8 @@ COMMANDS = {
     "compare": "say what got worse between two runs, or two targets",
     "report": "write a run as HTML, xlsx, Markdown, JUnit or JSON",
     "history": "list the runs that are kept",
+    "assert": "gate a training run on its metrics file",
+    "parity": "check that a cluster trains as one machine does",
     "list": "print the selected cases, one a line",
     "show": "print a case's values, and where each comes from",
     "check": "look for mistakes in the configs, without running anything",

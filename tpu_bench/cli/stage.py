@@ -13,6 +13,7 @@ from typing import Any
 from tpu_bench import machine
 from tpu_bench.cli import flags
 from tpu_bench.cli.judging import Judgement
+from tpu_bench.cli.listening import listening
 from tpu_bench.cli.output import print_json, report_broken
 from tpu_bench.engine.admission import Limits
 from tpu_bench.engine.cache import Cache
@@ -49,6 +50,7 @@ def add_stage_flags(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="say what would run, and why")
     add("--rerun-failed", action="store_true", help="take the cases that failed last time")
     add("--strict", action="store_true", help="fail on a skipped case, and on an undecided comparison")
+    add("--events", metavar="FILE", type=flags.file_to_write, help="write every monitoring event, as JSON Lines")
     add("--exit-on-error", action="store_true", help="stop everything at the first failure")
     add(
         "--report",
@@ -77,7 +79,7 @@ def run_stage(stage: str, args: argparse.Namespace, epilogue: Epilogue | None = 
         return report_broken(work.broken)
 
     judgement = Judgement(begin_run(tree, selected, work, args.tag), args) if "baseline" in args else None
-    with locked_outdir(outdir, stage) as lock:
+    with locked_outdir(outdir, stage) as lock, listening(tree.zoo, args.events):
         cache = Cache(outdir)
         ledger = Ledger(outdir, work, carry_on=args.rerun_failed)
         with tracing(outdir / "logs" / f"{stage}.trace.json", stage):

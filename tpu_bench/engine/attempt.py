@@ -16,6 +16,7 @@ from typing import Any
 from tpu_bench import monitoring
 from tpu_bench.engine import child, logs, process_tree
 from tpu_bench.engine.causes import exit_cause
+from tpu_bench.engine.relay import EventFile
 from tpu_bench.engine.step import Outcome, Status, Step
 from tpu_bench.engine.watchdog import Watchdog
 from tpu_bench.errors import os_error_text, short_path
@@ -34,6 +35,8 @@ class Attempt:
         self.stopped: tuple[Status, str] | None = None
         self._watchdog = watchdog
         self._env = {**step.env, watchdog.variable: step.id, child.CORES_VARIABLE: str(max(cores, 1))}
+        self._events = EventFile(step.log.removesuffix(".log") + ".events")
+        self._env[monitoring.RELAY_VARIABLE] = self._events.path
         if device is not None:
             self._env[child.DEVICE_VARIABLE] = device
         self._peak = 0
@@ -100,6 +103,8 @@ class Attempt:
         step = self.step
         self._watchdog.start()
         with ExitStack() as stack:
+            self._events.remove()
+            stack.callback(self._events.remove)
             pipe, child_end = os.pipe()
             stack.callback(os.close, pipe)
             stack.callback(os.close, child_end)
@@ -135,6 +140,7 @@ class Attempt:
             wakers.poll(_TICK * 1000)
             ended, status, usage = os.wait4(pid, os.WNOHANG)
             self._read_messages(pipe)
+            self._events.relay(self.step.id)
             now = time.monotonic()
             if doomed and (ended or now > stopped_at + self._grace):
                 process_tree.send(doomed | process_tree.members(pid, fresh=True), signal.SIGKILL)
@@ -156,10 +162,7 @@ class Attempt:
         with suppress(BlockingIOError):
             *lines, self._unread = (self._unread + os.read(pipe, 1 << 20)).split(b"\n")
             for message in map(json.loads, lines):
-                if "recorder" in message:
-                    record = getattr(monitoring, message["recorder"])
-                    record(message["event"], *message["values"], **{**message["metadata"], "step": self.step.id})
-                elif "input" in message:
+                if "input" in message:
                     self._files_read.append(message["input"])
                 else:
                     self._error = message

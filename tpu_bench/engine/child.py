@@ -10,7 +10,6 @@ import sys
 import threading
 import time
 import traceback
-from functools import partial
 from typing import TextIO
 
 from tpu_bench import monitoring
@@ -54,19 +53,11 @@ def _send(**message: object) -> None:
             print(json.dumps(message, default=str), file=_pipe, flush=True)
 
 
-def _forward(recorder: str, event: str, /, *values: float, **metadata: object) -> None:
-    _send(recorder=recorder, event=event, values=values, metadata=metadata)
-
-
 def main(function: str, arguments: str) -> int:
     global _pipe
     if descriptor := os.environ.pop(PIPE_VARIABLE, None):
         os.set_inheritable(int(descriptor), False)
         _pipe = os.fdopen(int(descriptor), "w")
-    monitoring.register_event_listener(partial(_forward, "record_event"))
-    monitoring.register_event_duration_secs_listener(partial(_forward, "record_event_duration_secs"))
-    monitoring.register_event_time_span_listener(partial(_forward, "record_event_time_span"))
-    monitoring.register_scalar_listener(partial(_forward, "record_scalar"))
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch files are removed
     try:
         pkgutil.resolve_name(function)(**json.loads(arguments))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import TextIO
 
 from tpu_bench.errors import counted
 from tpu_bench.report.terminal import GREEN, RED, YELLOW, aligned, paint, printable
@@ -61,6 +62,11 @@ def comparison_text(comparison: Comparison) -> str:
     )
 
 
+def verdict_line(gate: Verdict, stream: TextIO | None = None) -> str:
+    word = paint(gate.outcome.upper(), RED if gate.outcome == MISSED else GREEN, stream or sys.stdout)
+    return f"{word} {printable(gate.row)}: {printable(gate.text)}" + (f" [{gate.where}]" if gate.where else "")
+
+
 def gate_lines(gates: Sequence[Verdict]) -> Iterator[str]:
     if gates:
         yield "gates: " + ", ".join(
@@ -68,4 +74,4 @@ def gate_lines(gates: Sequence[Verdict]) -> Iterator[str]:
         )
     for gate in gates:
         if gate.outcome == MISSED:
-            yield f"{paint('MISSED', RED)} {printable(gate.row)}: {printable(gate.text)} [{gate.where}]"
+            yield verdict_line(gate, sys.stderr)

@@ -18,7 +18,7 @@ from tpu_bench.results.record import Record
 RUN_VERSION = 1
 RUNS_FOLDER, RUN_FILE = "runs", "run.json"
 MAX_FILE_BYTES = 1024 * MIB
-_BULKY = ("samples", "hits")  # each has a file of its own, so that a year of runs reads quickly
+_BULKY = ("samples", "hits", "curves")  # each has a file of its own, so that a year of runs reads quickly
 
 
 class DamagedRun(InputError):
@@ -73,7 +73,7 @@ class Run:
             raise _damaged(folder / RUN_FILE, error) from None
 
     def records(self, *bulky: str) -> list[Record]:
-        """`bulky` names the fields, `samples` or `hits`, that are wanted too."""
+        """`bulky` names those of `samples`, `hits` and `curves` that are wanted too."""
         try:
             records = [Record.from_json(row) for row in self.part("records")]
             for name in bulky:

@@ -52,6 +52,7 @@ class Record:
     against: Sequence[float] = ()  # with --against: each process's time over that of the other build beside it
     yardstick: Sequence[float] = ()  # beside each process: the ms of a fixed piece of arithmetic
     disturbances: Sequence[str] = ()  # what else went on meanwhile
+    curves: Mapping[str, Sequence[Sequence[float]]] = field(default_factory=dict)  # of training: (step, value)
     hits: Mapping[str, bool] = field(default_factory=dict)  # whether each scored sample was right, by its name
     machine: Mapping[str, str] = field(default_factory=dict)
     tools: Mapping[str, str] = field(default_factory=dict)

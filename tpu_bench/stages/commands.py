@@ -106,16 +106,15 @@ def _add(plan: Plan, entry: Entry, needs: list[Step], downloads: list[str]) -> S
     if any(replace(other.blank, metrics={}) == replace(row, metrics={}) for other in plan.measurements):
         raise InputError("two commands would give the same row; give each a `name` or a `prec`", entry["where"])
     metrics = {
-        key: each | {"file": located([each["file"]])[0]} if "file" in each else each
+        key: each | {option: located([each[option]])[0] for option in ("file", "folder") if option in each}
         for key, each in entry["metrics"].items()
     }
-    fresh = sorted({each["file"] for each in metrics.values() if "file" in each} - set(inputs))
     arguments = {
         "blank": row.to_json(),
         "folder": case.workdir,
         "command": command,
         "metrics": metrics,
-        "fresh": fresh,
+        "inputs": inputs,
         "peak_tops": case.target.tops.get(row.prec),
     }
     return plan.add_programs_timing(
@@ -123,7 +122,7 @@ def _add(plan: Plan, entry: Entry, needs: list[Step], downloads: list[str]) -> S
         row,
         "tpu_bench.backends.command.measure:measure",
         arguments,
-        ["folder", "command", "metrics", "fresh"],
+        ["folder", "command", "metrics", "inputs"],
         devices=tuple(map(str, plan.options.devices)),
         cores=ALL_CORES,
         alone=entry["stage"] == "run",

@@ -76,7 +76,7 @@ class Ledger:
 
     def _put(self, key: str, file: str, failed: bool, *records: Record) -> None:
         rows = [
-            replace(record, hits={}, samples=(), repeats=(), yardstick=(), disturbances=())
+            replace(record, hits={}, curves={}, samples=(), repeats=(), yardstick=(), disturbances=())
             .noting(instability(record))
             .to_json()
             for record in records

@@ -100,6 +100,7 @@ ROOT: dict[str, Check[Any]] = {
     "default_cases": list_of(text),
     "default_target": text,
     "data_dir": path,
+    "listeners": fields(dict.fromkeys(("event", "duration", "time_span", "scalar"), list_of(text))),
     "targets": map_of(
         fields(
             {"backend": text, "tops": _peaks, "bandwidth": positive, "provider": text, "options": map_of(checks.word)}

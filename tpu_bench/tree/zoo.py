@@ -53,6 +53,8 @@ class Zoo:
         )
         self.data_dir = Path(config.get("data_dir", self.root / "data"))
         self.presets = presets
+        self.listeners: dict[str, list[str]] = config.get("listeners", {})
+        self.listeners_at = config.where("listeners")
         self.targets = Targets(config.get("targets", {}), config.where("targets"))
         default = config.get("default_target")
         self.default_target = self.targets.get(default, config.where("default_target")) if default else None

@@ -2,57 +2,52 @@
 
 from __future__ import annotations
 
+import glob
+import math
 import os
-import selectors
-import subprocess
-import sys
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from tpu_bench import machine
+from tpu_bench.backends.command import training
 from tpu_bench.backends.command.readers import values_in
+from tpu_bench.backends.command.running import MAX_OUTPUT_BYTES, Finished, run
 from tpu_bench.backends.command.units import convert
-from tpu_bench.engine.causes import exit_text
-from tpu_bench.engine.commands import simple_commands
-from tpu_bench.errors import BenchError, InputError, counted, short_path
-from tpu_bench.files import MIB, read_text
-from tpu_bench.results.record import STATS, Metric, Record, save_records
+from tpu_bench.errors import BenchError, InputError, counted, suggestion
+from tpu_bench.files import read_text
+from tpu_bench.results.record import LOWER, STATS, Metric, Record, save_records
 from tpu_bench.results.statistics import mac_utilization, statistic_named, with_timing
 
-MAX_OUTPUT_BYTES = 128 * MIB
-
-
-class Finished(NamedTuple):
-    stdout: str
-    everything: str  # with stderr after it
-    seconds: float
+Spec = Mapping[str, Any]
 
 
 def measure(
     blank: Mapping[str, Any],
     folder: str,
     command: str | Sequence[str],
-    metrics: Mapping[str, Mapping[str, Any]],
-    fresh: Sequence[str],
+    metrics: Mapping[str, Spec],
+    inputs: Sequence[str],
     peak_tops: float | None,
     records: str,
 ) -> None:
-    """`fresh` are the files that the command itself has to write, or we would report an earlier run's numbers."""
     os.chdir(folder)
-    for file in (file for file in fresh if file.startswith(f"{folder}/") and os.path.isfile(file)):
-        os.unlink(file)  # so that a command that appends starts afresh
-    stamps = {file: _stamp(file) for file in fresh}
-    finished = _run(command)
-    for file, stamp in stamps.items():
-        if _stamp(file) in (None, stamp):
-            raise BenchError(f"the command did not write {short_path(file)}")
+    stamps = {}
+    for file in _files_to_write(metrics, inputs):
+        if file.startswith(f"{folder}/"):
+            os.unlink(file)  # so that a command that appends starts afresh
+        else:
+            stamps[file] = _stamp(file)
+    finished = run(
+        command, any("file" not in each and each.keys() & {"regex", "json", "csv"} for each in metrics.values())
+    )
+    if stale := next((file for file, stamp in stamps.items() if os.path.exists(file) and _stamp(file) == stamp), None):
+        raise BenchError(f"the command did not write {stale}; if an earlier one does, list it in `inputs`")
 
-    record, found, samples = Record.from_json(blank), {}, []
+    record, found, samples, curves = Record.from_json(blank), {}, [], training.Curves()
     for name, metric in metrics.items():
         try:
-            values = [convert(name, value, metric.get("unit", ""))[0] for value in _values(metric, finished)]
+            values = [convert(name, value, metric.get("unit", ""))[0] for value in _values(metric, finished, curves)]
         except InputError as error:  # it is the command's output that is at fault, and no file of the user's
             raise BenchError(f"no `{name}`: {error}") from None
         if "take" not in metric and len(set(values)) > 1:
@@ -60,63 +55,60 @@ def measure(
                 f"`{name}` has {counted(len(values), 'value')}; say which with `take`, such as last or mean"
             )
         value = statistic_named(metric.get("take", "last"))(values)
-        found[name] = Metric(value, record.metrics[name].unit, better=metric.get("better", ""))
+        found[name] = Metric(
+            value, record.metrics[name].unit, better=metric.get("better", LOWER * ("parity" in metric))
+        )
         if name == "time" and metric.get("take") in ("mean", "median"):
             samples = values
 
-    record = replace(record, metrics={**record.metrics, **found}, machine=machine.describe())
+    record = replace(record, metrics={**record.metrics, **found}, curves=curves, machine=machine.describe())
     if record.table == STATS and (milliseconds := record.value("time")) is not None:
-        if milliseconds <= 0:
-            raise BenchError(f"`time` must be above 0, not {milliseconds:g} ms")
+        if min([milliseconds, *samples]) <= 0:
+            raise BenchError(f"`time` must be above 0, not {min([milliseconds, *samples]):g} ms")
         batch = int(record.shape.partition(":")[0].partition("x")[0] or 0) or None
         found = {"mac_utilization": mac_utilization(record.value("gops"), milliseconds, peak_tops), **found}
         record = with_timing(record, milliseconds, samples, batch, found)
     save_records(records, [record])
 
 
-def _values(metric: Mapping[str, Any], finished: Finished) -> list[float]:
+def _files_to_write(metrics: Mapping[str, Spec], inputs: Sequence[str]) -> set[str]:
+    """Return those that are there already. Read as they are, they would give an earlier run's numbers."""
+
+    def files(metric: Spec) -> Iterator[str]:
+        if "parity" in metric and metric["folder"] not in inputs:
+            yield from training.logs_of(metric)
+        if "file" in metric and metric["file"] not in inputs:
+            yield from (metric["file"], *glob.glob(f"{glob.escape(metric['file'])}/*tfevents*"))
+
+    return {file for metric in metrics.values() for file in files(metric) if os.path.isfile(file)} - set(inputs)
+
+
+def _stamp(file: str) -> tuple[int, int, int]:
+    return (status := os.stat(file)).st_ino, status.st_size, status.st_mtime_ns
+
+
+def _values(metric: Spec, finished: Finished, curves: training.Curves) -> list[float]:
     if metric.get("wall_time"):
         return [finished.seconds]
+    if "event" in metric:
+        return _of_event(metric["event"], finished)
+    if "series" in metric or "parity" in metric:
+        value, own = (training.from_series if "series" in metric else training.from_parity)(metric)
+        curves |= own
+        return [value]
     if "file" in metric:
         return values_in(read_text(metric["file"], MAX_OUTPUT_BYTES), metric["file"], metric)
-    return values_in(finished.everything if "regex" in metric else finished.stdout, "its output", metric)
+    return values_in(
+        f"{finished.stdout}\n{finished.stderr}" if "regex" in metric else finished.stdout, "its output", metric
+    )
 
 
-def _stamp(file: str) -> tuple[int, int, int] | None:
-    return ((status := os.stat(file)).st_ino, status.st_size, status.st_mtime_ns) if os.path.exists(file) else None
-
-
-def _run(command: str | Sequence[str]) -> Finished:
-    program = simple_commands(command if isinstance(command, str) else tuple(command))[0][0]
-    started = time.perf_counter()
-    try:
-        process = subprocess.Popen(
-            command, shell=isinstance(command, str), stdout=subprocess.PIPE, stderr=subprocess.PIPE
+def _of_event(name: str, finished: Finished) -> list[float]:
+    """A time span counts as its length, and a plain event as 1."""
+    if not (found := [each["values"] for each in finished.events if each["event"] == name]):
+        raise InputError(
+            f"the command recorded no event {name!r}{suggestion(name, {each['event'] for each in finished.events})}"
         )
-    except FileNotFoundError:
-        raise BenchError(exit_text(127, program)) from None
-    stdout, stderr = _relay(process)
-    if code := process.wait():
-        raise (MemoryError if code in (-9, 137) else BenchError)(exit_text(code))
-    return Finished(stdout, f"{stdout}\n{stderr}", time.perf_counter() - started)
-
-
-def _relay(process: subprocess.Popen[bytes]) -> list[str]:
-    """Copy its output to our log as it comes, and return it. What it leaves in the background is not waited for."""
-    kept = {pipe.fileno(): bytearray() for pipe in (process.stdout, process.stderr) if pipe}
-    with selectors.DefaultSelector() as selector:
-        for pipe in kept:
-            selector.register(pipe, selectors.EVENT_READ)
-        while selector.get_map():
-            has_ended = process.poll() is not None
-            if not (ready := selector.select(0 if has_ended else 0.05)) and has_ended:
-                break
-            for key, _ in ready:
-                if not (block := os.read(key.fd, MIB)):
-                    selector.unregister(key.fd)
-                sys.stdout.buffer.write(block)
-                sys.stdout.flush()
-                kept[key.fd] += block
-                if len(kept[key.fd]) > MAX_OUTPUT_BYTES:
-                    raise BenchError(f"its output passed the limit of {MAX_OUTPUT_BYTES // MIB} MiB")
-    return [each.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n") for each in kept.values()]
+    if not all(isinstance(value, (int, float)) and math.isfinite(value) for values in found for value in values):
+        raise InputError(f"a value of the event {name!r} is not a finite number")
+    return [float(values[1] - values[0] if len(values) == 2 else values[0] if values else 1) for values in found]

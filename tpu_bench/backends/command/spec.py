@@ -13,7 +13,15 @@ from tpu_bench.tree import checks, keys, sources
 from tpu_bench.tree.checks import fields, list_of, text
 from tpu_bench.tree.loader import Node
 
-READERS = ("regex", "json", "csv", "wall_time")
+_OF_TEXT = ("file", "take")
+# Each way of reading a metric, with the options that go with it.
+_READERS = {
+    **dict.fromkeys(("regex", "json", "csv"), _OF_TEXT),
+    "wall_time": (),
+    "event": ("take",),
+    "series": (*_OF_TEXT, "last", "strict"),
+    "parity": ("folder", "standalone_log", "trainer_logs", "trainers", "jsonl", "per_trainer"),
+}
 
 
 def _pattern(node: Node, key: str) -> str:
@@ -36,8 +44,9 @@ _METRIC = fields(
         "regex": _pattern,
         "json": text,
         "csv": text,
-        "wall_time": checks.flag,
-        "file": text,
+        **dict.fromkeys(("event", "series", "parity", "file", "folder", "standalone_log", "trainer_logs"), text),
+        **dict.fromkeys(("wall_time", "strict", "jsonl", "per_trainer"), checks.flag),
+        **dict.fromkeys(("last", "trainers"), checks.count),
         "take": _statistic,
         "unit": text,
         "better": checks.one_of(HIGHER, LOWER),
@@ -49,8 +58,13 @@ def _metrics(node: Node, key: str) -> dict[str, dict[str, Any]]:
     metrics = {}
     for name, entry in checks.nodes(node, key).items():
         metric = _METRIC(entry, f"{key}.{name}")
-        if sum(bool(metric.get(reader)) for reader in READERS) != 1:
-            raise InputError(f"`{key}.{name}` takes one of: {', '.join(READERS)}", entry.where)
+        if len(readers := [reader for reader in _READERS if metric.get(reader)]) != 1:
+            raise InputError(f"`{key}.{name}` takes one of: {', '.join(_READERS)}", entry.where)
+        if stray := metric.keys() - {*readers, *_READERS[readers[0]], "unit", "better"}:
+            raise InputError(f"`{min(stray)}` does not go with `{readers[0]}`", entry.where)
+        if "series" in metric and "file" not in metric:
+            raise InputError("`series` needs the `file` that it is in", entry.where)
+        metric |= {"folder": metric.get("folder", ".")} if "parity" in metric else {}
         metric |= {"unit": "s"} if metric.get("wall_time") else {}
         convert(name, 1, metric.get("unit", ""), entry.where)
         metrics[name] = metric

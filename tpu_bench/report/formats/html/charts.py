@@ -24,6 +24,7 @@ def chart_data(findings: Findings) -> dict[str, Any]:
         "runs": [{"id": run.id, "started": run.started[:19]} for run in runs],
         "trends": _trends(findings, records, runs),
         "distributions": _distributions(findings.side.runs),
+        "curves": _curves(findings.side.runs),
         "roofline": list(_roofline(records, findings.side.runs)),
         "timelines": {
             stage: sorted(spans, key=lambda span: -span["seconds"])[:_MOST_SPANS]
@@ -134,6 +135,15 @@ def _distributions(runs: Sequence[Run]) -> list[dict[str, Any]]:
                 points = [_brief(rounds[round(share * (len(rounds) - 1))]) for share in shares]
                 found[record.label] = {"name": _name(record), "model": record.case, "rounds": len(rounds), "ms": points}
     return list(found.values())
+
+
+def _curves(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """The standalone run's curve and the trainers' share a chart."""
+    found: dict[str, dict[str, Any]] = defaultdict(dict)
+    for record in (record for run in runs for record in run.records("curves")):
+        for title, points in record.curves.items():
+            found[f"{record.label}: {title.partition(', ')[0]}"][title] = [list(map(_brief, point)) for point in points]
+    return [{"name": name, "lines": lines} for name, lines in found.items()]
 
 
 def _roofline(records: Sequence[Record], runs: Sequence[Run]) -> Iterator[dict[str, Any]]:

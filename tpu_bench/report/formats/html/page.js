@@ -80,6 +80,17 @@ chart("distributions", grouped(data.distributions, (row) => row.model), (rows) =
   { xaxis: axis("ms", { type: "log" }), yaxis: axis("% of rounds"), showlegend: true },
 ]);
 
+chart("curves", new Map(data.curves.map((curve) => [curve.name, curve.lines])), (lines) => [
+  Object.entries(lines).map(([name, points], index) => ({
+    name: plain(name),
+    x: points.map((point) => point[0]),
+    y: points.map((point) => point[1]),
+    mode: "lines",
+    line: { dash: index ? "dash" : "solid" },
+  })),
+  { xaxis: axis("step"), yaxis: axis(""), showlegend: true },
+]);
+
 chart("roofline", grouped(data.roofline, (point) => point.roof + ", " + point.peak.toPrecision(3) + " TOPS"), (points) => {
   const { peak, bandwidth } = points[0];
   const intensities = [peak / bandwidth, ...points.map((point) => point.intensity)];

@@ -1,0 +1,122 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from timings import MACHINE, accuracy, timing
+from tpu_bench.results import significance
+from tpu_bench.results.comparison import Rules, compare
+from tpu_bench.results.record import Metric
+from tpu_bench.results.sampling import instability, is_enough, pooled
+from tpu_bench.results.sides import Side
+from tpu_bench.results.step_changes import step_changes
+
+
+def compared(old, new, **rules):
+    return compare(*(Side("", rows if isinstance(rows, list) else [rows]) for rows in (old, new)), Rules(**rules))
+
+
+def verdict(old, new, **rules):
+    return compared(old, new, **rules).changes[0].verdict
+
+
+@pytest.mark.parametrize(
+    ("ms", "noise", "expected"),
+    [(11, 0.01, "regression"), (10.3, 0.001, "same"), (9, 0.01, "improvement"), (12, 0.3, "inconclusive")],
+)
+def test_a_regression_is_past_the_threshold_and_supported(ms, noise, expected):
+    comparison = compared(timing(), new := timing(ms=ms, noise=noise, seed=1, processes=5))
+    assert (comparison.changes[0].verdict, comparison.exit_code) == (expected, int(expected == "regression"))
+    assert compared(timing(), new, strict=True).exit_code == int(expected in ("regression", "inconclusive"))
+    assert bool(comparison.suspects) == (expected in ("regression", "inconclusive"))
+
+
+def test_five_processes_find_one_slow_row_among_a_hundred_and_no_other():
+    old, new = ([timing(f"m{row}", 10 + (row == 7) * seed, 0.015, 5, seed) for row in range(100)] for seed in (0, 1))
+    assert [change.row for change in compared(old, new).changes if change.verdict == "regression"] == [
+        "m7 FP32 1x3 cpu"
+    ]
+
+
+def test_the_test_is_welchs_and_the_correction_holms(monkeypatch):
+    monkeypatch.setattr(significance, "_BETWEEN_RUNS", 0)
+    old, new = timing(noise=0.02), timing(ms=10.5, noise=0.06, processes=5)
+    logs = ([significance.math.log(value) for value in record.repeats] for record in (new, old))
+    assert significance.unpaired(old, new).p == pytest.approx(
+        stats.ttest_ind(*logs, equal_var=False).pvalue / 2, rel=1e-4
+    )
+    assert significance.supported([0.004, 0.003, 0.02]) == [True, True, False]
+    assert significance.supported([0.004, 0.004, 0.004]) == [False] * 3
+
+
+def test_a_busy_machine_neither_causes_a_regression_nor_hides_one():
+    quiet, busy = [1, 1.02, 1, 1.1, 1, 1.01, 1.3, 1], [1.5, 1.6, 1, 1.7, 1.5, 1.02, 1.9, 1.6, 1.01]
+    assert verdict(timing(loads=quiet), timing(loads=busy, seed=1)) == "same"
+    assert verdict(timing(loads=busy), timing(ms=11, loads=quiet, seed=1)) == "regression"
+    # If it was slower throughout, that may be the very firmware under test.
+    assert verdict(timing(loads=quiet), timing(loads=[1.5 * load for load in quiet], seed=1)) == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "why"),
+    [
+        (timing(), timing(machine=MACHINE | {"processor": "Q"}), "different machines (processor P against Q)"),
+        (timing(), timing(measurement="estimated"), "one is measured, and the other estimated"),
+        (accuracy(wrong=range(200)), accuracy(), "the baseline is zero"),
+        (accuracy(), accuracy(total=20), "different data"),
+    ],
+)
+def test_unlike_rows_are_called_out_and_are_no_pass(old, new, why):
+    comparison = compared(old, new)
+    assert (comparison.changes[0].verdict, comparison.exit_code) == ("not comparable", 2)
+    assert why in comparison.changes[0].note
+
+
+def test_another_host_is_compared_with_a_warning_and_other_hardware_on_request():
+    comparison = compared(timing(), timing(machine=MACHINE | {"host": "b"}))
+    assert comparison.exit_code == 0 and "host a against b" in comparison.warnings[0]
+    assert verdict(timing(), timing(ms=20, machine=MACHINE | {"cores": "1"}), across_machines=True) == "regression"
+
+
+def test_accuracy_has_its_own_threshold_and_lists_what_flipped():
+    (change,) = compared(accuracy(wrong=[1]), accuracy(wrong=[2, 3, 4])).changes
+    assert (change.verdict, change.lost, change.gained) == ("regression", ["2.jpg", "3.jpg", "4.jpg"], ["1.jpg"])
+    assert verdict(accuracy(), accuracy(wrong=[1, 2])) == "same"  # exactly 1%
+
+
+def test_a_failed_row_or_a_lost_metric_has_vanished():
+    assert verdict(timing(), replace(timing(), status="failed", shape="", metrics={})) == "vanished"
+    assert verdict(replace(accuracy(), metrics={**accuracy().metrics, "f1": Metric(0.5)}), accuracy()) == "vanished"
+
+
+def test_swept_threads_are_paired_with_their_like():
+    rows = [timing(ms=ms, details={"threads": threads}) for ms, threads in ((20, "1"), (10, "2"))]
+    assert compared(rows, rows[::-1]).counts == {"same": 2}
+
+
+@given(st.lists(st.floats(1e-6, 1e6), min_size=2, max_size=9), st.lists(st.floats(1e-6, 1e6), min_size=2, max_size=9))
+def test_any_samples_get_a_verdict_and_none_regress_against_themselves(a, b):
+    old, new = (replace(timing(), repeats=values, yardstick=values[::-1]) for values in (a, b))
+    assert verdict(old, old) == "same" and compared(old, new).exit_code in (0, 1)
+
+
+def test_sampling_stops_when_tight_or_out_of_time_and_says_why_it_is_unstable():
+    tight, loose = [10, 10.1, 10, 9.9, 10], [10, 14, 10, 19, 10]
+    assert [
+        is_enough(values, seconds, 20) for values, seconds in ((tight[:4], 1), (tight, 1), (loose, 1), (loose, 21))
+    ] == [False, True, False, True]
+    assert instability(timing()) == ""
+    assert "the machine's own speed varied by 90%, 20% of the rounds are outliers" in instability(
+        timing(loads=[1, 1.4, 1, 1.9, 1])
+    )
+    both = pooled([timing(ms=10, noise=0, processes=1), timing(ms=30, noise=0, processes=1)])
+    assert (both.value("time"), both.value("throughput"), both.value("processes")) == (20, pytest.approx(50), 2)
+
+
+def test_a_lasting_step_is_found_and_a_bad_night_is_not():
+    values = [record.value("time") for day in range(60) for record in [timing(ms=10 if day < 40 else 11.5, seed=day)]]
+    values[10] *= 2
+    assert step_changes(values, 0.05) == [(40, pytest.approx(0.15, abs=0.01))]
+    assert step_changes(values[:40], 0.05) == []

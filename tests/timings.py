@@ -1,0 +1,59 @@
+"""Rows and runs with chosen numbers, and a case whose numbers come from a file."""
+
+import random
+from datetime import datetime, timedelta, timezone
+
+from tpu_bench.results.history import Run, Scope
+from tpu_bench.results.record import STATS, Metric, Record
+from tpu_bench.results.sampling import pooled
+from tpu_bench.results.statistics import with_timing
+
+MACHINE = {"host": "a", "processor": "P", "cores": "2"}
+
+
+def timing(name="m", ms=10.0, noise=0.01, processes=8, seed=0, loads=None, **fields):
+    """`loads` are the machine's slowdowns, which both the model and the yardstick feel."""
+    dice, rows = random.Random(f"{name}{seed}"), []
+    for load in loads or [1] * processes:
+        value = ms * load * dice.lognormvariate(0, noise)
+        blank = Record(
+            STATS, name, name, **{"target": "cpu", "prec": "FP32", "shape": "1x3", "machine": MACHINE, **fields}
+        )
+        row = with_timing(blank, value, [value * dice.lognormvariate(0, 0.001) for _ in range(5)], 1, {})
+        rows.append(Record(**vars(row) | {"yardstick": [2 * load] if loads else []}))
+    return pooled(rows)
+
+
+def accuracy(name="m", wrong=(), total=200, **fields):
+    hits = {f"{index}.jpg": index not in wrong for index in range(total)}
+    metrics = {"top1": Metric(1 - len(wrong) / total, "share"), "samples": Metric(total)}
+    defaults = {"target": "cpu", "prec": "FP32", "details": {"dataset": "val"}}
+    return Record("topk", name, name, metrics=metrics, hits=hits, **defaults | fields)
+
+
+def save_run(outdir, day, records, tags=(), failures=(), whole_zoo=True, **about):
+    stage = "run" if records[0].table == STATS else "precision"
+    started = datetime(2026, 1, 1, tzinfo=timezone.utc) + timedelta(days=day)
+    scope = Scope(
+        sorted({row.target for row in records}), sorted({row.case for row in records}), [] if whole_zoo else None
+    )
+    run = Run(
+        outdir / "runs" / f"{stage}-{day}", f"{stage}-{day}", stage, started.isoformat(), scope, list(tags), about=about
+    )
+    timelines = {"build": [{"step": f"{records[0].name}/build", "lane": 1, "start": 0, "seconds": 3, "status": "ok"}]}
+    run.save(
+        records, verdicts={"gates": [], "comparison": None}, steps={"failures": list(failures), "timelines": timelines}
+    )
+    return run
+
+
+def add_reporter(zoo, name, ms, precs=("FP32",), **keys):
+    """A command case that reports the time in its file `PREC.txt`."""
+    for prec, value in zip(precs, ms if isinstance(ms, list) else [ms], strict=True):
+        zoo.write(f"{name}/{prec}.txt", f"{value}\n")
+    metrics = {"time": {"regex": r"^(\S+)$", "unit": "ms"}}
+    commands = [
+        {"command": f"cat $(home)/{prec}.txt", "prec": prec, "metrics": {"time": dict(metrics["time"])}}
+        for prec in precs
+    ]
+    zoo.case(name, commands={"run": commands}, **keys)

@@ -1,0 +1,69 @@
+"""The metrics of a command that trains: from its metrics file, and from its trainers' logs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tpu_bench.errors import InputError, Location
+from tpu_bench.training.assertions import DEFAULT_COUNT, summary
+from tpu_bench.training.metric_files import all_points
+from tpu_bench.training.trainer_logs import METRICS, Layout
+
+Curves = dict[str, list[tuple[float, float]]]
+_CURVE_POINTS = 200  # it keeps between this many and twice as many
+
+
+def from_series(metric: Mapping[str, Any]) -> tuple[float, Curves]:
+    file, key = metric["file"], metric["series"]
+    value, _ = summary(
+        file, key, metric.get("take", "mean"), metric.get("last", DEFAULT_COUNT), metric.get("strict", True)
+    )
+    if not math.isfinite(value):
+        raise InputError(f"{key} is {value} among its last values", Location(file))
+    points = ((index if step is None else step, each) for index, (step, each) in enumerate(all_points(file, key)))
+    return value, {key: _thinned(points)}
+
+
+def layout_of(metric: Mapping[str, Any]) -> Layout:
+    usual, name = Layout(), metric["parity"]
+    names = METRICS if name.lower() in map(str.lower, METRICS) else [name]
+    logs = metric.get("standalone_log", usual.standalone), metric.get("trainer_logs", usual.trainers)
+    return Layout(*logs, names, metric.get("jsonl", False), metric.get("trainers"))
+
+
+def logs_of(metric: Mapping[str, Any]) -> list[str]:
+    """Return the logs that are there now."""
+    folder, layout = Path(metric["folder"]), layout_of(metric)
+    try:
+        return [str(file) for file in layout.find(folder).values()]
+    except InputError:
+        return []
+
+
+def from_parity(metric: Mapping[str, Any]) -> tuple[float, Curves]:
+    """The value is the worst absolute error over all steps."""
+    import numpy as np
+
+    from tpu_bench.training.parity import Parity
+
+    parity = Parity(Path(metric["folder"]), layout_of(metric))
+    if parity.problems:
+        raise InputError("; ".join(parity.problems[:3]))
+    name = parity.metrics[column := parity.column(metric["parity"])]
+    lines = {f"{name}, standalone": parity.standalone, f"{name}, mean of the trainers": parity.mean}
+    curves = {title: _thinned(enumerate(table[:, column].tolist())) for title, table in lines.items()}
+    return float(np.nanmax(parity.errors(metric.get("per_trainer", False))[:, column])), curves
+
+
+def _thinned(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
+    kept: list[tuple[float, float]] = []
+    stride = 1
+    for index, point in enumerate(point for point in points if math.isfinite(sum(point))):
+        if index % stride == 0:
+            kept.append(point)
+        if len(kept) > 2 * _CURVE_POINTS:
+            kept, stride = kept[::2], 2 * stride
+    return kept

@@ -1,0 +1,40 @@
+"""Brings the events of a step's processes to our own listeners. They append them to a file, which we follow."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from tpu_bench import monitoring
+
+RECORDERS = ("record_event", "record_event_duration_secs", "record_event_time_span", "record_scalar")
+
+
+class EventFile:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._offset = 0
+
+    def news(self) -> Iterator[dict[str, Any]]:
+        """Yield the events since the last call."""
+        with suppress(FileNotFoundError), open(self.path, "rb") as file:
+            file.seek(self._offset)
+            for line in file:
+                if line.endswith(b"\n"):  # or it is still being written
+                    self._offset += len(line)
+                    with suppress(ValueError):
+                        yield json.loads(line)
+
+    def relay(self, step: str) -> None:
+        for each in self.news():
+            if each.get("recorder") in RECORDERS:
+                getattr(monitoring, each["recorder"])(
+                    each["event"], *each["values"], **{**each["metadata"], "step": step}
+                )
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            os.unlink(self.path)

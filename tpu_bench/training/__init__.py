@@ -1,0 +1,1 @@
+"""Metric files and trainer logs."""

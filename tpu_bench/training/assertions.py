@@ -1,0 +1,120 @@
+"""Turns what is asserted of a metrics file into Records, which the one gate then judges."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from tpu_bench.errors import InputError, Location, counted, short_path, warn
+from tpu_bench.numerals import read_number
+from tpu_bench.results.gates import RELATIONS, Amount, Gate, Verdict, judge
+from tpu_bench.results.record import Metric, Record
+from tpu_bench.results.statistics import statistic_named
+from tpu_bench.training.metric_files import Point, all_points, last_points
+
+LOSS = "learning/loss"
+DEFAULT_COUNT = 10
+SCENARIOS = {
+    "final_loss": (LOSS, "below"),
+    "avg_step_time": ("perf/step_time_seconds", "below"),
+    "avg_tflops": ("perf/per_device_tflops_per_sec", "above"),
+}
+_CLAIM = re.compile(r"\s*([\w.]+)\s*\((.+?)(?:,\s*([0-9]{1,9}|all)\s*)?\)\s*([<>]=?)(.+)", re.IGNORECASE)
+
+
+class Claim(NamedTuple):
+    statistic: str
+    key: str
+    last: int | None  # how many values; None for all
+    relation: str
+    bound: float
+
+
+def read_claim(text: str) -> Claim:
+    """Read `mean(learning/loss, 20) < 2.5`."""
+    if not (match := _CLAIM.fullmatch(text)) or (match[3] or "1").strip("0") == "":
+        raise InputError(
+            f"expected a bound such as 'mean({LOSS}) < 2.5' or 'p90(KEY, 100) >= 1', in quotes, not {text!r}"
+        )
+    statistic_named(statistic := match[1].lower())
+    count = (
+        None if (match[3] or "").lower() == "all" else int(match[3] or (1 if statistic == "last" else DEFAULT_COUNT))
+    )
+    relation = next(name for name, (sign, _) in RELATIONS.items() if sign == match[4])
+    return Claim(statistic, match[2].strip(), count, relation, read_number(match[5].strip(), "the bound", None))
+
+
+def summary(file: str, key: str, statistic: str, count: int | None, strict: bool) -> tuple[float, int]:
+    """Return the statistic of the last values, and how many there were. One that is not finite spoils any statistic."""
+    values = [point.value for point in last_points(file, key, count)]
+    if count and len(values) < count:
+        message = (
+            f"there {'is' if len(values) == 1 else 'are'} only {counted(len(values), 'value')} of {key!r}, not {count}"
+        )
+        if strict:
+            raise InputError(message, Location(file))
+        warn(message, Location(file))
+    spoilt = next((value for value in values if not math.isfinite(value)), None)
+    try:
+        return statistic_named(statistic)(values) if spoilt is None else spoilt, len(values)
+    except OverflowError:
+        return math.inf, len(values)
+
+
+def check_claim(file: str, claim: Claim, strict: bool) -> Verdict:
+    value, count = summary(file, claim.key, claim.statistic, claim.last, strict)
+    return bounded(f"{claim.key}, last {counted(count, 'value')}", claim.statistic, value, claim.relation, claim.bound)
+
+
+def bounded(subject: str, metric: str, value: float, relation: str, bound: float) -> Verdict:
+    record = Record("training", subject, subject, "", "", metrics={metric: Metric(value)})
+    return judge(Gate(metric, {relation: Amount(bound)}), record)[0]
+
+
+def determinism(first: str, second: str, key: str, atol: float, rtol: float) -> Iterator[Verdict]:
+    a, b = (_by_step(all_points(file, key), file) for file in (first, second))
+    alone = sorted(a.keys() ^ b.keys())
+    where = f", from step {alone[0]:g} of {short_path(first if alone[0] in a else second)}" if alone else ""
+    yield bounded(
+        f"{key}, {counted(len(a.keys() | b.keys()), 'step')}{where}", "steps in one run only", len(alone), "at_most", 0
+    )
+    if common := sorted(a.keys() & b.keys()):
+        # The first step past its tolerance, or else the nearest to it.
+        excess = {step: abs(a[step] - b[step]) - atol - rtol * abs(a[step]) for step in common}
+        step = next((step for step in common if not excess[step] <= 0), max(common, key=excess.__getitem__))
+        subject = f"{key} at step {step:g} ({a[step]!r} and {b[step]!r})"
+        yield bounded(subject, "the difference", abs(a[step] - b[step]), "at_most", atol + rtol * abs(a[step]))
+
+
+def resume(saved: str, restored: str, key: str, atol: float, rtol: float, step: float | None) -> Iterator[Verdict]:
+    """`step` is the checkpoint's, if the saved run went on after it."""
+    points = (
+        last_points(saved, key, 2)
+        if step is None
+        else deque((point for point in all_points(saved, key) if (point.step or 0) <= step), 2)
+    )
+    if not points:
+        raise InputError(f"there is no value of {key!r} at or before step {step:g}", Location(saved))
+    before = _by_step(points, saved)
+    ((start, value),) = _by_step([next(all_points(restored, key))], restored).items()
+    end, last = list(before.items())[-1]
+    stride = max(1.0, end - min(before))  # between the steps that are logged
+    subject = f"the restored run, after a save at step {end if step is None else step:g}"
+    yield bounded(subject, "its first step", start, "at_least", end)
+    yield bounded(subject, "its first step", start, "at_most", max(end, step or end) + stride)
+    yield bounded(
+        f"{key} ({last:.6g}, then {value:.6g})", "the difference", abs(value - last), "at_most", atol + rtol * abs(last)
+    )
+
+
+def _by_step(points: Iterable[Point], file: str) -> dict[float, float]:
+    """After a restart, the last value of a step counts."""
+    values = {}
+    for step, value in points:
+        if step is None or not math.isfinite(step):
+            raise InputError("a value has no `step`", Location(file))
+        values[step] = value
+    return values

@@ -1,0 +1,119 @@
+"""Finds a job's logs, and reads the metrics of each step from one."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpu_bench.errors import InputError, Location, suggestion
+from tpu_bench.numerals import read_float
+from tpu_bench.training.lines import Lines
+
+METRICS = ("Loss", "Accuracy", "Test Loss", "Test Accuracy")
+Step = tuple[int, int]  # the epoch, and the step within it
+Values = tuple[float | None, ...]  # None where a line lacks a metric
+
+_PLACE = re.compile(r"\bEpoch:\s*([0-9]{1,9})\s*[,;]\s*Step:\s*([0-9]{1,12})\s*[,;]", re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+@dataclass(frozen=True)
+class Layout:
+    standalone: str = "trainerstand.log"
+    trainers: str = "trainer.{N}.log"
+    metrics: Sequence[str] = METRICS
+    jsonl: bool = False
+    count: int | None = None  # of the trainers that there should be
+
+    def find(self, folder: Path) -> dict[int, Path]:
+        if self.trainers.count("{N}") != 1 or "/" in self.trainers:
+            raise InputError(
+                f"the pattern {self.trainers!r} must be a file's name, with {{N}} for the trainer's number"
+            )
+        if not folder.is_dir():
+            raise InputError("this is not a folder", Location(str(folder)))
+        pattern = re.compile("([0-9]{1,6})".join(map(re.escape, self.trainers.split("{N}"))), re.IGNORECASE)
+        names = sorted(os.listdir(folder))
+        found: dict[int, Path] = {}
+        for match in filter(None, map(pattern.fullmatch, names)):
+            if (other := found.setdefault(int(match[1]), folder / match[0])).name != match[0]:
+                raise InputError(f"{other.name} and {match[0]} are both trainer {int(match[1])}", Location(str(folder)))
+        if not found:
+            raise InputError(
+                f"no file is named like {self.trainers}{suggestion(self.trainers, names)}", Location(str(folder))
+            )
+        return dict(sorted(found.items()))
+
+    def read(self, path: Path) -> dict[Step, Values]:
+        """After a restart, the last value of a step counts."""
+        lines, steps = Lines(path), dict[Step, Values]()
+        parse = self._json_parser() if self.jsonl else self._text_parser()
+        for number, line in lines.forwards():
+            try:
+                for step, values in parse(line):
+                    if None in values and step in steps:  # some metrics have lines of their own
+                        values = tuple(
+                            old if new is None else new for old, new in zip(steps[step], values, strict=True)
+                        )
+                    steps[step] = values
+            except InputError as error:
+                raise InputError(error.message, lines.where(number)) from None
+        return steps
+
+    def _text_parser(self) -> Callable[[str], list[tuple[Step, Values]]]:
+        names = [name.lower() for name in self.metrics]
+        number = r"(-?[0-9]+\.[0-9]+)"
+        usual = re.compile(
+            r"Epoch: ([0-9]{1,9}), Step: ([0-9]{1,12}), (?:Time: [^,]*, )?"
+            + ", ".join(f"{re.escape(name)}: {number}" for name in self.metrics)
+            + r"\s*"
+        )
+
+        def parse(line: str) -> list[tuple[Step, Values]]:
+            if match := usual.fullmatch(line):  # the same answer, several times sooner
+                epoch, step, *values = match.groups()
+                return [((int(epoch), int(step)), tuple(map(float, values)))]
+            found = []
+            for part in _COLOUR.sub("", line).split("\r"):
+                if place := _PLACE.search(part):
+                    fields = (field.partition(":") for field in re.split("[,;]", part[place.end() :]))
+                    texts = {name.strip().lower(): value.split()[0] for name, _, value in fields if value.strip()}
+                    if not texts.keys().isdisjoint(names):
+                        numbers = (_number(texts[name].strip("[]"), name) if name in texts else None for name in names)
+                        found.append(((int(place[1]), int(place[2])), tuple(numbers)))
+            return found
+
+        return parse
+
+    def _json_parser(self) -> Callable[[str], list[tuple[Step, Values]]]:
+        def plain(name: str) -> str:
+            return name.lower().replace("_", " ")
+
+        names, decoder = list(map(plain, self.metrics)), json.JSONDecoder()
+
+        def parse(line: str) -> list[tuple[Step, Values]]:
+            try:
+                row = {plain(key): value for key, value in decoder.raw_decode(line, line.index("{"))[0].items()}
+            except (ValueError, RecursionError):  # other output; if it was a step, that is missed and named
+                return []
+            if "step" not in row or row.keys().isdisjoint(names):
+                return []
+            epoch, step = (_number(str(row.get(key, 0)), key) for key in ("epoch", "step"))
+            if not all(value.is_integer() and 0 <= value < 1e12 for value in (epoch, step)):
+                raise InputError("`epoch` and `step` must be whole numbers")
+            return [
+                (
+                    (int(epoch), int(step)),
+                    tuple(_number(str(row[name]), name) if name in row else None for name in names),
+                )
+            ]
+
+        return parse
+
+
+def _number(text: str, name: str) -> float:
+    return read_float(text, f"`{name}`", None)
