@@ -7,10 +7,12 @@ import re
 
 from tpu_bench.files import MIB
 
-_SECRET_WORDS = ("token", "secret", "passw", "passphrase", "credential", "key")
-_SECRET_NAME = re.compile(r"(?i:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(API|ACCESS)_?KEY)(_|$)|_KEY$")
+_SECRET_WORDS = ("token", "secret", "passw", "passphrase", "credential", "key", "authorization")
+_SECRET_NAME = re.compile(
+    r"(?i:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|AUTHORIZATION|(API|ACCESS)_?KEY(?!_ENV$))(_|$)|_KEY$"
+)
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+(?=@)")
-_URL_QUERY = re.compile(r"(\bhttps?://[^\s?'\"]+\?)[^\s'\"]+")
+_URL_QUERY = re.compile(r"(\bhttps?://[^\s?'\"]+\?)[^\s'\"\\]+")
 # Shorter values ("true", "4096") are settings, and hiding them would garble ordinary output.
 _MIN_LENGTH = 6
 

@@ -34,9 +34,7 @@ def parity(folder: Path) -> None:
     for log in logs:
         log.write_text(text)
     ours, bare = run(TPU_BENCH, "parity", folder, "--atol", 0), run(sys.executable, "-c", BARE, *logs)
-    print(
-        f"parity, to splitting the lines: {ours.seconds / bare.seconds:.1f}x; {ours}"
-    )
+    print(f"parity, to splitting the lines: {ours.seconds / bare.seconds:.1f}x; {ours}")
 
 
 if __name__ == "__main__":

@@ -50,9 +50,7 @@ def main(args: argparse.Namespace) -> int:
 
 def _of_one_file(args: argparse.Namespace) -> Iterable[Verdict]:
     if args.scenario not in (known := [*SCENARIOS, "bounds"]):
-        raise InputError(
-            f"unknown scenario {args.scenario!r}{suggestion(args.scenario, [*known, *_OF_TWO], cutoff=0)}"
-        )
+        raise InputError(f"unknown scenario {args.scenario!r}{suggestion(args.scenario, [*known, *_OF_TWO], cutoff=0)}")
     if any(value is not None for value in (args.key, args.atol, args.rtol, args.step)):
         raise InputError("--key, --atol, --rtol and --step are for determinism and resume; `bounds` takes any key")
     if args.scenario == "bounds":

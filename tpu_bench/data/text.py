@@ -43,7 +43,7 @@ class Text:
     def convert(self, content: bytes, options: Mapping[str, Any]) -> list[Feed]:
         import numpy as np
 
-        encodings = map(_tokenizer(options["tokenizer"], options.get("length")).encode, json.loads(content))
+        encodings = map(load_tokenizer(options["tokenizer"], options.get("length")).encode, json.loads(content))
         names = options.get("input_names", _INPUT_NAMES)
         return [
             dict(zip(names, np.array([tokens.ids, tokens.attention_mask, tokens.type_ids], np.int32), strict=False))
@@ -52,7 +52,7 @@ class Text:
 
 
 @cache
-def _tokenizer(file: str, length: int | None) -> Any:
+def load_tokenizer(file: str, length: int | None) -> Any:
     from tokenizers import Padding, Tokenizer, Truncation
 
     description = read_text(file, MAX_TOKENIZER_BYTES)

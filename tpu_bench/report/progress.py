@@ -64,7 +64,7 @@ class _Progress:
             text = (
                 f"{size_text(done)} of {size_text(total) if total else '?'}"
                 if unit == "B"
-                else f"{done}/{total} {unit}"
+                else f"{done}{f'/{total}' if total else ''} {unit}"
             )
             since, done_then = self._first_report.setdefault(step, (now, done))
             if done_then < done < total:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from tpu_bench.results.record import MEASURED, OK, SHARE, STATS, TIMING_METRICS, Metric, Record, amount_text
+from tpu_bench.results.record import LOAD, MEASURED, OK, SHARE, STATS, TIMING_METRICS, Metric, Record, amount_text
 from tpu_bench.results.sampling import instability
 
 UNKNOWN = "N/A"
@@ -63,6 +63,7 @@ def overview_cells(record: Record) -> list[str]:
         and name != record.main_metric
         and (name in _IN_OVERVIEW or name not in TIMING_METRICS)
         and "_ci_" not in name
+        and not name.endswith("_p90")
     ]
     others += [f"{name} {text}" for name, text in record.details.items() if name not in ("version", "prec")]
     return [
@@ -91,7 +92,10 @@ def tables_of(records: Iterable[Record]) -> dict[str, list[Row]]:
     by_table: dict[str, list[Record]] = {}
     for record in records:
         by_table.setdefault(record.table, []).append(record)
-    return {table: (_timing_rows if table == STATS else _accuracy_rows)(rows) for table, rows in by_table.items()}
+    return {
+        table: {STATS: _timing_rows, LOAD: _load_rows}.get(table, _accuracy_rows)(rows)
+        for table, rows in by_table.items()
+    }
 
 
 def _timing_rows(records: Sequence[Record]) -> list[Row]:
@@ -115,6 +119,11 @@ def _timing_rows(records: Sequence[Record]) -> list[Row]:
             )
         )
     return rows
+
+
+def _load_rows(records: Sequence[Record]) -> list[Row]:
+    titles = _titles(records, leaving=())
+    return [{"name": record.name} | _cells(record, titles) | _origin(record) | _verdict(record) for record in records]
 
 
 def _accuracy_rows(records: Sequence[Record]) -> list[Row]:

@@ -26,6 +26,9 @@ _SHORT_TITLES = {
     "cmodel_estimated_mac_utilization": "estimated mac",
     "cmodel_estimated_ddr_bandwidth": "estimated ddr",
     "ci_low(ms)": "95% interval",
+    "throughput(tokens/s)": "tokens/s",
+    "request_rate(requests/s)": "requests/s",
+    "goodput(requests/s)": "goodput",
     "fp32_agreement": "as FP32",
 }
 
@@ -79,8 +82,8 @@ def _table_text(rows: list[Row]) -> str:
         column
         for column in rows[0]
         if column not in _ONLY_IN_FILES
-        and not column.endswith("_ci_high")
-        and any(row[column] not in (UNKNOWN, OK, MEASURED) for row in rows)
+        and not column.endswith(("_ci_high", "_p90(ms)", "gap_p50(ms)", "itl_p99(ms)"))
+        and any(row[column] not in (UNKNOWN, OK, MEASURED, "") for row in rows)
         and (column != "threads" or len({row[column] for row in rows}) > 1)
     ]
     notes = _Footnotes()

@@ -13,13 +13,14 @@ from tpu_bench.errors import counted
 from tpu_bench.results import significance
 from tpu_bench.results.directions import better
 from tpu_bench.results.pairing import pair_up
-from tpu_bench.results.record import LOWER, OK, STATS, TIMING_METRICS, UNSUPPORTED, Metric, Record
+from tpu_bench.results.record import LOAD, LOWER, OK, STATS, TIMING_METRICS, UNSUPPORTED, Metric, Record
 from tpu_bench.results.sides import Side
 from tpu_bench.results.significance import Estimate
 
 REGRESSION, VANISHED, INCONCLUSIVE, NOT_COMPARABLE = "regression", "vanished", "inconclusive", "not comparable"
 IMPROVEMENT, NEW, SAME = "improvement", "new", "same"
 VERDICTS = (REGRESSION, VANISHED, INCONCLUSIVE, NOT_COMPARABLE, IMPROVEMENT, NEW, SAME)  # the worst first
+_OF_A_LEVEL = ("throughput", "ttft_p50", "itl_p50", "response_time_p50", "goodput")
 _HARDWARE = ("processor", "cores")
 
 
@@ -148,7 +149,7 @@ def _concluded(
             verdict = INCONCLUSIVE
         changes.append(replace(change, verdict=verdict, change=estimate.change, interval=(low, high)))
         suspects += [record] if high > rules.threshold or verdict == INCONCLUSIVE else []
-    if alone := sum(change.basis == "threshold alone" and change.table == STATS for change in changes):
+    if alone := sum(change.basis == "threshold alone" and change.table in (STATS, LOAD) for change in changes):
         warnings["the threshold alone decides, since a side has no samples from several processes"] = alone
     changes.sort(
         key=lambda change: (VERDICTS.index(change.verdict), -abs(change.change or 0) * (change.verdict != SAME))
@@ -175,7 +176,7 @@ def _obstacle(old: Record, new: Record, rules: Rules, warnings: Counter[str]) ->
         if facts[0].get(key) and facts[1].get(key) and facts[0][key] != facts[1][key]
     }
     hardware = ", ".join(f"{key} {text}" for key, text in differences.items() if key != "host")
-    if hardware and old.table == STATS and not (rules.across_machines or rules.across_targets):
+    if hardware and not old.is_accuracy and not (rules.across_machines or rules.across_targets):
         return f"different machines ({hardware}); --across-machines compares them anyway"
     if differences:
         warnings[f"measured on different machines ({hardware or 'host ' + differences['host']})"] += 1
@@ -184,7 +185,7 @@ def _obstacle(old: Record, new: Record, rules: Rules, warnings: Counter[str]) ->
     if old.variables != new.variables:
         warnings["their loop variables differ"] += 1
     sets = [f"{record.details.get('dataset', '')} ({record.value('samples') or '?'} samples)" for record in (old, new)]
-    return f"different data: {sets[0]} against {sets[1]}" if old.table != STATS and sets[0] != sets[1] else ""
+    return f"different data: {sets[0]} against {sets[1]}" if old.is_accuracy and sets[0] != sets[1] else ""
 
 
 def _judged_metrics(old: Record, new: Record, rules: Rules, warnings: Counter[str]) -> Iterator[str]:
@@ -195,6 +196,8 @@ def _judged_metrics(old: Record, new: Record, rules: Rules, warnings: Counter[st
                 or (old.value("time") is None and name in ("p50", "throughput"))
                 or name not in TIMING_METRICS
             )
+        elif old.table == LOAD:  # the tails of one run are too noisy for a threshold
+            is_main = name in ("max_load", "success_rate") or (name in _OF_A_LEVEL and "max_load" not in old.metrics)
         else:
             is_main = name not in ("samples", "max_error") and not name.endswith(("_ci_low", "_ci_high", "_agreement"))
         if (is_main or name in rules.metrics) and metric.value is not None:
@@ -219,7 +222,7 @@ def _plain_change(old: Record, new: Record, name: str, rules: Rules, obstacle: s
     if not a.value:
         return replace(change, note="the baseline is zero")
     share = (b.value - a.value) / abs(a.value)
-    threshold = rules.threshold if new.table == STATS else rules.accuracy_threshold
+    threshold = rules.accuracy_threshold if new.is_accuracy else rules.threshold
     verdict = _past(share if better(name, b) == LOWER else -share, threshold)
     return replace(change, verdict=verdict, change=share, basis=change.basis or "threshold alone")
 

@@ -12,6 +12,7 @@ from tpu_bench.files import read_json, write_json
 RECORDS_VERSION = 1
 STATS = "stats"  # the table of timings; an accuracy table is named after its harness
 
+LOAD = "load"  # the table of load tests
 MEASURED, SIMULATED, ESTIMATED = "measured", "simulated", "estimated"
 OK, UNSUPPORTED, SKIPPED = "ok", "unsupported", "skipped"
 HIGHER, LOWER = "higher", "lower"
@@ -64,6 +65,10 @@ class Record:
     def main_metric(self) -> str:
         names = [name for name in self.metrics if name not in ("gops", "samples")]
         return "time" if "time" in names or not names else names[0]
+
+    @property
+    def is_accuracy(self) -> bool:
+        return self.table not in (STATS, LOAD)
 
     @property
     def place(self) -> tuple[str, str, str, str]:

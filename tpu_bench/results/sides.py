@@ -60,7 +60,7 @@ class Side:
                 any_target or not record.target or record.target in targets or "" in targets
             )
         return any(
-            (run.stage == "run") == (record.table == STATS)
+            (run.stage == "precision") == record.is_accuracy
             and (any_target or not record.target or record.target in run.scope.targets)
             and run.scope.covers(record.case)
             for run in self.runs

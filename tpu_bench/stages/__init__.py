@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from tpu_bench.errors import warn
 from tpu_bench.plan import Measurement, Options, Plan
-from tpu_bench.results.record import SKIPPED
-from tpu_bench.stages import commands, portable, tpu_perf
+from tpu_bench.results.record import SKIPPED, Record
+from tpu_bench.stages import commands, load, portable, tpu_perf
 from tpu_bench.stages.gating import expectations
 from tpu_bench.stages.requirements import why_skipped
 from tpu_bench.tree import Case, Kind
@@ -16,8 +16,16 @@ from tpu_bench.tree import Case, Kind
 _STAGES: dict[Kind, dict[str, Callable[[Plan], object]]] = {
     Kind.PORTABLE: portable.STAGES,
     Kind.COMMAND: commands.STAGES,
+    Kind.LOAD: load.STAGES,
     Kind.MLIR: tpu_perf.STAGES,
     Kind.NNTC: tpu_perf.STAGES,
+}
+
+
+_ROWS: dict[Kind, Callable[[str, Case], Iterable[Record]]] = {
+    Kind.PORTABLE: portable.rows,
+    Kind.COMMAND: commands.rows,
+    Kind.LOAD: load.rows,
 }
 
 
@@ -25,7 +33,7 @@ def plan_stage(stage: str, case: Case, options: Options) -> Plan:
     plan = Plan(case, options, skipped=why_skipped(case, stage))
     if not plan.skipped:
         _STAGES[case.kind][stage](plan)
-    elif rows := list((commands if case.kind is Kind.COMMAND else portable).rows(stage, case)):
+    elif rows := list(_ROWS[case.kind](stage, case)):
         plan.measurements = [Measurement(replace(row, status=SKIPPED, note=plan.skipped)) for row in rows]
     elif stage in ("run", "precision") or (stage == "lmdb" and "input" not in case and case.kind is Kind.PORTABLE):
         plan.skipped = ""  # it has nothing to do in this stage anyway

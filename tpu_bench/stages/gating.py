@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 from tpu_bench.errors import InputError, Location, suggestion
@@ -33,6 +34,8 @@ def _stages(entry: Entry, case: Case) -> list[str]:
     """A metric that we cannot place is looked for in each stage that the case has, so that a typo cannot hide."""
     if "stage" in entry:
         return [entry["stage"]]
+    if case.kind is Kind.LOAD:
+        return ["run"]
     if case.kind is Kind.COMMAND:
         rows = {stage: list(commands.rows(stage, case)) for stage in ("run", "precision")}
         if declaring := [stage for stage in rows if any(entry["metric"] in row.metrics for row in rows[stage])]:
@@ -59,11 +62,11 @@ def judge_cases(stage: str, cases: Sequence[Judged]) -> list[Verdict]:
         for entry in expectations(case, stage):
             by_gate[entry["where"], repr(entry)].append((entry, records))
     return [
-        verdict for uses in by_gate.values() for verdict in _judge_gate(uses[0][0], [rows for _, rows in uses], by_case)
+        verdict for uses in by_gate.values() for verdict in judge_gate(uses[0][0], [rows for _, rows in uses], by_case)
     ]
 
 
-def _judge_gate(entry: Entry, cases: list[Sequence[Record]], by_case: Mapping[str, list[Record]]) -> Iterator[Verdict]:
+def judge_gate(entry: Entry, cases: list[Sequence[Record]], by_case: Mapping[str, list[Record]]) -> Iterator[Verdict]:
     gate = Gate(
         entry["metric"],
         {name: Amount(*entry[name]) for name in BOUNDS if name in entry},
@@ -79,6 +82,7 @@ def _judge_gate(entry: Entry, cases: list[Sequence[Record]], by_case: Mapping[st
             for row in rows
             if _allows(entry, "prec", row.prec) and _allows(entry, "shape", row.shape.replace(":", "-"))
         ]
+        rows = [row for row in rows if any(fnmatchcase(row.name, name) for name in entry.get("name", ["*"]))]
         names = {row.name for row in rows if gate.metric in row.metrics}
         for row in rows:
             if (tables and row.table not in tables) or (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tpu_bench.errors import InputError
-from tpu_bench.results.record import STATS, Record, shape_text
+from tpu_bench.results.record import LOAD, STATS, Record, shape_text
 from tpu_bench.tree import Case
 
 
@@ -13,6 +13,6 @@ def blank_row(case: Case, table: str, name: str, prec: str) -> Record:
 
 def accuracy_row(case: Case, harness: str, variant: str, cores: int) -> Record:
     """It is named as tpu-perf names it."""
-    if harness == STATS:
-        raise InputError(f"a harness named {STATS} would overwrite {STATS}.csv", case.where("harness", "type"))
+    if harness in (STATS, LOAD):
+        raise InputError(f"a harness named {harness} would overwrite {harness}.csv", case.where("harness", "type"))
     return blank_row(case, harness, "_".join(filter(None, [case.name, str(cores), variant, case.shape_key])), variant)

@@ -114,7 +114,9 @@ class _Table:
         fitting = [header for header in headers if key.lower() in map(str.lower, header[2])]
         if not fitting:
             raise _missing(
-                key, [title for number, _, cells in headers if number < 3 and len(cells) > 1 for title in cells], self._lines.path
+                key,
+                [title for number, _, cells in headers if number < 3 and len(cells) > 1 for title in cells],
+                self._lines.path,
             )
         number, separator, titles = fitting[0]
         titles = [key if title.lower() == key.lower() else title.lower() for title in titles]

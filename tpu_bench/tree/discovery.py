@@ -32,7 +32,7 @@ class CaseFile:
         """MLIR stands for both kinds of tpu-perf case. Outside a portable case, `onnx` is just a variable."""
         if not self.case_keys.isdisjoint(TPU_PERF_KEYS):
             return Kind.MLIR
-        return Kind.COMMAND if "commands" in self.case_keys else Kind.PORTABLE
+        return next((kind for kind in (Kind.LOAD, Kind.COMMAND) if self.case_keys & KIND_KEYS[kind]), Kind.PORTABLE)
 
     def kinds(self, settings: Collection[str]) -> list[Kind]:
         """Return its kinds, given its keys as merged for one target."""

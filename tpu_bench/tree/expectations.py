@@ -31,7 +31,7 @@ _FIELDS = checks.fields(
         "metric": checks.text,
         **dict.fromkeys(BOUNDS, _amount),
         "of": _other_variant,
-        **dict.fromkeys(("prec", "target", "shape"), checks.some_of(checks.text)),
+        **dict.fromkeys(("prec", "target", "shape", "name"), checks.some_of(checks.text)),
         "stage": checks.one_of("run", "precision"),
     },
     required=["metric"],

@@ -27,6 +27,7 @@ class Kind(enum.Enum):
     MLIR = "mlir"
     NNTC = "nntc"
     COMMAND = "command"
+    LOAD = "load"
 
     @property
     def is_tpu_perf(self) -> bool:
@@ -38,6 +39,7 @@ KIND_KEYS = {
     Kind.NNTC: frozenset({"fp_compile_options", "cali", "time_only_cali", "bmnetu_options"}),
     Kind.PORTABLE: frozenset({"onnx"}),
     Kind.COMMAND: frozenset({"commands"}),
+    Kind.LOAD: frozenset({"load_options"}),
 }
 TPU_PERF_KEYS = KIND_KEYS[Kind.MLIR] | KIND_KEYS[Kind.NNTC]
 CASE_KEYS = frozenset().union(*KIND_KEYS.values())
@@ -145,6 +147,25 @@ _NOT_TPU_PERF: dict[str, Check[Any]] = {
 
 COMMAND = _NOT_TPU_PERF | {"commands": checks.nodes}
 
+# `load/config.py` checks these.
+LOAD = _NOT_TPU_PERF | dict.fromkeys(
+    (
+        "plugin",
+        "plugin_options",
+        "load_options",
+        "dataset",
+        "tokenizer",
+        "slo",
+        "server",
+        "warmup",
+        "warmup_options",
+        "output",
+        "storage",
+        "extra_metadata",
+    ),
+    checks.anything,
+)
+
 PORTABLE = _NOT_TPU_PERF | {
     "onnx": sources.file_source,
     "export": sources.command,
@@ -178,9 +199,11 @@ TPU_PERF: dict[str, Check[Any]] = {
     "dataset": checks.nodes,
 }
 
-KEYS = ROOT | EVERY_CASE | PORTABLE | COMMAND | TPU_PERF
+KEYS = ROOT | EVERY_CASE | PORTABLE | COMMAND | LOAD | TPU_PERF
 
 
 @cache
 def keys_read_by(kind: Kind) -> frozenset[str]:
-    return frozenset(ROOT | EVERY_CASE | {Kind.PORTABLE: PORTABLE, Kind.COMMAND: COMMAND}.get(kind, TPU_PERF))
+    return frozenset(
+        ROOT | EVERY_CASE | {Kind.PORTABLE: PORTABLE, Kind.COMMAND: COMMAND, Kind.LOAD: LOAD}.get(kind, TPU_PERF)
+    )

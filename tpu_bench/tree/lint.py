@@ -58,6 +58,13 @@ def _warn_about_changed_values(case: ConfigFile, groups: Sequence[ConfigFile], t
             warn(f"this `{key}` wins, but tpu-perf used the one at {theirs[key].where}", node.where)
 
 
+def warn_about_keys(config: Config) -> None:
+    """For a load test's config that is read by itself."""
+    for key in config.settings.keys() - keys.keys_read_by(keys.Kind.LOAD):
+        if hint := _near_key(key, keys.Kind.LOAD):
+            warn(f"nothing reads `{key}`{hint}", config.where(key))
+
+
 def warn_about_stray(file: ConfigFile) -> None:
     """A case whose one defining key is misspelt would otherwise vanish from `--full` without a word."""
     if not file.has_conventional_name:

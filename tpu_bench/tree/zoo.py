@@ -63,3 +63,14 @@ class Zoo:
 
 def _pattern(node: Node, key: str) -> Pattern:
     return Pattern(checks.text(node, key).strip(), node.where)
+
+
+def lone_config(path: str, overrides: Sequence[str]) -> Config:
+    """Return a config that is read by itself, outside any zoo."""
+    file = ConfigFile.load(os.path.abspath(path))
+    if file.error:
+        raise file.error
+    given = [parse_override(assignment) for assignment in overrides]
+    for key, value in given:
+        remember_secrets(key, value.plain())
+    return Config(file.path, override(merge({}, file.settings), given), {}, {}, frozenset(), frozenset())

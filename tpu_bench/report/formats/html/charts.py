@@ -9,7 +9,7 @@ from typing import Any
 from tpu_bench.report.findings import Findings
 from tpu_bench.results.comparison import Rules
 from tpu_bench.results.history import DamagedRun, Run, skip
-from tpu_bench.results.record import MEASURED, OK, SHARE, STATS, Record
+from tpu_bench.results.record import LOAD, MEASURED, OK, SHARE, STATS, Record
 from tpu_bench.results.step_changes import step_changes
 
 MOST_RUNS = 1000  # of history in the trends
@@ -25,6 +25,7 @@ def chart_data(findings: Findings) -> dict[str, Any]:
         "trends": _trends(findings, records, runs),
         "distributions": _distributions(findings.side.runs),
         "curves": _curves(findings.side.runs),
+        "load": _load(findings.side.runs),
         "roofline": list(_roofline(records, findings.side.runs)),
         "timelines": {
             stage: sorted(spans, key=lambda span: -span["seconds"])[:_MOST_SPANS]
@@ -46,9 +47,7 @@ def _tradeoff(records: Sequence[Record]) -> Iterator[dict[str, Any]]:
     for record in records:
         if record.table == STATS and record.value("time"):
             timings[record.case, record.target, record.prec].append(record)
-    for record in (
-        record for record in records if record.table != STATS and record.value(record.main_metric) is not None
-    ):
+    for record in (record for record in records if record.is_accuracy and record.value(record.main_metric) is not None):
         score = record.metrics[record.main_metric]
         title = record.main_metric + (" (%)" if score.unit == SHARE else "")
         for timing in timings[record.case, record.target, record.prec]:
@@ -75,7 +74,7 @@ def _series_of(record: Record) -> tuple[object, ...]:
     """A number of another kind, machine or data set is no part of the same line."""
     hardware = (
         (record.machine.get("processor"), record.machine.get("cores"))
-        if record.table == STATS
+        if not record.is_accuracy
         else record.value("samples")
     )
     return (
@@ -113,7 +112,7 @@ def _trends(findings: Findings, records: Sequence[Record], runs: Sequence[Run]) 
         if len(series := points[key := _series_of(record)]) > 1:
             unit = record.metrics[metrics[key]].unit
             steps = step_changes(
-                list(series.values()), rules.threshold if record.table == STATS else rules.accuracy_threshold
+                list(series.values()), rules.accuracy_threshold if record.is_accuracy else rules.threshold
             )
             trend = {
                 "name": f"{_name(record)}: {metrics[key]}",
@@ -140,10 +139,31 @@ def _distributions(runs: Sequence[Run]) -> list[dict[str, Any]]:
 def _curves(runs: Sequence[Run]) -> list[dict[str, Any]]:
     """The standalone run's curve and the trainers' share a chart."""
     found: dict[str, dict[str, Any]] = defaultdict(dict)
-    for record in (record for run in runs for record in run.records("curves")):
+    for record in (record for run in runs for record in run.records("curves") if record.table != LOAD):
         for title, points in record.curves.items():
             found[f"{record.label}: {title.partition(', ')[0]}"][title] = [list(map(_brief, point)) for point in points]
     return [{"name": name, "lines": lines} for name, lines in found.items()]
+
+
+def _load(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """One point for each level of load. Of a search, only the median response time of each is kept."""
+    points = []
+    for record in {row.label: row for run in runs for row in run.records("curves") if row.table == LOAD}.values():
+        case = " ".join([record.case, record.target, *[f"({record.measurement})"] * (record.measurement != MEASURED)])
+        if "search" in record.curves:
+            points += [
+                {"case": case, "level": "", "throughput": x, "response time": y} for x, y in record.curves["search"]
+            ]
+        elif (throughput := record.value("throughput")) is not None:
+            latencies = {
+                "response time": "response_time_p50",
+                "response time p99": "response_time_p99",
+                "TTFT": "ttft_p50",
+                "TTFT p99": "ttft_p99",
+            }
+            level = {"case": case, "level": record.name.rpartition("/")[2], "throughput": throughput}
+            points.append(level | {title: record.value(name) for title, name in latencies.items()})
+    return points
 
 
 def _roofline(records: Sequence[Record], runs: Sequence[Run]) -> Iterator[dict[str, Any]]:

@@ -91,6 +91,19 @@ chart("curves", new Map(data.curves.map((curve) => [curve.name, curve.lines])), 
   { xaxis: axis("step"), yaxis: axis(""), showlegend: true },
 ]);
 
+chart("load", grouped(data.load, (point) => point.case), (unordered) => {
+  const points = [...unordered].sort((a, b) => a["response time"] - b["response time"]);
+  const traces = ["response time", "response time p99", "TTFT", "TTFT p99"].map((name) => ({
+    name,
+    x: points.map((point) => point.throughput),
+    y: points.map((point) => point[name]),
+    text: points.map((point) => plain(point.level)),
+    mode: "lines+markers",
+    line: { dash: name.endsWith("p99") ? "dot" : "solid" },
+  }));
+  return [traces.filter((trace) => trace.y.some(Boolean)), { xaxis: axis("tokens a second"), yaxis: axis("ms", { type: "log" }), showlegend: true }];
+});
+
 chart("roofline", grouped(data.roofline, (point) => point.roof + ", " + point.peak.toPrecision(3) + " TOPS"), (points) => {
   const { peak, bandwidth } = points[0];
   const intensities = [peak / bandwidth, ...points.map((point) => point.intensity)];

@@ -1,0 +1,1 @@
+"""Load tests of LLM servers."""

@@ -1,0 +1,98 @@
+"""A whole load test: each level of a list, or the search for the highest one that meets the SLOs."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tpu_bench.errors import InputError
+from tpu_bench.files import whole_file
+from tpu_bench.load.generator import Progress
+from tpu_bench.load.prompts import prompts_of, token_counter
+from tpu_bench.load.server import serving
+from tpu_bench.load.shapes import MOST_REQUESTS, Level, level_at, levels_of
+from tpu_bench.load.summary import output_of
+from tpu_bench.load.workers import apply_with_workers
+from tpu_bench.redaction import redact
+
+Summary = Mapping[str, Any]
+_RESOLUTION = 1.1  # the search ends when the load that fails is no more than this above the one that holds
+
+
+@dataclass
+class Campaign:
+    settings: Mapping[str, Any]
+    file_of: Callable[[Level], Path]
+    report: Callable[[Level, Progress], None]
+    summaries: list[Summary] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+    best: tuple[float, Summary] | None = None  # of a search
+    signal: int | None = None
+
+    @property
+    def is_search(self) -> bool:
+        return "search_up_to" in self.settings["load_options"]
+
+    def run(self) -> None:
+        """All that can be wrong with the input is raised before any request."""
+        options = self.settings["load_options"]
+        levels = levels_of(options)
+        prompts_of(self.settings)
+        self.file_of(levels[0])
+        if "tokenizer" in self.settings:
+            token_counter(self.settings["tokenizer"])
+        if self.is_search and "rate" in options and options["search_up_to"] * options["duration"] > MOST_REQUESTS:
+            raise InputError(f"`search_up_to` passes the limit of {MOST_REQUESTS:,} requests")
+        with serving(self.settings) as self.settings:
+            for level in self._search(options) if self.is_search else levels:
+                self._apply(level)
+                if self.signal:
+                    break
+
+    def _search(self, options: Mapping[str, Any]) -> Iterator[Level]:
+        """It doubles the load until that fails, and then halves the gap."""
+        amount, most, failing = (options.get("concurrency") or options["rate"])[0], options["search_up_to"], None
+        while True:
+            yield level_at(amount, options)
+            if not (summary := self.summaries[-1])["valid"]:
+                return
+            self.best, failing = ((amount, summary), failing) if summary["slo_met"] else (self.best, amount)
+            if not self.best or (failing and failing <= self.best[0] * _RESOLUTION):
+                return
+            amount = (self.best[0] + failing) / 2 if failing else min(2 * amount, most)
+            if (amount := int(amount) if "concurrency" in options else float(f"{amount:.4g}")) <= self.best[0]:
+                return
+
+    def _apply(self, level: Level) -> None:
+        # Made-up prompts must not repeat from level to level, or a cache would serve them.
+        first = len(self.summaries) * MOST_REQUESTS * ("synthetic" in self.settings["dataset"])
+        applied = apply_with_workers(
+            {**self.settings, "first_prompt": first}, level, lambda progress: self.report(level, progress)
+        )
+        self.signal = applied.signal
+        if self.signal and not applied.replies:
+            return
+        output = output_of(self.settings, level, applied)
+        file = self.file_of(level)
+        if file in self.files:  # its name does not tell the levels apart
+            file = file.with_stem(f"{file.stem}-{level.name}")
+        with whole_file(file) as partial, partial.open("w") as text:
+            results = (json.dumps(result, allow_nan=False) for result in output.pop("results"))
+            text.write('{"results": [')
+            text.writelines(f"{',' * bool(index)}\n{line}" for index, line in enumerate(results))
+            text.write(f"\n],{redact(json.dumps(output, indent=1, default=str))[1:]}\n")
+        self.summaries.append(output["summary"])
+        self.files.append(file)
+
+    def problems(self) -> Iterator[str]:
+        """Yield each reason for exit code 1."""
+        for summary in self.summaries:
+            if not summary["valid"]:
+                yield f"{summary['load']} is invalid: {summary['invalid_reason']}"
+            elif summary["total_failures"] == summary["total_requests"] and not (self.best or summary["interrupted"]):
+                yield f"{summary['load']}: no request succeeded: {next(iter(summary['errors']), 'none was sent')}"
+        if self.is_search and not self.best and not self.signal:
+            yield "not even the lowest load meets the SLOs; start the search lower"

@@ -1,0 +1,148 @@
+"""A load test's config: llm-load-test's keys, and ours."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from tpu_bench.errors import InputError, Location
+from tpu_bench.load.protocols import PROTOCOLS
+from tpu_bench.redaction import remember_secrets
+from tpu_bench.tree import checks, sources
+from tpu_bench.tree.case import Config
+from tpu_bench.tree.checks import Check, anything, count, fields, flag, positive, text, whole
+from tpu_bench.tree.loader import Node
+
+Settings = dict[str, Any]  # plain data, so that it can go to a step or a worker
+SHAPES = ("concurrency", "rate", "ramp", "trace")
+LATENCIES = ("ttft", "itl", "response_time")
+KEY_VARIABLE = "TPU_BENCH_API_KEY"  # the key travels in the environment, and never among the settings
+MOST_OPEN = 100_000
+_BOUNDS = ("min_input_tokens", "max_input_tokens", "min_output_tokens", "max_output_tokens", "max_sequence_tokens")
+
+
+def _share(node: Node, key: str) -> float:
+    written = str(node.data).strip()
+    if not 0 < (share := checks.number(node.holding(written.rstrip("%")), key) / (100 if "%" in written else 1)) <= 1:
+        raise checks.mismatch(node, key, "a share such as 95%")
+    return share
+
+
+def _seconds(node: Node, key: str) -> float:
+    """A whole number stays one, since it goes into file names."""
+    return int(seconds) if (seconds := positive(node, key)).is_integer() else seconds
+
+
+def _template(node: Node, key: str) -> str:
+    if "{prompt}" not in (template := text(node, key)):
+        raise checks.mismatch(node, key, "a text with {prompt} in it")
+    return template
+
+
+def _table(path: Check[str]) -> dict[str, Check[Any]]:
+    return {
+        "plugin": text,
+        "plugin_options": anything,
+        "load_options": fields(
+            {
+                "type": anything,
+                "concurrency": checks.some_of(whole(1, MOST_OPEN)),
+                "rate": checks.some_of(positive),
+                "ramp": fields(dict.fromkeys(("from", "to"), checks.not_negative), ["from", "to"]),
+                "trace": path,
+                "arrivals": checks.one_of("constant", "poisson"),
+                "search_up_to": positive,
+                "duration": _seconds,
+                "request_timeout": positive,
+                "max_lag": positive,
+                "workers": whole(1, 256),
+                "seed": whole(0),
+            }
+        ),
+        "dataset": fields(
+            {
+                "file": path,
+                "synthetic": fields(
+                    dict.fromkeys(("input_tokens", "output_tokens"), whole(1, 1_000_000)),
+                    ["input_tokens", "output_tokens"],
+                ),
+                "max_queries": count,
+                **dict.fromkeys(_BOUNDS, whole(0)),
+                "custom_prompt_format": _template,
+            }
+        ),
+        "tokenizer": path,
+        "slo": fields({**dict.fromkeys(LATENCIES, positive), "attainment": _share}),
+        "warmup": flag,
+        "warmup_options": fields({"requests": whole(0), "timeout_sec": positive}),
+        "server": fields({"command": sources.command, "ready": text, "timeout": positive}, ["command"]),
+        "output": fields({"dir": text, "file": text, "format": anything}),
+    }
+
+
+def read_settings(config: Config, path: Check[str] = checks.path) -> tuple[Settings, str]:
+    """Return the settings, and the API key if there is one."""
+    settings = {
+        key: value for key, check in _table(path).items() if (value := config.get(key, check=check)) is not None
+    }
+    for key in ("plugin", "plugin_options", "load_options", "dataset"):
+        if key not in settings:
+            raise InputError(f"a load test needs `{key}`", Location(config.file))
+    protocol = PROTOCOLS.get(settings["plugin"], config.where("plugin"))
+    known = {
+        "streaming": flag,
+        "model_name": text,
+        "authorization": text,
+        "api_key_env": text,
+        "ca_file": path,
+        **protocol.options,
+    }
+    options = config.get(
+        "plugin_options", check=fields(known, ["streaming", *protocol.required], others=lambda *_: None)
+    )
+    settings["plugin_options"] = options = {name: value for name, value in options.items() if value is not None}
+    _check_shape(settings, config)
+    if ("file" in settings["dataset"]) == ("synthetic" in settings["dataset"]):
+        raise InputError("`dataset` takes either `file` or `synthetic`", config.where("dataset"))
+
+    key = options.pop("authorization", "")
+    if (variable := options.get("api_key_env")) and not (key := os.environ.get(variable, "")):
+        raise InputError(f"the variable {variable} is not set", config.where("plugin_options", "api_key_env"))
+    remember_secrets("api_key", key := key.strip().removeprefix("Bearer "))
+    if not (key.isascii() and key.isprintable()):
+        raise InputError("the API key holds a character that no header can", config.where("plugin_options"))
+    if problem := protocol.problem_with(options):
+        raise InputError(problem, config.where("plugin_options"))
+    # As written, for the output's `config`.
+    settings["written"] = _without_secrets({name: node.plain() for name, node in config.settings.items()})
+    return settings, key
+
+
+def _check_shape(settings: Mapping[str, Any], config: Config) -> None:
+    options, where = settings["load_options"], config.where("load_options")
+    if len(shapes := [shape for shape in SHAPES if shape in options]) != 1:
+        raise InputError(f"`load_options` takes one of: {', '.join(SHAPES)}", where)
+    if "duration" not in options and shapes != ["trace"]:
+        raise InputError("`load_options` needs `duration`, in seconds", where)
+    if "arrivals" in options and shapes[0] not in ("rate", "ramp"):
+        raise InputError("`arrivals` goes with `rate` or `ramp`", where)
+    if "ramp" in options and not any(options["ramp"].values()):
+        raise InputError("a `ramp` from 0 to 0 sends nothing", where)
+    if "slo" in settings and not (bounded := settings["slo"].keys() & LATENCIES):
+        raise InputError(f"`slo` needs milliseconds for any of: {', '.join(LATENCIES)}", config.where("slo"))
+    if "slo" in settings and bounded - {"response_time"} and not settings["plugin_options"]["streaming"]:
+        raise InputError("`ttft` and `itl` are known only with `streaming: true`", config.where("slo"))
+    if "search_up_to" in options:
+        starts = options[shapes[0]] if shapes[0] in ("concurrency", "rate") else []
+        if "slo" not in settings or len(starts) != 1 or starts[0] > options["search_up_to"]:
+            raise InputError("`search_up_to` needs `slo`, and one lower `concurrency` or `rate` to start from", where)
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: "***" if key.lower() == "authorization" and each else _without_secrets(each)
+            for key, each in value.items()
+        }
+    return list(map(_without_secrets, value)) if isinstance(value, list) else value

@@ -1,0 +1,197 @@
+"""The asyncio core: applies one level of load from one process."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import itertools
+import os
+import resource
+import signal
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tpu_bench.errors import BenchError
+from tpu_bench.load.config import KEY_VARIABLE, MOST_OPEN
+from tpu_bench.load.prompts import Prompt, prompts_of
+from tpu_bench.load.protocols import PROTOCOLS
+from tpu_bench.load.reply import Reply, RequestFailed
+from tpu_bench.load.shapes import Level
+
+DEFAULT_REQUEST_TIMEOUT = 300.0
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_TICK, _TICKS_A_REPORT = 0.02, 25
+_PAUSE_AFTER_FAILURE = 0.05  # or a user would hammer a server that is down
+
+
+class Progress(NamedTuple):
+    finished: int
+    failed: int
+    open: int
+    ttfts: list[float]  # of the requests since the last report
+
+
+@dataclass
+class Applied:
+    """What came of one level."""
+
+    start: float = 0.0
+    replies: list[Reply] = field(default_factory=list)
+    lags: list[float] = field(default_factory=list)  # of a timer that shows how busy the client was
+    peak_open: int = 0
+    abandoned: int = 0  # requests that were open when it was stopped
+    signal: int | None = None
+    stopped_at: float | None = None
+
+
+class Share(NamedTuple):
+    """A worker takes every `of`th user, arrival and prompt."""
+
+    worker: int = 0
+    of: int = 1
+
+
+def apply(
+    settings: Mapping[str, Any],
+    level: Level,
+    share: Share,
+    agree_start: Callable[[], float],
+    report: Callable[[Progress], None],
+) -> Applied:
+    """`agree_start` is called when all is ready, and returns the moment at which the clock starts."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))  # a stream is an open file
+    earlier = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    try:
+        return asyncio.run(_Generator(settings, level, share).run(agree_start, report))
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+class _Generator:
+    def __init__(self, settings: Mapping[str, Any], level: Level, share: Share) -> None:
+        self._settings, self._level, self._share = settings, level, share
+        self._protocol = PROTOCOLS.get(settings["plugin"])(settings["plugin_options"], os.environ.get(KEY_VARIABLE, ""))
+        self._timeout = settings["load_options"].get("request_timeout", DEFAULT_REQUEST_TIMEOUT)
+        self._prompt_of = prompts_of(settings)
+        self._numbers: Iterator[int] = itertools.count(settings.get("first_prompt", 0) + share.worker, share.of)
+        self._applied, self._open, self._failed = Applied(), 0, 0
+
+    async def run(self, agree_start: Callable[[], float], report: Callable[[Progress], None]) -> Applied:
+        applied = self._applied
+        await self._protocol.open()
+        work = asyncio.ensure_future(self._warm_up_and_load(agree_start, report))
+
+        def stop(number: int) -> None:
+            if applied.signal is None:
+                applied.signal, applied.stopped_at, applied.abandoned = number, time.monotonic(), self._open
+                work.cancel()
+
+        for number in STOP_SIGNALS:
+            asyncio.get_running_loop().add_signal_handler(number, stop, number)
+        try:
+            with suppress(asyncio.CancelledError):
+                await work
+        finally:
+            await self._protocol.close()
+        return applied
+
+    async def _warm_up_and_load(self, agree_start: Callable[[], float], report: Callable[[Progress], None]) -> None:
+        if self._settings.get("warmup"):
+            await self._warm_up()
+        gc.freeze()  # or each collection would walk through all that was loaded so far
+        self._applied.start = start = agree_start()
+        watch = asyncio.ensure_future(self._watch(start, report))
+        try:
+            users = range(self._share.worker, self._level.users, self._share.of)
+            await (
+                asyncio.gather(*(self._user(user, start) for user in users))
+                if self._level.users
+                else self._open_loop(start)
+            )
+        finally:
+            watch.cancel()
+
+    async def _warm_up(self) -> None:
+        options = self._settings.get("warmup_options", {})
+        remaining = iter(range(self._share.worker, count := options.get("requests", 10), self._share.of))
+
+        async def user() -> None:
+            for _ in remaining:
+                if error := (await self._request(None, self._next_prompt(), time.monotonic())).error_text:
+                    raise BenchError(f"the warm-up failed: {error}")
+
+        users = [asyncio.ensure_future(user()) for _ in range(min(count, max(1, self._level.users // self._share.of)))]
+        try:
+            await asyncio.wait_for(asyncio.gather(*users), limit := options.get("timeout_sec", 120))
+        except asyncio.TimeoutError:
+            raise BenchError(f"the warm-up took longer than its limit of {limit:g} s") from None
+        finally:
+            for each in users:
+                each.cancel()
+        self._applied.peak_open = 0
+
+    async def _user(self, user: int, start: float) -> None:
+        await asyncio.sleep(start - time.monotonic())
+        while time.monotonic() < start + self._level.duration:
+            prompt = self._next_prompt()
+            if await self._recorded(self._request(user, prompt, time.monotonic())):
+                await asyncio.sleep(_PAUSE_AFTER_FAILURE)
+
+    async def _open_loop(self, start: float) -> None:
+        pending: set[asyncio.Future[bool]] = set()
+        try:
+            for second, output_tokens in self._level.arrivals[self._share.worker :: self._share.of]:
+                prompt = self._next_prompt()
+                await asyncio.sleep(start + second - time.monotonic())
+                while len(pending) >= MOST_OPEN:  # the lag that this causes makes the run invalid
+                    await asyncio.sleep(_TICK)
+                prompt = prompt._replace(output_tokens=output_tokens or prompt.output_tokens)
+                pending.add(task := asyncio.ensure_future(self._recorded(self._request(None, prompt, start + second))))
+                task.add_done_callback(pending.discard)
+            await asyncio.gather(*pending)
+        finally:
+            for each in pending:
+                each.cancel()
+
+    def _next_prompt(self) -> Prompt:
+        return self._prompt_of(next(self._numbers))
+
+    async def _recorded(self, request: Awaitable[Reply]) -> bool:
+        """Return whether it failed."""
+        self._applied.replies.append(reply := await request)
+        self._failed += reply.error_text is not None
+        return reply.error_text is not None
+
+    async def _request(self, user: int | None, prompt: Prompt, due: float) -> Reply:
+        reply = Reply(user, prompt.id, prompt.input_tokens, due, lag=time.monotonic() - due)
+        self._open += 1
+        self._applied.peak_open = max(self._applied.peak_open, self._open)
+        try:
+            await asyncio.wait_for(self._protocol.send(prompt, reply), self._timeout)
+            reply.compact()
+        except RequestFailed as error:
+            reply.error_code, reply.error_text = error.code, str(error)
+        except asyncio.TimeoutError:
+            reply.error_text = f"no whole reply within the request_timeout of {self._timeout:g} s"
+        except Exception as error:  # one odd reply must not cost the whole run
+            reply.pieces, reply.reasoning, reply.error_text = [], [], f"{type(error).__name__}: {error}"
+        finally:
+            self._open -= 1
+        reply.end = time.monotonic()
+        return reply
+
+    async def _watch(self, start: float, report: Callable[[Progress], None]) -> None:
+        """The ticks keep to their schedule, so a stall weighs as much as it lasted."""
+        replies, reported = self._applied.replies, 0
+        for tick in itertools.count(1):
+            await asyncio.sleep((due := start + tick * _TICK) - time.monotonic())
+            self._applied.lags.append(time.monotonic() - due)
+            if tick % _TICKS_A_REPORT == 0:
+                ttfts = [reply.chunks[0] - reply.start for reply in replies[reported:] if reply.chunks]
+                report(Progress(reported := len(replies), self._failed, self._open, ttfts * self._protocol.streams))

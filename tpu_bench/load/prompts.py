@@ -1,0 +1,120 @@
+"""The prompts of a load test: from llm-load-test's data set, or made up to a length."""
+
+from __future__ import annotations
+
+import json
+import random
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from tpu_bench.data.text import load_tokenizer
+from tpu_bench.errors import InputError, Location, warn
+from tpu_bench.files import GIB, read_text
+
+MAX_DATASET_BYTES = GIB
+DEFAULT_QUERIES = 3000
+_FALLBACK = "{system_prompt}\n\n{prompt}"
+_TEMPLATES = {
+    "llama": "<s>[INST] <<SYS>>\n{system_prompt}\n<</SYS>>\n\n{prompt} [/INST]",
+    "flan": "Question: {prompt}\n\nAnswer:",
+    "gpt-neox": _FALLBACK,
+    "starcoder": "input: \n\n{prompt} \n\noutput:",
+}
+_DEFAULT_LIMITS = {"max_input_tokens": 16_000, "max_output_tokens": 4096, "max_sequence_tokens": 32_000}
+# Each is one token in the usual vocabularies.
+_WORDS = re.findall(
+    r"\w+",
+    "time year people way day man thing life child world school state family group country hand part place case week "
+    "work point home water room area money story fact month book eye job word side kind head house friend hour game",
+)
+
+
+class Prompt(NamedTuple):
+    id: Any
+    text: str
+    input_tokens: int
+    output_tokens: int  # to ask for
+
+
+def prompts_of(settings: Mapping[str, Any]) -> Callable[[int], Prompt]:
+    """Return the prompt for each request's number. A data set goes round; made-up prompts never repeat."""
+    options = settings["dataset"]
+    if "synthetic" in options:
+        return _Synthetic(settings.get("tokenizer"), settings["load_options"].get("seed", 0), **options["synthetic"])
+    model = settings["plugin_options"].get("model_name", "")
+    template = options.get("custom_prompt_format") or next(
+        (text for name, text in _TEMPLATES.items() if name in model), _FALLBACK
+    )
+    prompts = read_dataset(options, template)
+    return lambda number: prompts[number % len(prompts)]
+
+
+def read_dataset(options: Mapping[str, Any], template: str) -> list[Prompt]:
+    file = options["file"]
+    lines = [
+        (number, line) for number, line in enumerate(read_text(file, MAX_DATASET_BYTES).split("\n"), 1) if line.strip()
+    ]
+    # The first line is metadata. The order is llm-load-test's, so that both send the same prompts.
+    random.Random(1337).shuffle(lines := lines[1:])
+    bounds = _DEFAULT_LIMITS | dict(options)
+    prompts = []
+    for prompt in _parsed(lines, file, template):
+        sizes = {
+            "input": prompt.input_tokens,
+            "output": prompt.output_tokens,
+            "sequence": prompt.input_tokens + prompt.output_tokens,
+        }
+        if all(
+            bounds.get(f"min_{name}_tokens", 0) < size < (bounds[f"max_{name}_tokens"] or float("inf"))
+            for name, size in sizes.items()
+        ):
+            prompts.append(prompt)
+            if len(prompts) == options.get("max_queries", DEFAULT_QUERIES):
+                break
+    if not prompts:
+        raise InputError(
+            "no prompt is left: the first line is skipped, and the bounds on tokens are exclusive", Location(file)
+        )
+    return prompts
+
+
+def _parsed(lines: list[tuple[int, str]], file: str, template: str) -> Iterator[Prompt]:
+    for number, line in lines:
+        try:
+            row = json.loads(line)
+            parts: dict[str, str] = {"{prompt}": row["question"], "{system_prompt}": row["system_prompt"] or ""}
+            text = "".join(parts.get(piece, piece) for piece in re.split(r"(\{prompt\}|\{system_prompt\})", template))
+            yield Prompt(
+                json.loads(json.dumps(row["index"], allow_nan=False)),
+                text,
+                int(row["tok_input_length"]),
+                int(row["tok_output_length"]),
+            )
+        except KeyError as error:
+            warn(f"skipped, since it has no {error}", Location(file, number))
+        except (ValueError, TypeError, RecursionError, OverflowError) as error:
+            warn(f"skipped, since it is no prompt: {error}", Location(file, number))
+
+
+class _Synthetic:
+    """Random words, so that no prompt is served from a cache of prefixes."""
+
+    def __init__(self, tokenizer: str | None, seed: int, input_tokens: int, output_tokens: int) -> None:
+        self._seed, self._lengths, self._words = seed, (input_tokens, output_tokens), _WORDS
+        if tokenizer:
+            count = token_counter(tokenizer)
+            self._words = [word for word in _WORDS if count(word) == 1 and count(f"{word} {word}") == 2]
+            if len(self._words) < 2:
+                raise InputError(
+                    "it has too few common English words as single tokens to make prompts of", Location(tokenizer)
+                )
+
+    def __call__(self, number: int) -> Prompt:
+        words = random.Random(f"{self._seed} {number}").choices(self._words, k=self._lengths[0])
+        return Prompt(number, " ".join(words), *self._lengths)
+
+
+def token_counter(file: str) -> Callable[[str], int]:
+    tokenizer = load_tokenizer(file, None)
+    return lambda text: len(tokenizer.encode(text, add_special_tokens=False, truncation=None))

@@ -1,0 +1,90 @@
+"""A load test's rows, and the step that makes them for a case."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tpu_bench import machine
+from tpu_bench.engine.child import report_progress
+from tpu_bench.errors import BenchError, counted
+from tpu_bench.load.campaign import Campaign, Summary
+from tpu_bench.results.record import HIGHER, MEASURED, SHARE, Metric, Record, save_records
+
+_DISTRIBUTIONS = {"ttft": "ttft_all", "itl": "itl_all", "response_time": "response_time", "gap": "token_gap"}
+_POINTS = {"p50": "median", "p90": "percentile_90", "p99": "percentile_99"}
+
+
+def records_of(campaign: Campaign, blank: Record) -> list[Record]:
+    """A search tries other levels each time, so it gives one row: that of the best."""
+    if not campaign.is_search:
+        return [level_record(summary, blank) for summary in campaign.summaries]
+    if not campaign.best:
+        return []
+    amount, summary = campaign.best
+    best = level_record(summary, blank)
+    tried = [level_record(each, blank) for each in campaign.summaries if each["valid"]]
+    points = [(row.value("throughput"), row.value("response_time_p50")) for row in tried]
+    curves = {"search": [(x, y) for x, y in points if x is not None and y is not None]}
+    is_limit = amount >= campaign.settings["load_options"]["search_up_to"]
+    best = replace(
+        best,
+        name=f"{blank.name}/search",
+        metrics={"max_load": Metric(amount, better=HIGHER), **best.metrics},
+        curves=curves,
+    )
+    return [best.noting("it met the SLOs even at `search_up_to`" if is_limit else "")]
+
+
+def level_record(summary: Summary, blank: Record) -> Record:
+    requests, failures = summary["total_requests"], summary["total_failures"]
+    metrics = {
+        "throughput": Metric(summary["output_tokens_per_second"], "tokens/s"),
+        "request_rate": Metric(summary["requests_per_second"], "requests/s"),
+        **{
+            f"{name}_{point}": Metric(summary[key][theirs], "ms")
+            for name, key in _DISTRIBUTIONS.items()
+            for point, theirs in _POINTS.items()
+        },
+        "success_rate": Metric(1 - failures / requests if requests else None, SHARE),
+        "requests": Metric(requests),
+    }
+    if "goodput" in summary:
+        metrics |= {
+            "goodput": Metric(summary["goodput"], "requests/s"),
+            "slo_attainment": Metric(summary["slo_attainment"], SHARE),
+        }
+    record = replace(
+        blank,
+        name=f"{blank.name}/{summary['load']}",
+        metrics=metrics,
+        measurement=summary.get("measurement", MEASURED),
+        machine=machine.describe(),
+    )
+    sources = " and ".join(summary["token_count_sources"]).replace("unknown", "nothing; give a `tokenizer`")
+    return record.noting(
+        f"tokens counted from {sources}" if sources else "",
+        f"{counted(failures, 'request')} failed, most with: {next(iter(summary['errors']))}" if failures else "",
+        "" if summary["valid"] else "INVALID",
+        "interrupted" if summary["interrupted"] else "",
+    )
+
+
+def measure(blank: Mapping[str, Any], settings: Mapping[str, Any], records: str) -> None:
+    folder = Path(records).parent
+    for old in folder.glob("load-*.json"):
+        old.unlink()
+    campaign = Campaign(
+        settings,
+        lambda level: folder / f"load-{level.name}.json",
+        lambda _, progress: report_progress(progress.finished, 0, "requests"),
+    )
+    campaign.run()
+    if campaign.signal:
+        sys.exit(128 + campaign.signal)
+    if problems := list(campaign.problems()):
+        raise BenchError("; ".join(problems))
+    save_records(records, records_of(campaign, Record.from_json(blank)))

@@ -1,0 +1,104 @@
+"""Starts the server that is to be tested, waits until it is ready, and always stops it."""
+
+from __future__ import annotations
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from http.client import HTTPException
+from typing import Any
+from urllib.parse import urlsplit
+
+import psutil
+
+from tpu_bench.engine.causes import exit_text
+from tpu_bench.errors import BenchError
+from tpu_bench.load.protocols.http import tls_of
+
+DEFAULT_TIMEOUT, _GRACE = 120.0, 5.0
+
+
+@contextmanager
+def serving(settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield the settings with a free port in place of `{port}`."""
+    if "server" not in settings:
+        yield dict(settings)
+        return
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    filled = {
+        **settings,
+        **json.loads(json.dumps({key: settings[key] for key in ("server", "plugin_options")}).replace("{port}", port)),
+    }
+    server, options = filled["server"], filled["plugin_options"]
+    if _is_ready(server, options):
+        raise BenchError(
+            "something answers there already, and would be measured instead of this server; stop it, or use {port}"
+        )
+    try:
+        process = psutil.Popen(
+            server["command"], shell=isinstance(server["command"], str), stdin=subprocess.DEVNULL, stdout=sys.stderr
+        )
+    except FileNotFoundError:
+        raise BenchError(f"the server did not start: {exit_text(127, server['command'][0])}") from None
+    family = {psutil.Process(process.pid)}
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        deadline = time.monotonic() + (limit := server.get("timeout", DEFAULT_TIMEOUT))
+        while not _is_ready(server, options):
+            if (code := process.poll()) is not None:
+                raise BenchError(f"the server ended before it was ready: {exit_text(code)}")
+            if time.monotonic() > deadline:
+                raise BenchError(f"the server was not ready within {limit:g} s")
+            time.sleep(0.1)
+        family |= _descendants(family)
+        yield filled
+    finally:
+        _stop(family | _descendants(family))
+        signal.signal(signal.SIGTERM, earlier)
+
+
+def _is_ready(server: Mapping[str, Any], options: Mapping[str, Any]) -> bool:
+    """With no `ready`, an open port is enough."""
+    try:
+        if url := server.get("ready"):
+            tls = urllib.request.HTTPSHandler(context=tls_of(options))
+            urllib.request.build_opener(urllib.request.ProxyHandler({}), tls).open(url, timeout=2).close()
+        else:
+            host = urlsplit(("" if "://" in options.get("host", "") else "//") + options.get("host", ""))
+            port = host.port or int(options.get("port", 443 if host.scheme == "https" else 80))
+            socket.create_connection((host.hostname, port), timeout=2).close()
+    except (OSError, HTTPException):
+        return False
+    return True
+
+
+def _descendants(family: set[psutil.Process]) -> set[psutil.Process]:
+    found = set()
+    for member in family:
+        with suppress(psutil.Error):
+            found.update(member.children(recursive=True))
+    return found
+
+
+def _stop(family: set[psutil.Process]) -> None:
+    alive = list(family)
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        for member in alive:
+            with suppress(psutil.Error):
+                member.send_signal(number)
+        deadline = time.monotonic() + _GRACE
+        while (alive := list(filter(_is_running, alive))) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+
+def _is_running(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

@@ -1,0 +1,175 @@
+"""From replies to llm-load-test's output, with its fields and their definitions, and ours beside them."""
+
+from __future__ import annotations
+
+import bisect
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tpu_bench.load.config import LATENCIES
+from tpu_bench.load.generator import Applied
+from tpu_bench.load.prompts import token_counter
+from tpu_bench.load.protocols import PROTOCOLS
+from tpu_bench.load.reply import Reply
+from tpu_bench.load.shapes import Level
+from tpu_bench.redaction import redact
+
+Result = dict[str, Any]
+DEFAULT_MAX_LAG, DEFAULT_ATTAINMENT = 50.0, 0.95
+_PERCENTILES = (80, 90, 95, 99)
+
+
+def distribution(values: Iterable[float | None]) -> dict[str, float | None]:
+    known = (
+        values if isinstance(values, np.ndarray) else np.array([value for value in values if value is not None], float)
+    )
+    names = ["min", "max", "median", "mean", *(f"percentile_{percent}" for percent in _PERCENTILES)]
+    if not len(known):
+        return dict.fromkeys(names)
+    lowest, highest, median, *tail = np.percentile(known, [0, 100, 50, *_PERCENTILES]).tolist()
+    return dict(zip(names, [lowest, highest, median, float(known.mean()), *tail], strict=True))
+
+
+def output_of(settings: Mapping[str, Any], level: Level, applied: Applied) -> dict[str, Any]:
+    duration = min(level.duration, max(1e-3, (applied.stopped_at or float("inf")) - applied.start))
+    replies = sorted(applied.replies, key=lambda reply: (reply.user or 0, reply.start))
+    count = token_counter(settings["tokenizer"]) if "tokenizer" in settings else None
+    to_unix = time.time() - time.monotonic()
+    results = [_result(reply, settings, applied.start + duration, count, to_unix) for reply in replies]
+    summary = _their_summary(results, duration) | _our_summary(results, replies, settings, duration)
+    summary |= {
+        "load": level.name,
+        "peak_open_requests": applied.peak_open,
+        "interrupted": bool(applied.signal),
+        "abandoned_requests": applied.abandoned,
+    }
+    summary |= _validity(applied, settings["load_options"].get("max_lag", DEFAULT_MAX_LAG))
+    if settings["plugin"].lower() == "dummy_plugin":
+        summary["measurement"] = "simulated"
+    return {"results": results, "config": settings["written"], "summary": summary}
+
+
+def _result(
+    reply: Reply, settings: Mapping[str, Any], deadline: float, count: Callable[[str], int] | None, to_unix: float
+) -> Result:
+    streams, failed = settings["plugin_options"]["streaming"], reply.error_text is not None
+    text = "".join(map(str, reply.pieces))
+    tokens: int | None
+    source: str | None
+    if reply.output_tokens is not None:
+        tokens, source = reply.output_tokens, "usage"
+    elif count:
+        tokens, source = count("".join(map(str, reply.reasoning))) + count(text), "tokenizer"
+    else:  # one whole answer is no count of its tokens
+        tokens, source = (len(reply.chunks), "chunks") if streams else (None, None)
+    in_time = tokens and (tokens * bisect.bisect(reply.chunks, deadline) // len(reply.chunks) if reply.chunks else 0)
+    is_measured = streams and PROTOCOLS.get(settings["plugin"]).counts_late_tokens and reply.chunks
+    ack, first = (reply.ack, reply.chunks[0] if reply.chunks else None) if streams else (None, None)
+
+    def milliseconds(start: float | None, end: float | None, per: int | None = 1) -> float | None:
+        return None if failed or start is None or end is None or not per or per < 0 else (end - start) * 1000 / per
+
+    result = {
+        "user_id": reply.user,
+        "input_id": reply.input_id,
+        "input_tokens": reply.input_tokens,
+        "output_text": text,
+        "output_tokens": tokens,
+        "output_tokens_before_timeout": in_time if is_measured else tokens,
+        **{
+            f"{name}_time": moment and moment + to_unix
+            for name, moment in (("start", reply.start), ("ack", ack), ("first_token", first), ("end", reply.end))
+        },
+        "response_time": milliseconds(reply.start, reply.end),
+        "tt_ack": milliseconds(reply.start, ack),
+        "ttft": milliseconds(reply.start, first),
+        "itl": milliseconds(first, reply.end, tokens and tokens - 1),
+        "tpot": milliseconds(reply.start, reply.end, tokens),
+        "stop_reason": reply.stop_reason,
+        "error_code": reply.error_code,
+        "error_text": reply.error_text and redact(reply.error_text),
+        "token_count_source": source,
+        "output_tokens_by_deadline": in_time,
+        "send_lag": reply.lag * 1000,
+    }
+    return result | ({"meets_slo": not failed and _meets(result, settings["slo"])} if "slo" in settings else {})
+
+
+def _meets(result: Result, slo: Mapping[str, float]) -> bool:
+    """A reply of one token has no ITL to miss. One with no token has no TTFT, and does miss."""
+    return all(
+        name == "itl" if result[name] is None else result[name] <= slo[name] for name in LATENCIES if name in slo
+    )
+
+
+def _total(results: list[Result], name: str, seconds: float | None) -> float | None:
+    values = [result[name] for result in results]
+    return None if None in values or not seconds else float(sum(values) / seconds)
+
+
+def _their_summary(results: list[Result], duration: float) -> dict[str, Any]:
+    good = [result for result in results if result["error_text"] is None]
+    in_time = [result for result in good if result["output_tokens"] == result["output_tokens_before_timeout"]]
+    full = max(result["end_time"] for result in good) - min(result["start_time"] for result in good) if good else None
+    return {
+        **{name: distribution(result[name] for result in in_time) for name in ("tpot", "ttft", "itl", "tt_ack")},
+        **{
+            name: distribution(result[name] for result in good)
+            for name in ("response_time", "output_tokens", "output_tokens_before_timeout", "input_tokens")
+        },
+        "throughput_full_duration": _total(good, "output_tokens", full),
+        "full_duration": full,
+        "throughput": _total(good, "output_tokens_before_timeout", duration),
+        "total_requests": len(results),
+        "req_completed_within_test_duration": len(in_time),
+        "total_failures": len(results) - len(good),
+        "failure_rate": 100 * (len(results) - len(good)) / len(results) if results else None,
+    }
+
+
+def _our_summary(
+    results: list[Result], replies: list[Reply], settings: Mapping[str, Any], duration: float
+) -> dict[str, Any]:
+    good = [result for result in results if result["error_text"] is None]
+    gaps = [np.diff(reply.chunks) * 1000 for reply in replies if reply.error_text is None]
+    # A server that falls behind takes longer than `duration` for the requests that began within it.
+    seconds = (
+        max(duration, max(result["end_time"] for result in good) - min(result["start_time"] for result in results))
+        if good
+        else duration
+    )
+    summary = {
+        **{f"{name}_all": distribution(result[name] for result in good) for name in ("ttft", "itl")},
+        "token_gap": distribution(np.concatenate([[], *gaps])),
+        "output_tokens_per_second": _total(good, "output_tokens_by_deadline", duration),
+        "requests_per_second": len(good) / seconds,
+        "token_count_sources": Counter(result["token_count_source"] or "unknown" for result in good),
+        "errors": dict(Counter(result["error_text"] for result in results if result["error_text"]).most_common(10)),
+    }
+    if "slo" in settings:
+        attainment = (met := sum(result["meets_slo"] for result in results)) / max(1, len(results))
+        is_met = attainment >= settings["slo"].get("attainment", DEFAULT_ATTAINMENT)
+        summary |= {"goodput": met / seconds, "slo_attainment": attainment, "slo_met": is_met}
+    return summary
+
+
+def _validity(applied: Applied, limit: float) -> dict[str, Any]:
+    lag = (
+        max(
+            distribution(values)["percentile_95"] or 0
+            for values in (applied.lags, [reply.lag for reply in applied.replies])
+        )
+        * 1000
+    )
+    reason = f"the client ran {lag:.0f} ms behind its schedule, so it measured itself; add --workers, or cores"
+    if starved := any("Too many open files" in (reply.error_text or "") for reply in applied.replies):
+        reason = "the client ran out of open files; raise `ulimit -Hn`, or add --workers"
+    return {
+        "client_lag": lag,
+        "valid": lag <= limit and not starved,
+        "invalid_reason": reason if lag > limit or starved else None,
+    }

@@ -1,0 +1,62 @@
+"""The one stage of a load case: `run` starts its server, if it has one, and applies the load."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from tpu_bench.engine.step import ALL_CORES, Command, call
+from tpu_bench.errors import InputError
+from tpu_bench.plan import Plan
+from tpu_bench.results.record import LOAD, Record
+from tpu_bench.stages.commands import search_path
+from tpu_bench.stages.fetching import fetch, fetch_downloads
+from tpu_bench.stages.rows import blank_row
+from tpu_bench.tree import Case
+
+
+def rows(stage: str, case: Case) -> list[Record]:
+    return [blank_row(case, LOAD, case.name, "-")] if stage == "run" and case.get("time", True) else []
+
+
+def run(plan: Plan) -> None:
+    from tpu_bench.load.config import KEY_VARIABLE, read_settings  # most zoos have no load case
+
+    case = plan.case
+    for blank in rows("run", case):
+        if plan.options.against:
+            raise InputError(
+                "a load case has no build for --against to alternate with; leave it out", case.where("load_options")
+            )
+        settings, key = read_settings(case)
+        files = {
+            ("dataset", "file"): settings["dataset"].get("file"),
+            ("load_options", "trace"): settings["load_options"].get("trace"),
+            ("tokenizer",): settings.get("tokenizer"),
+        }
+        inputs = [
+            *fetch_downloads(plan),
+            *(fetch(plan, {"path": file}, case.where(*place)) for place, file in files.items() if file),
+        ]
+        env = case.get("run_env", {})
+        plan.add_measurement(
+            "run",
+            blank,
+            partial(_command, blank, settings),
+            inputs=inputs,
+            env=env | {"PATH": search_path(env), KEY_VARIABLE: key},
+            cores=ALL_CORES,
+            alone=True,
+        )
+
+
+def _command(blank: Record, settings: object, records: object) -> Command:
+    return call("tpu_bench.load.records:measure", blank=blank.to_json(), settings=settings, records=records)
+
+
+STAGES: dict[str, Callable[[Plan], object]] = {
+    "build": fetch_downloads,
+    "lmdb": lambda _: None,
+    "run": run,
+    "precision": lambda _: None,
+}
