@@ -11,10 +11,11 @@ from tpu_bench.results.record import Record
 from tpu_bench.results.statistics import t_quantile
 
 ALPHA = 0.01  # the chance of any false alarm in one comparison, over all its rows
-_BETWEEN_RUNS = 0.005  # an error that all of a run's processes share, and so cannot show
+# An error that all of a run's processes share, and so cannot show. It grows with how busy the machine was.
+_BETWEEN_RUNS, _BETWEEN_RUNS_BY_LOAD = 0.005, 0.03
 # How strongly a model follows the yardstick: what we assume until its own samples tell, and how well they ever can.
 _SLOPE, _SLOPE_DOUBT, _LEAST_SLOPE_DOUBT = 0.8, 0.3, 0.05
-_QUIET = 0.1  # a process counts half if the machine ran this much below its best
+_QUIET = 0.05  # a process counts half if the machine ran this much below its best
 
 
 class Estimate(NamedTuple):
@@ -67,7 +68,8 @@ def unpaired(old: Record, new: Record) -> Estimate:
     slope, doubt = _slope(a, b) if has_yardstick else (0, 0)
     variances = a.variance_of_mean(slope), b.variance_of_mean(slope)
     freedom = sum(variances) ** 2 / (variances[0] ** 2 / (a.count - 1) + variances[1] ** 2 / (b.count - 1))
-    error = math.sqrt(sum(variances) + (doubt * (b.load - a.load)) ** 2 + _BETWEEN_RUNS**2)
+    shared = _BETWEEN_RUNS + _BETWEEN_RUNS_BY_LOAD * math.hypot(a.mean_load, b.mean_load)
+    error = math.sqrt(sum(variances) + (doubt * (b.load - a.load)) ** 2 + shared**2)
     return Estimate(b.time - a.time - slope * (b.load - a.load), error, freedom)
 
 
@@ -76,7 +78,7 @@ class _Side:
 
     def __init__(self, repeats: Sequence[float], loads: list[float] | None) -> None:
         times, loads = list(map(math.log, repeats)), loads or [0.0] * len(repeats)
-        self.count = len(times)
+        self.count, self.mean_load = len(times), statistics.fmean(loads)
         self.weights = [1 / (1 + (load / _QUIET) ** 2) for load in loads]
         self.time, self.load = (self._sum(values) / sum(self.weights) for values in (times, loads))
         self._points = [(load - self.load, time - self.time) for load, time in zip(loads, times, strict=True)]
