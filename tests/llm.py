@@ -76,7 +76,13 @@ def config(port, options=(), load=(), **keys):
     """A busy test machine must not make a run invalid, so the limit on lag is wide."""
     usual = {"host": f"http://127.0.0.1:{port}", "endpoint": "/v1/chat/completions", "streaming": True}
     shape = {"duration": 0.5, "max_lag": 5000, **dict(load or {"concurrency": 2})}
-    return {"plugin": "openai_plugin", "plugin_options": usual | dict(options), "load_options": shape, "dataset": SYNTHETIC, **keys}
+    return {
+        "plugin": "openai_plugin",
+        "plugin_options": usual | dict(options),
+        "load_options": shape,
+        "dataset": SYNTHETIC,
+        **keys,
+    }
 
 
 def load(zoo, settings, *words, **expected):

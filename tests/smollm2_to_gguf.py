@@ -36,7 +36,9 @@ writer.add_tokenizer_model("gpt2")
 writer.add_tokenizer_pre("smollm")
 writer.add_token_list(tokens)
 writer.add_token_types([3 if token in special else 1 for token in tokens])
-writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in tokenizer["model"]["merges"]])
+writer.add_token_merges(
+    [merge if isinstance(merge, str) else " ".join(merge) for merge in tokenizer["model"]["merges"]]
+)
 writer.add_bos_token_id(1)
 writer.add_eos_token_id(2)
 writer.add_add_bos_token(False)
@@ -44,10 +46,14 @@ writer.add_chat_template(chat["chat_template"])
 
 names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
 for name, tensor in deserialize(fetched("model.safetensors")):
-    values = (np.frombuffer(tensor["data"], np.uint16).astype(np.uint32) << 16).view(np.float32).reshape(tensor["shape"])
+    values = (
+        (np.frombuffer(tensor["data"], np.uint16).astype(np.uint32) << 16).view(np.float32).reshape(tensor["shape"])
+    )
     if count := heads.get(name.split(".")[-2]):  # llama.cpp pairs a head's rotated values differently
         values = values.reshape(count, 2, -1, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
-    writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), values.astype(np.float16) if values.ndim > 1 else values)
+    writer.add_tensor(
+        names.get_name(name, try_suffixes=[".weight"]), values.astype(np.float16) if values.ndim > 1 else values
+    )
 writer.write_header_to_file()
 writer.write_kv_data_to_file()
 writer.write_tensors_to_file()

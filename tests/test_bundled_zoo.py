@@ -75,6 +75,7 @@ def test_the_bundled_command_case_reads_a_vendor_s_tool(tmp_path):
     assert float(row["throughput(samples/s)"]) == pytest.approx(1000 / float(row["time(ms)"]), rel=0.3)
 
 
+@pytest.mark.thorough
 def test_the_wheel_carries_the_zoo_and_runs_in_an_empty_folder(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, PROJECT], check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
@@ -85,7 +86,7 @@ def test_the_wheel_carries_the_zoo_and_runs_in_an_empty_folder(tmp_path):
         True
     ] * 2
 
-    nowhere.run("run", "resnet18", "--set", "time_rounds=3")
+    nowhere.run("run", "resnet18", "--set", "time_rounds=3", "--set", "processes=1")
     assert [(row["prec"], row["gops"]) for row in nowhere.table()] == [("FP32", "3.628"), ("INT8", "3.628")]
     assert "smoke test: 20 samples, too few for a tight gate" in nowhere.run("precision", "resnet18").stdout
     assert nowhere.table("topk")[0]["top1"] == "80.00%"

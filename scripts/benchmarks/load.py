@@ -39,8 +39,15 @@ asyncio.run(main(time.monotonic() + float(sys.argv[3])))
 
 def ours(port: int, users: int, seconds: float) -> list:
     options = {"host": f"http://127.0.0.1:{port}", "endpoint": "/v1/chat/completions", "streaming": True}
-    config = {"plugin": "openai_plugin", "plugin_options": options, "load_options": {"concurrency": users, "duration": seconds}}
-    config |= {"dataset": {"synthetic": {"input_tokens": 16, "output_tokens": TOKENS}}, "output": {"dir": ".", "file": "ours.json"}}
+    config = {
+        "plugin": "openai_plugin",
+        "plugin_options": options,
+        "load_options": {"concurrency": users, "duration": seconds},
+    }
+    config |= {
+        "dataset": {"synthetic": {"input_tokens": 16, "output_tokens": TOKENS}},
+        "output": {"dir": ".", "file": "ours.json"},
+    }
     Path("config.yaml").write_text(json.dumps(config))
     return [TPU_BENCH, "load"]
 
@@ -50,7 +57,15 @@ def bare(port: int, users: int, seconds: float) -> list:
 
 
 def guidellm(port: int, users: int, seconds: float) -> list:
-    return []
+    options = {
+        "backend": f"kind=openai_http,target=http://127.0.0.1:{port},model=known,validate_backend=false",
+        "profile": f"kind=concurrent,streams={users}",
+        "constraint": f"kind=max_duration,seconds={seconds}",
+        "tokenizer": "kind=huggingface_auto,model=openai-community/gpt2",
+        "data": f"kind=synthetic_text,prompt_tokens=16,output_tokens={TOKENS}",
+        "output": "kind=json",
+    }
+    return [ARGS.guidellm, "run", "--disable-console", *(f"--{name}={value}" for name, value in options.items())]
 
 
 def trial(client, ttft: int, itl: int, users: int, seconds: float) -> dict:
@@ -74,7 +89,13 @@ def trial(client, ttft: int, itl: int, users: int, seconds: float) -> dict:
     if not stats["requests"]:
         sys.exit(Path("client.log").read_text())
     summary = json.loads(Path("ours.json").read_text())["summary"] if client is ours else {}
-    return {"cpu": sum(cpu.values()) / (stats["requests"] * TOKENS / 1000), "mb": peak / 1e6, "code": code, **stats, **summary}
+    return {
+        "cpu": sum(cpu.values()) / (stats["requests"] * TOKENS / 1000),
+        "mb": peak / 1e6,
+        "code": code,
+        **stats,
+        **summary,
+    }
 
 
 def cost() -> None:
@@ -83,7 +104,10 @@ def cost() -> None:
     cpu = {name: statistics.median(each["cpu"] for other, each in trials if other == name) for name, _ in trials}
     for name, each in dict(trials).items():
         ratio = f"{cpu[name]:.4f} CPU s for 1,000 tokens ({cpu[name] / cpu['bare']:.2f}x bare, {cpu[name] / cpu['ours']:.1f}x ours)"
-        print(f"{name}: {each['peak_streams']} streams open, {ratio}, {each['mb']:.0f} MB, exit code {each['code']}", flush=True)
+        print(
+            f"{name}: {each['peak_streams']} streams open, {ratio}, {each['mb']:.0f} MB, exit code {each['code']}",
+            flush=True,
+        )
 
 
 def accuracy() -> None:
@@ -95,7 +119,9 @@ def accuracy() -> None:
 
 def width() -> None:
     each = trial(ours, 2000, 200, 2000, 5)
-    print(f"2,000 slow streams: {each['peak_streams']} open, {each['total_failures']} failed, {each['mb']:.0f} MB, lag {each['client_lag']:.0f} ms")
+    print(
+        f"2,000 slow streams: {each['peak_streams']} open, {each['total_failures']} failed, {each['mb']:.0f} MB, lag {each['client_lag']:.0f} ms"
+    )
 
 
 if __name__ == "__main__":

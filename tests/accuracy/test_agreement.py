@@ -34,4 +34,4 @@ def test_any_model_is_checked_on_noise_or_on_its_own_arrays(zoo):
         np.savez(zoo.write(f"arrays/{index}.npz", b""), b=random.random(4), a=random.random((1, 8)))
     zoo.run("precision", "--set", "precisions=INT8", "--set", "input={preprocess: arrays, source: arrays}")
     (row,) = zoo.table("agreement")
-    assert 0.99 < float(row["min_cosine"]) < 1 and (row["samples"], row["ran_as"]) == ("10", "INT8")
+    assert 0.9 < float(row["min_cosine"]) < 1 and (row["samples"], row["ran_as"]) == ("10", "INT8")

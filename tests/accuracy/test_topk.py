@@ -30,7 +30,7 @@ def test_calibration_images_are_never_scored(zoo):
     toy.save_images(zoo.root / "other", seed=20)  # the same seeds from 20 on, but other colours
     shutil.copy(zoo.root / "images/3.png", zoo.root / "other/0.png")
     zoo.run("precision", "--set", "calibration={source: other}")
-    assert cells(zoo, "samples", "note") == [("23", "1 calibration image left out")] * 2
+    assert cells(zoo, "samples", "note") == [("23", "1 calibration sample left out")] * 2
 
     shutil.copytree(zoo.root / "images", zoo.root / "copy")
     assert "none is left to score" in zoo.error("precision", "--set", "calibration={source: copy}")

@@ -7,7 +7,9 @@ from onnx import helper
 import toy
 import toy_text
 
-pytestmark = pytest.mark.parametrize("target", ["cpu", "openvino", "iree"])
+pytestmark = pytest.mark.parametrize(
+    "target", ["cpu", *(pytest.param(name, marks=pytest.mark.thorough) for name in ("openvino", "iree"))]
+)
 ARTIFACTS = {"cpu": "FP32.onnx", "openvino": "FP32.xml", "iree": "FP32.vmfb"}
 AGREEMENT = "--set=harness={type: agreement}"
 

@@ -25,7 +25,7 @@ def test_run_builds_what_is_missing_and_times_each_variant_alone(zoo):
     ] * 2
     assert (rows[2]["time(ms)"], rows[2]["measurement"]) == ("N/A", "N/A")
 
-    row, samples = rows[4], records[4]["samples"]
+    row, samples = rows[4], records[4]["samples"][0]
     assert (row["shape"], row["target"], row["measurement"], len(samples)) == ("4x3x16x16", "cpu", "measured", 100)
     assert (row["mac_utilization"], row["ddr_utilization"]) == ("N/A", "N/A")
     expected = {"gops": 4 * toy.GOPS, "time(ms)": statistics.fmean(samples), "p99(ms)": np.percentile(samples, 99)}

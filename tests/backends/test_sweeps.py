@@ -17,7 +17,7 @@ def test_batches_and_threads_are_swept_and_targets_stand_side_by_side(zoo):
 
 def test_batch_sizes_need_shapes(zoo):
     toy.add_case(zoo, batch_sizes=[1, 2])
-    assert "toy/config.yaml:3: error: `batch_sizes` needs `shapes`" in zoo.error("check")
+    assert "toy/config.yaml:4: error: `batch_sizes` needs `shapes`" in zoo.error("check")
 
 
 def test_runs_on_chooses_a_case_s_targets(zoo):

@@ -59,7 +59,7 @@ def test_init_makes_a_case_that_runs_even_in_a_path_with_spaces_and_accents(tmp_
     here = Zoo(tmp_path / "mes modèles", config=None)
     toy.save_model(here.root / "net: 1.onnx")
     here.run("init", "net: 1.onnx")
-    here.run("run", "net: 1", "--set", "time_rounds=3")
+    here.run("run", "net: 1", "--set", "time_rounds=3", "--set", "processes=1")
     assert [(row["name"], row["shape"]) for row in here.table()] == [("net: 1", "1x3x16x16")]
 
 
@@ -94,7 +94,7 @@ def test_clean_deletes_what_it_made_and_keeps_results_and_other_files(zoo):
     assert [(zoo.out / name / "cpu").exists() for name in "ab"] == [False, True]
     assert len(list(zoo.root.glob("data/*/data.mdb"))) == 1
     zoo.run("clean", "--data")
-    assert sorted(os.listdir(zoo.out)) == [".tpu-bench", "b", "mine", "stats.csv"]
+    assert sorted(os.listdir(zoo.out)) == [".tpu-bench", "b", "mine", "runs", "stats.csv"]
     assert not list(zoo.root.glob("data/*/data.mdb"))
     assert (zoo.root / "data/mine/notes.txt").exists()
     assert zoo.ran("build", "b") == ["build-FP32", "graph"]

@@ -17,10 +17,10 @@ STAGES = ("build", "lmdb", "run", "precision")
 
 
 def final_files(zoo):
-    """Return a digest of everything but logs, our own bookkeeping, and timings."""
+    """Return a digest of everything but logs, our own bookkeeping, the history, and timings."""
     files = {}
     for path in (path for folder in ("output", "data") for path in (zoo.root / folder).rglob("*") if path.is_file()):
-        if path.suffix != ".log" and ".tpu-bench" not in path.parts:
+        if path.suffix != ".log" and {".tpu-bench", "runs"}.isdisjoint(path.parts):
             is_timing = path.name.startswith(("run-", "stats")) or path.name.endswith("trace.json")
             files[str(path.relative_to(zoo.root))] = is_timing or hashlib.sha256(path.read_bytes()).hexdigest()
     return files | {

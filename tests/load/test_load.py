@@ -30,12 +30,16 @@ def test_a_list_of_users_writes_a_file_each_and_no_key(zoo):
         settings = config(port, {"authorization": "$(env:MY_LLM)", "unknown": 1}, {"concurrency": [1, 120]}, **keys)
         printed = load(zoo, settings, "--workers", 2)
     one, many = output(zoo, "fixed.json"), output(zoo, "fixed-users=120.json")
-    assert {result["user_id"] for result in many["results"]} == set(range(120)) and set(THEIR_SUMMARY.split()) < set(one["summary"])
+    assert {result["user_id"] for result in many["results"]} == set(range(120)) and set(THEIR_SUMMARY.split()) < set(
+        one["summary"]
+    )
     assert len(seen) == 4 + one["summary"]["total_requests"] + many["summary"]["total_requests"]
     assert len({each["body"]["messages"][0]["content"] for each in seen}) > 0.9 * len(seen)
     # The last request began before the deadline and ended after it.
     assert one["summary"]["req_completed_within_test_duration"] == len(one["results"]) - 1
-    assert one["summary"]["throughput"] == sum(result["output_tokens_before_timeout"] for result in one["results"]) / 0.5
+    assert (
+        one["summary"]["throughput"] == sum(result["output_tokens_before_timeout"] for result in one["results"]) / 0.5
+    )
     assert seen[0]["headers"]["Authorization"] == "Bearer s3cret-value" and "s3cret" not in f"{printed}{one}{many}"
 
 
@@ -58,9 +62,14 @@ def test_the_search_finds_the_highest_load_that_meets_the_slos(zoo):
 
     busy = []
     with serving(three_at_once) as port:
-        settings = config(port, load={"concurrency": 1, "search_up_to": 50, "duration": 0.15}, slo={"response_time": 9000})
+        settings = config(
+            port, load={"concurrency": 1, "search_up_to": 50, "duration": 0.15}, slo={"response_time": 9000}
+        )
         result = json.loads(load(zoo, settings, "--json").stdout)
-    assert ([level["load"] for level in result["levels"]], result["max_load"]) == (["users=1", "users=2", "users=4", "users=3"], 3)
+    assert ([level["load"] for level in result["levels"]], result["max_load"]) == (
+        ["users=1", "users=2", "users=4", "users=3"],
+        3,
+    )
 
 
 def test_no_success_is_exit_1_and_an_echoed_key_is_hidden(zoo):
@@ -93,7 +102,12 @@ def test_ctrl_c_keeps_what_finished(zoo, workers):
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
     summary = output(zoo)["summary"]
-    assert summary["interrupted"] and summary["total_requests"] >= 8 and summary["total_failures"] == 0 and summary["throughput"] > 2
+    assert (
+        summary["interrupted"]
+        and summary["total_requests"] >= 8
+        and summary["total_failures"] == 0
+        and summary["throughput"] > 2
+    )
 
 
 def test_a_client_that_lags_makes_the_run_invalid(zoo):
@@ -110,19 +124,32 @@ def test_a_client_that_lags_makes_the_run_invalid(zoo):
 
 def test_a_case_starts_its_server_is_gated_and_always_stops_it(zoo):
     def servers():
-        return [each for each in psutil.process_iter(["cmdline"]) if str(zoo.root / "mark") in (each.info["cmdline"] or ())]
+        return [
+            each for each in psutil.process_iter(["cmdline"]) if str(zoo.root / "mark") in (each.info["cmdline"] or ())
+        ]
 
     server = {"command": [sys.executable, llm.__file__, "{port}", str(zoo.root / "mark")]}
     gates = [{"metric": "success_rate", "at_least": "100%"}, {"metric": "ttft_p50", "name": "*users=6", "below": 150}]
-    zoo.case("chat", **config("{port}", {"authorization": "hunter2-secret"}, {"concurrency": [1, 6]}, server=server, expect=gates))
+    zoo.case(
+        "chat",
+        **config("{port}", {"authorization": "hunter2-secret"}, {"concurrency": [1, 6]}, server=server, expect=gates),
+    )
     assert "MISSED chat/users=6 cpu: ttft_p50 is" in zoo.error("run", code=1) and not servers()
-    assert [(row["name"], row["success_rate"]) for row in zoo.table("load")] == [("chat/users=1", "100.00%"), ("chat/users=6", "100.00%")]
+    assert [(row["name"], row["success_rate"]) for row in zoo.table("load")] == [
+        ("chat/users=1", "100.00%"),
+        ("chat/users=6", "100.00%"),
+    ]
     assert not [file for file in zoo.out.rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
-    assert {change["metric"] for change in zoo.json("compare", "latest", "latest")["changes"]} >= {"ttft_p50", "throughput"}
+    assert {change["metric"] for change in zoo.json("compare", "latest", "latest")["changes"]} >= {
+        "ttft_p50",
+        "throughput",
+    }
     zoo.run("report", "--html")
     assert '"level":"users=6"' in (zoo.root / "report.html").read_text()
 
-    error = zoo.error("run", "--set", "server.ready=http://127.0.0.1:{port}/never", "--set", "server.timeout=0.01", code=1)
+    error = zoo.error(
+        "run", "--set", "server.ready=http://127.0.0.1:{port}/never", "--set", "server.timeout=0.01", code=1
+    )
     assert "not ready within" in error and not servers()
 
 
@@ -134,7 +161,9 @@ def test_arrivals():
     assert len(ramp) == 500 and sum(second < 50 for second in ramp) == 125
     poisson = seconds(rate=[50], arrivals="poisson")
     gaps = [later - earlier for earlier, later in zip(poisson, poisson[1:], strict=False)]
-    assert len(poisson) == pytest.approx(5000, rel=0.05) and sum(gap > 1 / 50 for gap in gaps) / len(gaps) == pytest.approx(0.368, abs=0.03)
+    assert len(poisson) == pytest.approx(5000, rel=0.05) and sum(gap > 1 / 50 for gap in gaps) / len(
+        gaps
+    ) == pytest.approx(0.368, abs=0.03)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +189,9 @@ def test_llm_load_test_s_example_runs_unchanged_but_for_its_port(zoo):
     settings = yaml.safe_load(shared("llm/config.yaml").read_text())
     dataset = settings["dataset"] | {"file": str(shared("llm/dataset.jsonl"))}
     assert [prompt.id for prompt in read_dataset(dataset, "{prompt}")] == [6, 0, 1, 4, 7, 3, 2, 5]
-    with subprocess.Popen([sys.executable, shared("llm/known_server.py"), "--exit-after", "60"], stdout=subprocess.PIPE) as server:
+    with subprocess.Popen(
+        [sys.executable, shared("llm/known_server.py"), "--exit-after", "60"], stdout=subprocess.PIPE
+    ) as server:
         host = f"plugin_options.host=http://127.0.0.1:{int(server.stdout.readline())}"
         zoo.run("load", "-c", shared("llm/config.yaml"), "--set", host, "--set", "load_options.max_lag=5000")
         server.terminate()

@@ -46,7 +46,7 @@ def test_json_and_markdown_lead_with_the_verdict(reported):
 def test_markdown_fits_a_comment_whatever_the_size(zoo):
     for day in (0, 1):
         save_run(
-            zoo.out, day, [timing(f"{'model' * 20}{row}", 10 + 5 * day, processes=2, noise=0) for row in range(1500)]
+            zoo.out, day, [timing(f"{'model' * 20}{row}", 10 + 5 * day, processes=5, noise=0) for row in range(1500)]
         )
     text = zoo.run("report").stdout
     assert len(text) < 65_536 and "1,500 regressions" in text and "more; `--html` has them all" in text
@@ -83,6 +83,7 @@ def test_junit_is_valid_against_the_schema_of_jenkins(reported, tmp_path):
     assert list(xmlschema.XMLSchema(schema).iter_errors(reported.with_suffix(".xml"))) == []
 
 
+@pytest.mark.thorough
 def test_the_page_works_offline_in_light_and_dark(reported):
     from playwright.sync_api import sync_playwright
 

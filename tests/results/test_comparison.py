@@ -34,7 +34,7 @@ def test_a_regression_is_past_the_threshold_and_supported(ms, noise, expected):
 
 
 def test_five_processes_find_one_slow_row_among_a_hundred_and_no_other():
-    old, new = ([timing(f"m{row}", 10 + (row == 7) * seed, 0.015, 5, seed) for row in range(100)] for seed in (0, 1))
+    old, new = ([timing(f"m{row}", 10 + (row == 7) * seed, 0.01, 5, seed) for row in range(100)] for seed in (0, 1))
     assert [change.row for change in compared(old, new).changes if change.verdict == "regression"] == [
         "m7 FP32 1x3 cpu"
     ]

@@ -38,6 +38,7 @@ def test_a_night_is_kept_and_compared_with_the_one_before(zoo):
     assert [run["tags"] for run in zoo.json("history")] == [["v1"], []]
 
 
+@pytest.mark.thorough
 def test_suspects_are_timed_again_and_two_builds_alternate(zoo):
     toy.add_case(zoo, processes=3, time_rounds=60, shapes=[[1, 3, 16, 16]], threads=1)
     zoo.run("run", "-o", "old")

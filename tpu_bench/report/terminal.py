@@ -71,7 +71,9 @@ def _table_text(rows: list[Row]) -> str:
             row[low] = f"{row[low].removesuffix('%')}-{row[low.replace('_ci_low', '_ci_high')]}"
         if row.get("ci_low(ms)", UNKNOWN) != UNKNOWN:
             row["ci_low(ms)"] += f"-{row['ci_high(ms)']}"
-        row["ran_as"] = UNKNOWN if all(other["ran_as"] in (other["prec"], UNKNOWN) for other in rows) else row["ran_as"]
+        row["ran_as"] = (
+            UNKNOWN if all(other["ran_as"] in (other.get("prec"), UNKNOWN) for other in rows) else row["ran_as"]
+        )
     if "case" in rows[0]:
         rows = [
             {"name": row["name"] if "/" in row["name"] else row["case"], "prec": row["prec"], "shape": row["shape"]}

@@ -86,12 +86,12 @@ class History:
         if name == PREVIOUS:
             return self.before(other if other and other.runs else self.side(LATEST))
         path = Path(name).expanduser()
-        if "/" not in name and not path.is_file():
+        if "/" not in name and not path.is_file() and not (path / RUN_FILE).exists():
             if named := [run for run in self.runs if name in (run.id, run.folder.name) or name in run.tags]:
                 return Side.of(name, named)
             if not path.exists():
                 known = [LATEST, PREVIOUS, *(word for run in self.runs for word in (run.id, *run.tags))]
-                raise InputError(f"{name!r} is no run, tag, folder or file{suggestion(name, known)}")
+                raise InputError(f"{name!r} is no run, tag, folder or file{suggestion(name, known, cutoff=0.5)}")
         if not path.is_dir():
             return Side(short_path(path), read_records(path)) if path.name != RUN_FILE else _in_folder(path.parent)
         return _in_folder(path)
