@@ -32,7 +32,10 @@ class Counter(ModuleBase):
     def run(self, text: str, max_new_tokens: int = 20, min_new_tokens: int = 0) -> data_model.GeneratedTextResult:
         counted = "".join(map(str, range(min_new_tokens)))
         return data_model.GeneratedTextResult(
-            generated_text=counted, generated_tokens=max_new_tokens, finish_reason="MAX_TOKENS", input_token_count=11
+            generated_text=counted,
+            generated_tokens=max_new_tokens,
+            finish_reason=data_model.FinishReason.MAX_TOKENS,
+            input_token_count=11,
         )
 
     @TextGenerationTask.taskmethod(output_streaming=True)
@@ -42,7 +45,7 @@ class Counter(ModuleBase):
         for number in range(min_new_tokens):
             reason = "MAX_TOKENS" if number + 1 == max_new_tokens else "NOT_FINISHED"
             details = data_model.TokenStreamDetails(
-                finish_reason=reason, generated_tokens=number + 1, input_token_count=11, seed=0
+                finish_reason=data_model.FinishReason[reason], generated_tokens=number + 1, input_token_count=11, seed=0
             )
             yield data_model.GeneratedTextStreamResult(generated_text=str(number), details=details)
 

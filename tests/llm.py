@@ -1,4 +1,4 @@
-"""A server on loopback that answers as a test says, and the configs that reach it. Run as a script, it serves tokens."""
+"""A server on loopback that answers as a test says, and the configs that reach it. As a script, it serves tokens."""
 
 import asyncio
 import json

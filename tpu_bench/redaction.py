@@ -37,10 +37,15 @@ def remember_secrets(name: str, value: object) -> None:
                 _secrets[:] = sorted([*_secrets, text], key=len, reverse=True)
 
 
-def redact(text: str) -> str:
-    """Hide the secrets, and the logins and queries of URLs."""
+def hide_secrets(text: str) -> str:
     for secret in _secrets:
         text = text.replace(secret, "***")
+    return text
+
+
+def redact(text: str) -> str:
+    """Hide the secrets, and the logins and queries of URLs."""
+    text = hide_secrets(text)
     return _URL_QUERY.sub(r"\1***", _URL_LOGIN.sub("***", text)) if "://" in text else text
 
 

@@ -65,11 +65,13 @@ def bare(folder: Path, prec: str, rounds: int) -> float:
 
 def timing(folder: Path) -> None:
     def ours(prec: str) -> float:
-        return stage(folder, "run", prec, "--set=time_rounds=50")["records"][0]["metrics"]["time"]["value"]
+        return stage(folder, "run", prec, "--set=time_rounds=25", "--set=processes=2")["records"][0]["metrics"]["time"][
+            "value"
+        ]
 
     for prec in ("FP32", "INT8"):
         ours(prec)
-        compare(f"time(ms), {prec}, to a bare loop", partial(ours, prec), partial(bare, folder, prec, 50), 30, "ms")
+        compare(f"time(ms), {prec}, to a bare loop", partial(ours, prec), partial(bare, folder, prec, 50), 15, "ms")
 
 
 def scoring(folder: Path) -> None:

@@ -29,7 +29,8 @@ async def user(session, end):
     body = {"messages": [{"role": "user", "content": "a b c"}], "stream": True}
     while time.monotonic() < end:
         async with session.post(f"http://127.0.0.1:{sys.argv[1]}/v1/chat/completions", json=body) as response:
-            times = [(time.monotonic(), json.loads(line[6:])) async for line in response.content if line.startswith(b"data: {")]
+            lines = response.content
+            times = [(time.monotonic(), json.loads(line[6:])) async for line in lines if line.startswith(b"data: {")]
 async def main(end):
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         await asyncio.gather(*(user(session, end) for _ in range(int(sys.argv[2]))))
@@ -103,7 +104,7 @@ def cost() -> None:
     trials = [(client.__name__, trial(client, 50, 10, 256, 15)) for client in clients]
     cpu = {name: statistics.median(each["cpu"] for other, each in trials if other == name) for name, _ in trials}
     for name, each in dict(trials).items():
-        ratio = f"{cpu[name]:.4f} CPU s for 1,000 tokens ({cpu[name] / cpu['bare']:.2f}x bare, {cpu[name] / cpu['ours']:.1f}x ours)"
+        ratio = f"{cpu[name]:.4f} CPU s for 1,000 tokens ({cpu[name] / cpu['bare']:.2f}x bare)"
         print(
             f"{name}: {each['peak_streams']} streams open, {ratio}, {each['mb']:.0f} MB, exit code {each['code']}",
             flush=True,
@@ -119,9 +120,7 @@ def accuracy() -> None:
 
 def width() -> None:
     each = trial(ours, 2000, 200, 2000, 5)
-    print(
-        f"2,000 slow streams: {each['peak_streams']} open, {each['total_failures']} failed, {each['mb']:.0f} MB, lag {each['client_lag']:.0f} ms"
-    )
+    print(f"2,000 slow streams: {each['peak_streams']} open, {each['total_failures']} failed, exit code {each['code']}")
 
 
 if __name__ == "__main__":

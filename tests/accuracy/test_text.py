@@ -67,6 +67,8 @@ def test_a_lone_quote_in_a_tsv_and_fasttext_lines():
         ("a\t1\nb\t0.5\n", "set:2: the label must be a class number"),
         ('a,1\n"b,0\nc,1\n', "set:2: this is not valid CSV"),
         ("0\ta\t1\n1\tb\t0\n", "set:1: cannot tell which"),
+        ("text\tlabel\na\t\nb\t1\nc\t0\n", "set:2: this line has 1 cell"),
+        ('"two\nlines"\t1\nb\t0\nc\t0\n', "set:1: this line has 1 cell"),
         ("a\tpos\nb\tneg\n", "give `label_names`"),
     ],
 )

@@ -1,6 +1,9 @@
 import json
 import signal
+import subprocess
 import sys
+import time
+from itertools import pairwise
 
 import psutil
 import pytest
@@ -13,8 +16,7 @@ from tpu_bench.errors import InputError
 from tpu_bench.load.prompts import read_dataset
 from tpu_bench.load.shapes import levels_of, read_trace
 
-STREAM = replying(0.02, chat("a"), 0.02, chat("b", "length"), DONE)
-THEIR_SUMMARY = "tpot ttft itl tt_ack response_time output_tokens output_tokens_before_timeout input_tokens full_duration throughput"
+THEIR_SUMMARY = "tpot ttft itl tt_ack response_time output_tokens_before_timeout input_tokens full_duration throughput"
 
 
 def output(zoo, name="load-*.json"):
@@ -73,7 +75,7 @@ def test_the_search_finds_the_highest_load_that_meets_the_slos(zoo):
 
 
 def test_no_success_is_exit_1_and_an_echoed_key_is_hidden(zoo):
-    with serving(replying(b"no such key: hunter2-secret", status=401)) as port:
+    with serving(replying(b"no such key: hunter2-secret " + b"x" * 462 + b"hunter2-secret", status=401)) as port:
         result = load(zoo, config(port, {"authorization": "hunter2-secret"}), code=1)
         assert "no request succeeded: HTTP 401: no such key: ***" in result.stderr and "hunter2" not in str(output(zoo))
         assert "the warm-up failed" in load(zoo, config(port, warmup=True), code=1).stderr
@@ -116,7 +118,7 @@ def test_a_client_that_lags_makes_the_run_invalid(zoo):
         process = zoo.start("load", "-c", "load.yaml")
         wait_for(lambda: seen)
         process.send_signal(signal.SIGSTOP)
-        llm.threading.Event().wait(0.6)
+        time.sleep(0.6)
         process.send_signal(signal.SIGCONT)
         assert "rate=20 is invalid: the client ran" in process.communicate()[1] and process.returncode == 1
     assert output(zoo)["summary"]["valid"] is False
@@ -160,7 +162,7 @@ def test_arrivals():
     ramp = seconds(ramp={"from": 0, "to": 10})
     assert len(ramp) == 500 and sum(second < 50 for second in ramp) == 125
     poisson = seconds(rate=[50], arrivals="poisson")
-    gaps = [later - earlier for earlier, later in zip(poisson, poisson[1:], strict=False)]
+    gaps = [later - earlier for earlier, later in pairwise(poisson)]
     assert len(poisson) == pytest.approx(5000, rel=0.05) and sum(gap > 1 / 50 for gap in gaps) / len(
         gaps
     ) == pytest.approx(0.368, abs=0.03)
@@ -184,8 +186,6 @@ def test_traces_as_they_are_saved(tmp_path, text):
 
 @pytest.mark.reference
 def test_llm_load_test_s_example_runs_unchanged_but_for_its_port(zoo):
-    import subprocess
-
     settings = yaml.safe_load(shared("llm/config.yaml").read_text())
     dataset = settings["dataset"] | {"file": str(shared("llm/dataset.jsonl"))}
     assert [prompt.id for prompt in read_dataset(dataset, "{prompt}")] == [6, 0, 1, 4, 7, 3, 2, 5]

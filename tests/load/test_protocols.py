@@ -1,6 +1,7 @@
 import json
 import socket
 import ssl
+from itertools import pairwise
 
 import pytest
 import trustme
@@ -162,9 +163,7 @@ def split(blocks):
 def test_events_survive_any_line_ends_comments_and_cuts(texts, end, prefix, cuts):
     stream = "".join(f"{prefix}{text}\n\n" for text in texts).replace("\n", end).encode()
     edges = [0, *sorted(cuts), len(stream) + 200]
-    assert split(filter(None, (stream[a:b] for a, b in zip(edges, edges[1:], strict=False)))) == [
-        text.encode() for text in texts
-    ]
+    assert split(filter(None, (stream[a:b] for a, b in pairwise(edges)))) == [text.encode() for text in texts]
 
 
 @pytest.mark.reference

@@ -135,7 +135,7 @@ def test_llama_server(zoo, endpoint, streaming):
         "tok_output_length": 7,
     }
     zoo.write("prompts.jsonl", f"{{}}\n{json.dumps(row)}\n")
-    words = "--alias smollm2 --host 127.0.0.1 --port {port} -c 1024 -np 2 -t 1 --offline --no-ui --cache-ram 0 --no-cache-prompt"
+    words = "--alias smollm2 --host 127.0.0.1 --port {port} -c 1024 -np 2 -t 1 --offline --no-ui --cache-ram 0"
     server = {
         "command": [installed("llama/bin/llama-server"), "-m", installed("smollm2.gguf"), *words.split()],
         "ready": "http://127.0.0.1:{port}/health",
@@ -148,8 +148,8 @@ def test_llama_server(zoo, endpoint, streaming):
     }
     dataset = {"file": "prompts.jsonl", "custom_prompt_format": "{prompt}"}
     load(zoo, config("{port}", options, {"concurrency": 2, "duration": 3}, server=server, dataset=dataset))
-    assert len(found := results(zoo)) >= 2
-    for result in found:
+    assert len(results(zoo)) >= 2
+    for result in results(zoo):
         assert (result["error_text"], result["output_tokens"], result["token_count_source"]) == (None, 7, "usage")
         assert "chat" not in endpoint or (result["output_text"], result["input_tokens"]) == (
             "The capital of France is Paris.",

@@ -66,6 +66,7 @@ def test_a_busy_machine_neither_causes_a_regression_nor_hides_one():
         (timing(), timing(measurement="estimated"), "one is measured, and the other estimated"),
         (accuracy(wrong=range(200)), accuracy(), "the baseline is zero"),
         (accuracy(), accuracy(total=20), "different data"),
+        (accuracy(details={"content": "a"}), accuracy(details={"content": "b"}), "different data"),
     ],
 )
 def test_unlike_rows_are_called_out_and_are_no_pass(old, new, why):

@@ -56,7 +56,7 @@ def test_the_gates_of_the_root_a_group_and_a_case_all_hold(zoo):
     error = zoo.error("run", code=1)
     assert "gates: 1 missed, 4 passed" in error
     assert "MISSED a FP32 cpu: time is 20 ms, and must be <= 15 ms; margin -5 ms [config.yaml:2]" in error
-    assert "this gate matches no row; there is FP32 [g/config.yaml:1]" in zoo.error("run", "b", code=1)
+    assert "this gate matches no row; there is b FP32 cpu [g/config.yaml:1]" in zoo.error("run", "b", code=1)
     assert "there is no tmie" in zoo.error("run", "b", "--set", "expect={metric: tmie, below: 5}", code=1)
 
 
@@ -81,3 +81,9 @@ def test_a_gate_that_could_not_work_is_a_config_error(zoo):
         add_reporter(zoo, f"c{number}", 1, expect=[{"metric": "time", **gate}])
     for line, message in zip(zoo.error("check").splitlines(), mistakes, strict=True):
         assert message in line
+
+
+def test_a_mistyped_gate_of_the_root_is_not_passed_over(zoo):
+    zoo.write("config.yaml", "default_target: cpu\nexpect: [{metric: tiem, at_most: 5}, {metric: top1, above: 0.5}]")
+    add_reporter(zoo, "a", 1)
+    assert [gate["metric"] for gate in zoo.json("run", code=1)["gates"]] == ["tiem"]

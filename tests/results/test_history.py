@@ -105,3 +105,39 @@ def test_a_run_of_format_1_opens(zoo):
     assert [change["basis"] for change in report["comparison"]["changes"]] == ["2 and 2 processes"]
     assert report["gates"][0]["outcome"] == "passed"
     assert zoo.json("compare", run, run)["changes"][-1]["verdict"] == "same"
+
+
+def test_a_rerun_takes_what_got_worse_and_compares_with_the_same_baseline(zoo):
+    add_reporter(zoo, "a", 10)
+    add_reporter(zoo, "b", 10, expect={"metric": "time", "below": 10.2})
+    add_reporter(zoo, "c", 10)
+    zoo.run("run")
+    zoo.run("run", "b")  # which must not leave a without a baseline
+    zoo.write("a/FP32.txt", "50")
+    zoo.write("b/FP32.txt", "10.3")
+    assert "1 regression, 2 same" in zoo.run("run", "--baseline", "previous", code=1).stdout
+    assert "1 regression, 1 same" in zoo.run("run", "--rerun-failed", "--baseline", "previous", code=1).stdout
+    zoo.write("a/FP32.txt", "10")
+    zoo.write("b/FP32.txt", "10")
+    zoo.run("run", "--rerun-failed", "--baseline", "previous")
+    assert "Passed\n\nNothing is wrong. 3 results" in zoo.run("report").stdout
+    assert "by other rules" in zoo.error("report", "--threshold", "1%")
+
+
+def test_a_case_s_own_metrics_are_judged_against_a_csv_and_another_build(zoo):
+    metrics = {"QPS": {"regex": "(.+)"}, "errors": {"regex": "(0)$", "take": "last"}}
+    zoo.case(
+        "c",
+        qps=100,
+        processes=1,
+        commands={"build": "echo $(qps) > built", "run": [{"command": "cat built", "metrics": metrics}]},
+    )
+    zoo.run("run", "-o", "old")
+    zoo.write("old.csv", (zoo.root / "old/stats.csv").read_text().replace("cpu", "CPU"))
+    for flag in ("--baseline=old.csv", "--against=old"):
+        changes = zoo.json("run", flag, "--set", "qps=50", code=1)["comparison"]["changes"]
+        assert [(change["metric"], change["verdict"]) for change in changes] == [
+            ("QPS", "regression"),
+            ("errors", "same"),
+        ]
+    assert "no row has `p999`" in zoo.error("compare", "--metric", "p999")

@@ -124,7 +124,9 @@ def test_determinism_and_resume(check):
         (jsonl([5, float("nan"), 3]), ("--rtol", 1), 1),
     ]:
         assert check("determinism", *words, files=[run, other])[0] == code
+    assert check("determinism", files=[run + run, jsonl([50, 4, 3]) + run])[0] == 1  # each epoch counts from 0
     for restored, words, code in [
+        (jsonl([3], first=40), ("--step", 50), 2),
         (jsonl([2.9, 1], first=3), (), 0),
         (jsonl([5, 4], first=3), (), 1),
         (jsonl([3], first=0), (), 1),

@@ -130,3 +130,12 @@ def test_the_bundled_job_passes_until_its_gradient_averaging_is_broken(zoo):
     gates = zoo.json("run", "--set", "trainers=2", code=1)["gates"]  # trainer.2.log of last time must not count
     assert [gate["metric"] for gate in gates if gate["outcome"] == "missed"] == ["loss_error", "test_loss_error"]
     assert main(["parity", str(workdir), "--atol", "1e-3"]) == 1
+
+
+@pytest.mark.parametrize(
+    "form", ["Step: 1, Loss: 0,{}", "Step: 1/9, Loss: 0.5 Accuracy: 0.{}", "Step: 1, Loss: 0.5, Test_Loss: 0.{}"]
+)
+def test_no_difference_hides_in_a_line_of_another_form(parity, form):
+    alone, other = (f"Epoch: 0, {form.format(digits)}\n" for digits in (693, 111))
+    assert [parity("--atol", 0.01, alone=alone, trainers=[text])[0] for text in (alone, other)] == [0, 1]
+    assert parity("--atol", 1, "--metrics", "Loss,Acc", alone=alone, trainers=[alone])[0] == 2

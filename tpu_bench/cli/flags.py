@@ -109,7 +109,11 @@ def rules_from(args: argparse.Namespace) -> Rules:
     from tpu_bench.results.comparison import Rules  # most commands have no use for it
 
     return Rules(
-        args.threshold, args.accuracy_threshold, args.metric, across_machines=args.across_machines, strict=args.strict
+        args.threshold,
+        args.accuracy_threshold,
+        tuple(args.metric),
+        across_machines=args.across_machines,
+        strict=args.strict,
     )
 
 

@@ -14,10 +14,11 @@ from tpu_bench.results.comparison import Comparison, compare, compare_alternated
 from tpu_bench.results.gates import MISSED, Verdict
 from tpu_bench.results.history import Run
 from tpu_bench.results.record import OK, Record
-from tpu_bench.results.sides import LATEST, PREVIOUS, History, NoEarlierRun, Side
+from tpu_bench.results.sides import LATEST, PREVIOUS, History, Side
 from tpu_bench.stages.gating import judge_cases
 from tpu_bench.stages.keeping import keep
 from tpu_bench.stages.work import WorkResult
+from tpu_bench.tree import Case
 
 
 def add_judging_flags(parser: argparse.ArgumentParser) -> None:
@@ -38,14 +39,11 @@ class Judgement:
         self._problem: InputError | None = None
         self.comparison: Comparison | None = None
         self.gates: list[Verdict] = []
-        history = History(lambda: run.folder.parent.parent)
-        if args.baseline in (LATEST, PREVIOUS):
-            try:
-                self._baseline = history.before(Side("this run", [], [run]))
-            except NoEarlierRun as error:  # a first night still has to measure, to become the next one's baseline
-                self._problem = error
-        elif args.baseline is not None:
-            self._baseline = history.side(args.baseline)
+        self._history = History(lambda: run.folder.parent.parent)
+        # A first night has no previous one, and still has to measure.
+        self._takes_previous = args.baseline in (LATEST, PREVIOUS)
+        if args.baseline is not None and not self._takes_previous:
+            self._baseline = self._history.side(args.baseline)
 
     def suspects(self, result: WorkResult) -> Sequence[Record]:
         """Compare, and return the rows that more samples could settle."""
@@ -53,8 +51,8 @@ class Judgement:
         try:
             if self._against:
                 self.comparison = compare_alternated(short_path(self._against), new, self._rules)
-            elif self._baseline:
-                self.comparison = compare(self._baseline, new, self._rules)
+            elif baseline := self._history.before(new) if self._takes_previous else self._baseline:
+                self.comparison = compare(baseline, new, self._rules)
         except InputError as error:
             self._problem = error
         return self.comparison.suspects if self.comparison and not result.was_cut_short else ()
@@ -68,6 +66,17 @@ class Judgement:
             self.gates = judge_cases(self.run.stage, cases)
         if not result.signal or any(record.status == OK for record in result.records):
             keep(self.run, result, result.rows, **self.to_json())
+
+    def failed_cases(self, result: WorkResult) -> list[Case]:
+        """A gate that matches no row is no one case's, so it counts against them all."""
+        rows = {gate.row for gate in self.gates if gate.outcome == MISSED}
+        is_anyones = rows - {record.label for record in result.records}
+        rows |= (
+            {change.row for change in self.comparison.changes if self.comparison.fails(change)}
+            if self.comparison
+            else set()
+        )
+        return [each.case for each in result.cases if is_anyones or any(row.label in rows for row in each.records)]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -83,7 +92,7 @@ class Judgement:
         for line in gate_lines(self.gates):
             print(line, file=sys.stderr)
         if self._problem:
-            log.error("%s", InputError(f"--baseline: {self._problem}").diagnostic())
+            log.error("%s", InputError(f"cannot compare: {self._problem}").diagnostic())
 
     @property
     def exit_code(self) -> int:

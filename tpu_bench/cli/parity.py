@@ -7,12 +7,12 @@ from pathlib import Path
 
 from tpu_bench.cli import flags
 from tpu_bench.cli.output import print_json
-from tpu_bench.errors import InputError, counted, note, short_path
+from tpu_bench.errors import InputError, counted, note, short_path, warn
 from tpu_bench.report.parity import plot, rows_text, step_rows, summary_rows
 from tpu_bench.report.verdicts import verdict_line
 from tpu_bench.results.gates import MISSED
 from tpu_bench.training.parity import Parity, Tolerance, step_text
-from tpu_bench.training.trainer_logs import Layout
+from tpu_bench.training.trainer_logs import METRICS, Layout
 
 USAGE = "DIR [EPOCH STEP [INDEX]]"
 
@@ -53,6 +53,10 @@ def main(args: argparse.Namespace) -> int:
         args.folder, Layout(args.standalone_log, args.trainer_logs, args.metrics, args.jsonl, args.trainers)
     )
 
+    for name in (name for column, name in enumerate(parity.metrics) if not parity.is_logged[:, column].any()):
+        if args.metrics != METRICS:
+            raise InputError(f"--metrics: the standalone log has no {name!r}")
+        warn(f"the standalone log has no {name}, so that is not compared")
     rows = range(len(parity.steps)) if args.step is None or args.index else [_row(parity, (args.epoch, args.step))]
     columns = [column for column in range(len(parity.metrics)) if parity.is_logged[rows, column].any()]
     columns = [parity.column(args.index)] if args.index else columns

@@ -78,7 +78,9 @@ def run_stage(stage: str, args: argparse.Namespace, epilogue: Epilogue | None = 
             write_report(args.report, WorkResult(Work(stage, broken=work.broken), {}, None))
         return report_broken(work.broken)
 
-    judgement = Judgement(begin_run(tree, selected, work, args.tag), args) if "baseline" in args else None
+    judgement = (
+        Judgement(begin_run(tree, selected, work, args.tag, args.rerun_failed), args) if "baseline" in args else None
+    )
     with locked_outdir(outdir, stage) as lock, listening(tree.zoo, args.events):
         cache = Cache(outdir)
         ledger = Ledger(outdir, work, carry_on=args.rerun_failed)
@@ -87,6 +89,7 @@ def run_stage(stage: str, args: argparse.Namespace, epilogue: Epilogue | None = 
         files = _write_tables(outdir, ledger.close(), result)
         if judgement:
             judgement.conclude(result)
+            ledger.count_as_failed(judgement.failed_cases(result))
             files += [judgement.run.folder] if judgement.run.folder.exists() else []
         if args.report:
             write_report(args.report, result)

@@ -91,14 +91,18 @@ def _split_off_header(lines: list[Line], start: int, options: Mapping[str, Any])
     """Before the first label there may be titles, comments and a header. Anything else is a row with a bad label."""
     header, strays = None, []
     for line in lines[:start]:
-        if len(line.cells) == 1 or line.cells[0].startswith("#"):
+        if line.cells[0].startswith("#") or (len(line.cells) == 1 and not header and line.cells[0].count('"') % 2 == 0):
             continue
         is_titled = (
             "label_column" in options
             or any(map(_LABEL_TITLE.fullmatch, line.cells))
             or any(map(_TEXT_TITLE.fullmatch, line.cells))
         )
-        if header is None and (is_titled or all(re.fullmatch(r"[^\W\d]\w*", cell) for cell in line.cells)):
+        if (
+            header is None
+            and len(line.cells) > 1
+            and (is_titled or all(re.fullmatch(r"[^\W\d]\w*", cell) for cell in line.cells))
+        ):
             header = line
         else:
             strays.append(line)

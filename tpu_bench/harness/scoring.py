@@ -15,7 +15,7 @@ from tpu_bench.data.database import Database, Sample
 from tpu_bench.data.datasets import evenly_spaced
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError, InputError, Location, counted
-from tpu_bench.files import read_json, write_json
+from tpu_bench.files import data_digest, read_json, write_json
 from tpu_bench.harness import HARNESSES, Answer
 from tpu_bench.results.record import Metric, Record, save_records
 
@@ -38,18 +38,22 @@ def score_variant(
     records: str,
 ) -> None:
     """`reference` is the FP32 variant's `predictions` file, which may be this very one."""
-    model, original = open_session(session), None
+    record, model, original = Record.from_json(blank), open_session(session), None
     if HARNESSES.get(harness["type"]).compares_outputs:
         original = open_session({"open": "tpu_bench.backends.onnxruntime.session:Session", "artifact": graph})
     if database:
         data = Database(database)
         indexes, notes = _choose_samples(data, Database(calibration) if calibration else None, smoke, limit)
+        digests = data.digests()
+        record = replace(
+            record, details={**record.details, "content": data_digest(sorted(digests[index] for index in indexes))[:16]}
+        )
         answers, info = answers_to(data.samples(indexes), data.info["origin"], model, original), data.info
     else:
         assert original
         indexes, notes = range(min(NOISE_BATCHES, limit or NOISE_BATCHES)), ["on seeded noise; `input` gives real data"]
         answers, info = (_answer_to_noise(seed, facts, model, original) for seed in indexes), {"origin": ""}
-    record = Record.from_json(blank).noting(*notes)
+    record = record.noting(*notes)
     save_records(records, [score(record, model, harness, answers, len(indexes), info, predictions, reference)])
 
 

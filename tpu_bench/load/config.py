@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -76,7 +77,14 @@ def _table(path: Check[str]) -> dict[str, Check[Any]]:
         "slo": fields({**dict.fromkeys(LATENCIES, positive), "attainment": _share}),
         "warmup": flag,
         "warmup_options": fields({"requests": whole(0), "timeout_sec": positive}),
-        "server": fields({"command": sources.command, "ready": text, "timeout": positive}, ["command"]),
+        "server": fields(
+            {
+                "command": sources.command,
+                "ready": checks.matching(r"https?://[^\s/]+\S*", "an http or https URL"),
+                "timeout": positive,
+            },
+            ["command"],
+        ),
         "output": fields({"dir": text, "file": text, "format": anything}),
     }
 
@@ -140,9 +148,12 @@ def _check_shape(settings: Mapping[str, Any], config: Config) -> None:
 
 
 def _without_secrets(value: Any) -> Any:
+    """A server's command may hold its key in any form. JSON has no NaN."""
     if isinstance(value, dict):
         return {
-            key: "***" if key.lower() == "authorization" and each else _without_secrets(each)
+            key: "***" if key.lower() in ("authorization", "command") and each else _without_secrets(each)
             for key, each in value.items()
         }
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
     return list(map(_without_secrets, value)) if isinstance(value, list) else value

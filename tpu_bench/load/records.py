@@ -15,6 +15,7 @@ from tpu_bench.load.campaign import Campaign, Summary
 from tpu_bench.results.record import HIGHER, MEASURED, SHARE, Metric, Record, save_records
 
 _DISTRIBUTIONS = {"ttft": "ttft_all", "itl": "itl_all", "response_time": "response_time", "gap": "token_gap"}
+_MANY = 0.25
 _POINTS = {"p50": "median", "p90": "percentile_90", "p99": "percentile_99"}
 
 
@@ -68,6 +69,10 @@ def level_record(summary: Summary, blank: Record) -> Record:
     return record.noting(
         f"tokens counted from {sources}" if sources else "",
         f"{counted(failures, 'request')} failed, most with: {next(iter(summary['errors']))}" if failures else "",
+        "many tokens came after the end, so raise `duration` for a true throughput"
+        if (summary["late_token_share"] or 0) > _MANY
+        else "",
+        "the SLOs are not met" if summary.get("slo_met") is False else "",
         "" if summary["valid"] else "INVALID",
         "interrupted" if summary["interrupted"] else "",
     )

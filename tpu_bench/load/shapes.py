@@ -92,7 +92,9 @@ def _rows(file: str) -> Iterator[tuple[dict[str, Any], Location]]:
                 )
             rows.append((dict(zip(titles, line.cells, strict=False)), line.where))
     for row, where in rows:
-        if not isinstance(row, dict) or "timestamp" not in (row := {key.lower(): value for key, value in row.items()}):
+        if not isinstance(row, dict) or "timestamp" not in (
+            row := {key.lower().replace(" ", "_"): value for key, value in row.items()}
+        ):
             raise InputError("this line has no `timestamp`", where)
         yield row, where
 
@@ -110,6 +112,6 @@ def _second(value: object, where: Location) -> float:
 def _tokens(row: Mapping[str, Any], where: Location) -> int | None:
     if row.get("output_tokens") in (None, ""):
         return None
-    if (tokens := read_number(str(row["output_tokens"]), "`output_tokens`", where)) < 1:
-        raise InputError("`output_tokens` must be 1 or more", where)
+    if (tokens := read_number(str(row["output_tokens"]), "`output_tokens`", where)) < 1 or tokens % 1:
+        raise InputError("`output_tokens` must be a whole number above 0", where)
     return int(tokens)

@@ -16,7 +16,7 @@ from tpu_bench.load.prompts import token_counter
 from tpu_bench.load.protocols import PROTOCOLS
 from tpu_bench.load.reply import Reply
 from tpu_bench.load.shapes import Level
-from tpu_bench.redaction import redact
+from tpu_bench.redaction import hide_secrets, redact
 
 Result = dict[str, Any]
 DEFAULT_MAX_LAG, DEFAULT_ATTAINMENT = 50.0, 0.95
@@ -77,7 +77,7 @@ def _result(
         "user_id": reply.user,
         "input_id": reply.input_id,
         "input_tokens": reply.input_tokens,
-        "output_text": text,
+        "output_text": hide_secrets(text),
         "output_tokens": tokens,
         "output_tokens_before_timeout": in_time if is_measured else tokens,
         **{
@@ -96,11 +96,15 @@ def _result(
         "output_tokens_by_deadline": in_time,
         "send_lag": reply.lag * 1000,
     }
-    return result | ({"meets_slo": not failed and _meets(result, settings["slo"])} if "slo" in settings else {})
+    return result | (
+        {"meets_slo": not failed and bool(reply.chunks) and _meets(result, settings["slo"])}
+        if "slo" in settings
+        else {}
+    )
 
 
 def _meets(result: Result, slo: Mapping[str, float]) -> bool:
-    """A reply of one token has no ITL to miss. One with no token has no TTFT, and does miss."""
+    """A reply of one token has no ITL to miss."""
     return all(
         name == "itl" if result[name] is None else result[name] <= slo[name] for name in LATENCIES if name in slo
     )
@@ -146,6 +150,9 @@ def _our_summary(
         **{f"{name}_all": distribution(result[name] for result in good) for name in ("ttft", "itl")},
         "token_gap": distribution(np.concatenate([[], *gaps])),
         "output_tokens_per_second": _total(good, "output_tokens_by_deadline", duration),
+        "late_token_share": 1 - (_total(good, "output_tokens_by_deadline", _total(good, "output_tokens", 1)) or 0)
+        if good and _total(good, "output_tokens", 1)
+        else None,
         "requests_per_second": len(good) / seconds,
         "token_count_sources": Counter(result["token_count_source"] or "unknown" for result in good),
         "errors": dict(Counter(result["error_text"] for result in results if result["error_text"]).most_common(10)),

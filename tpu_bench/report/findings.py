@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from tpu_bench.errors import Location, counted
+from tpu_bench.errors import InputError, Location, counted
 from tpu_bench.results.comparison import (
     INCONCLUSIVE,
     NOT_COMPARABLE,
@@ -20,7 +20,7 @@ from tpu_bench.results.comparison import (
     Rules,
     compare,
 )
-from tpu_bench.results.gates import MISSED, Verdict
+from tpu_bench.results.gates import MISSED, NOT_JUDGED, Verdict
 from tpu_bench.results.history import DamagedRun, Run
 from tpu_bench.results.record import OK, SKIPPED, UNSUPPORTED
 from tpu_bench.results.sides import PREVIOUS, History, NoEarlierRun, Side
@@ -56,13 +56,18 @@ class Findings:
         return [gate for gate in self.gates if gate.outcome == MISSED]
 
     @property
+    def skipped_gates(self) -> list[Verdict]:
+        skipped = {record.label for record in self.side.records if record.status == SKIPPED}
+        return [gate for gate in self.gates if gate.outcome == NOT_JUDGED and gate.row in skipped]
+
+    @property
     def verdict(self) -> str:
         if self.failures or self.missed_gates or (self.comparison and any(map(self.comparison.fails, self.changes))):
             return FAIL
         is_open = self.comparison and (
             self.comparison.exit_code or self.comparison.counts.keys() & {INCONCLUSIVE, NOT_COMPARABLE}
         )
-        has_results = any(record.status == OK for record in self.side.records)
+        has_results = any(record.status == OK for record in self.side.records) and not self.skipped_gates
         return UNDECIDED if is_open or not has_results or any(run.interrupted for run in self.side.runs) else PASS
 
     @property
@@ -77,6 +82,7 @@ class Findings:
             "inconclusive change": verdicts.count(INCONCLUSIVE),
             "incomparable row": verdicts.count(NOT_COMPARABLE),
             "skipped row": statuses.count(SKIPPED),
+            "unjudged gate": len(self.skipped_gates),
             "interrupted run": sum(run.interrupted for run in self.side.runs),
         }
         found = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
@@ -127,6 +133,10 @@ def _comparison(
     if baseline:
         return compare(history.side(baseline, side), side, rules)
     parts = [each for each in stored.values() if each]
+    if replace(rules, strict=False) not in (Rules(), *(replace(part.rules, strict=False) for part in parts)) and parts:
+        raise InputError(
+            f"this run was compared with {parts[-1].old} by other rules; give --baseline to compare it anew"
+        )
     if rest := [run for run in side.runs if not stored[run.id]]:
         with suppress(NoEarlierRun):
             new = Side.of(side.label, rest) if parts else side

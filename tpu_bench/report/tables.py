@@ -65,7 +65,7 @@ def overview_cells(record: Record) -> list[str]:
         and "_ci_" not in name
         and not name.endswith("_p90")
     ]
-    others += [f"{name} {text}" for name, text in record.details.items() if name not in ("version", "prec")]
+    others += [f"{name} {text}" for name, text in record.details.items() if name not in ("version", "prec", "content")]
     return [
         record.title,
         record.prec,

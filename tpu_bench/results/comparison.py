@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tpu_bench.errors import counted
+from tpu_bench.errors import InputError, counted
 from tpu_bench.results import significance
 from tpu_bench.results.directions import better
 from tpu_bench.results.pairing import pair_up
@@ -82,7 +82,7 @@ class Comparison:
         return cls(
             data["old"],
             data["new"],
-            Rules(**data["rules"]),
+            Rules(**data["rules"] | {"metrics": tuple(data["rules"]["metrics"])}),
             [Change(**each) for each in data["changes"]],
             data["warnings"],
         )
@@ -94,6 +94,7 @@ def compare(old: Side, new: Side, rules: Rules) -> Comparison:
     warnings: Counter[str] = Counter()
     for a, b in pair_up(old.records, new.records, rules.across_targets):
         if a and b and a.status == b.status == OK:
+            a, b = _spelt_as(a, b), _spelt_as(b, a)
             obstacle = _obstacle(a, b, rules, warnings)
             for name in _judged_metrics(a, b, rules, warnings):
                 if name == "time" and not obstacle and min(len(a.repeats), len(b.repeats)) > 1:
@@ -115,8 +116,15 @@ def compare(old: Side, new: Side, rules: Rules) -> Comparison:
 
 def compare_alternated(other: str, new: Side, rules: Rules) -> Comparison:
     """For `run --against`, whose rows hold their ratios to the other build."""
-    tests, changes = [], []
+    tests, changes, warnings = [], [], Counter[str]()
     for record in new.records:
+        theirs = {
+            name: record.metrics[name]._replace(value=value)
+            for name, value in record.against_values.items()
+            if name in record.metrics
+        }
+        names = _judged_metrics(old := replace(record, metrics=theirs), record, rules, warnings)
+        changes += [_plain_change(old, record, name, rules, "") for name in names if name != "time"]
         if record.status == OK and record.against:
             ratio, median = statistics.geometric_mean(record.against), statistics.median(record.repeats)
             change = Change(record.label, SAME, STATS, "p50", "ms", median / ratio, median, ratio - 1)
@@ -125,7 +133,7 @@ def compare_alternated(other: str, new: Side, rules: Rules) -> Comparison:
                 tests.append((replace(change, basis=basis), significance.paired(record.against), record))
             else:
                 changes.append(replace(change, verdict=_past(ratio - 1, rules.threshold), basis="threshold alone"))
-    return _concluded(other, new.label, rules, changes, tests, Counter())
+    return _concluded(other, new.label, rules, changes, tests, warnings)
 
 
 def _concluded(
@@ -149,6 +157,11 @@ def _concluded(
             verdict = INCONCLUSIVE
         changes.append(replace(change, verdict=verdict, change=estimate.change, interval=(low, high)))
         suspects += [record] if high > rules.threshold or verdict == INCONCLUSIVE else []
+    judged = {change.metric for change in changes}
+    if judged and (
+        unjudged := [name for name in rules.metrics if name not in judged and not (name == "time" and tests)]
+    ):
+        raise InputError(f"--metric: no row has `{unjudged[0]}` on both sides, with a direction that is known")
     if alone := sum(change.basis == "threshold alone" and change.table in (STATS, LOAD) for change in changes):
         warnings["the threshold alone decides, since a side has no samples from several processes"] = alone
     changes.sort(
@@ -157,6 +170,14 @@ def _concluded(
     return Comparison(
         old, new, rules, changes, [f"{counted(n, 'row')}: {text}" for text, n in warnings.items()], suspects
     )
+
+
+def _spelt_as(record: Record, other: Record) -> Record:
+    """A CSV's columns are read in lower case."""
+    names = {name.lower().replace(" ", ""): name for name in other.metrics}
+    if all(names.get(name, name) == name for name in record.metrics):
+        return record
+    return replace(record, metrics={names.get(name, name): metric for name, metric in record.metrics.items()})
 
 
 def _past(worsening: float, threshold: float) -> str:
@@ -184,6 +205,8 @@ def _obstacle(old: Record, new: Record, rules: Rules, warnings: Counter[str]) ->
         warnings[f"{old.threads} against {new.threads} threads"] += 1
     if old.variables != new.variables:
         warnings["their loop variables differ"] += 1
+    if len({record.details["content"] for record in (old, new) if "content" in record.details}) > 1:
+        return f"different data: the samples of {new.details.get('dataset')} are not the baseline's"
     sets = [f"{record.details.get('dataset', '')} ({record.value('samples') or '?'} samples)" for record in (old, new)]
     return f"different data: {sets[0]} against {sets[1]}" if old.is_accuracy and sets[0] != sets[1] else ""
 
@@ -212,7 +235,7 @@ def _plain_change(old: Record, new: Record, name: str, rules: Rules, obstacle: s
     change = Change(new.label, NOT_COMPARABLE, new.table, name, a.unit, a.value, b.value)
     if b.value is None:
         return replace(change, verdict=VANISHED, note=f"the new row has no {name}")
-    if obstacle or a.unit != b.unit:
+    if obstacle or a.unit.lower() != b.unit.lower():
         return replace(change, note=obstacle or f"one is in {a.unit}, and the other in {b.unit}")
     if name == new.main_metric and old.hits and old.hits.keys() == new.hits.keys():
         lost, gained = (
@@ -220,7 +243,9 @@ def _plain_change(old: Record, new: Record, name: str, rules: Rules, obstacle: s
         )
         change = replace(change, lost=lost, gained=gained, basis=counted(len(new.hits), "sample"))
     if not a.value:
-        return replace(change, note="the baseline is zero")
+        is_worse = (b.value > 0) == (better(name, b) == LOWER)
+        verdict = SAME if b.value == 0 else REGRESSION if is_worse else NOT_COMPARABLE
+        return replace(change, verdict=verdict, note="the baseline is zero")
     share = (b.value - a.value) / abs(a.value)
     threshold = rules.accuracy_threshold if new.is_accuracy else rules.threshold
     verdict = _past(share if better(name, b) == LOWER else -share, threshold)

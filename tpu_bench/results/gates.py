@@ -59,7 +59,15 @@ def judge(gate: Gate, record: Record, others: Sequence[Record] = ()) -> list[Ver
     metric, scale, basis = record.metrics[gate.metric], 1.0, ""
     if gate.of is not None:
         wanted = " ".join(gate.of.values())
-        if len(found := [other for other in others if _is_variant(other, record, gate.of)]) != 1:
+        found = [other for other in others if _is_variant(other, record, gate.of)]
+        # A command case's rows may have names of their own.
+        if (
+            len(
+                found := [other for other in found if _stem(other) == _stem(record)]
+                or [other for other in found if "/" in other.name + record.name]
+            )
+            != 1
+        ):
             return miss(f"it is relative to {wanted}, of which this run has {len(found) or 'no'} rows")
         if problem := _why_no_value(found[0], gate.metric):
             return miss(f"it is relative to {wanted}, where {problem}")
@@ -99,11 +107,15 @@ def _why_the_bounds_do_not_fit(gate: Gate, metric: Metric) -> str:
 
 def _is_variant(other: Record, record: Record, of: Mapping[str, str]) -> bool:
     def place(row: Record) -> tuple[object, ...]:
-        return row.table, row.name.replace(f"_{row.prec}", ""), row.details.get("threads"), row.variables
+        return row.table, row.case, row.details.get("threads"), row.variables
 
     prec, target = of.get("prec", record.prec), of.get("target", record.target)
     is_named = (other.prec.lower(), other.target.lower()) == (prec.lower(), target.lower())
     return is_named and place(other) == place(record) and other.shape in (record.shape, "")
+
+
+def _stem(row: Record) -> str:
+    return row.name.replace(f"_{row.prec}", "")
 
 
 def _limits(gate: Gate, metric: Metric) -> Iterator[tuple[str, float, str]]:

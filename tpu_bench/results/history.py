@@ -52,6 +52,15 @@ class Run:
     interrupted: bool = False
     about: Mapping[str, Any] = field(default_factory=dict)  # the command, the machine, the tools, the zoo's commit
 
+    @property
+    def kind(self) -> tuple[str, ...]:
+        return self.stage, *sorted(self.scope.targets)
+
+    @property
+    def completes(self) -> str | None:
+        """For a run of `--rerun-failed`: when the run that it makes whole started."""
+        return self.about.get("completes")
+
     @classmethod
     def open(cls, folder: Path) -> Run:
         data = _read(folder / RUN_FILE)

@@ -17,13 +17,13 @@ def pair_up(old: Sequence[Record], new: Sequence[Record], any_target: bool) -> I
     # tpu-perf's tables name no target.
     if not any_target and not all(record.target for record in (*old, *new)):
         any_target = True
-        if len(targets := {record.target for record in (*old, *new) if record.status == OK} - {""}) > 1:
+        if len(targets := {record.target.lower() for record in (*old, *new) if record.status == OK} - {""}) > 1:
             raise InputError(
                 f"one side names no target, and the other has {', '.join(sorted(targets))}; choose with --target"
             )
 
     def place(record: Record) -> tuple[str, ...]:
-        return record.table, record.name, record.prec.upper(), "" if any_target else record.target
+        return record.table, record.name, record.prec.upper(), "" if any_target else record.target.lower()
 
     for olds, news in _grouped(old, new, place):
         shapeless = [record for record in news if not record.shape and record.status != OK]

@@ -51,6 +51,7 @@ class Record:
     samples: Sequence[Sequence[float]] = ()  # the rounds of each timing process, in ms
     repeats: Sequence[float] = ()  # each process's median, in ms: the independent samples
     against: Sequence[float] = ()  # with --against: each process's time over that of the other build beside it
+    against_values: Mapping[str, float] = field(default_factory=dict)  # and the other build's further metrics
     yardstick: Sequence[float] = ()  # beside each process: the ms of a fixed piece of arithmetic
     disturbances: Sequence[str] = ()  # what else went on meanwhile
     curves: Mapping[str, Sequence[Sequence[float]]] = field(default_factory=dict)  # of training: (step, value)
@@ -81,7 +82,7 @@ class Record:
     @property
     def variables(self) -> tuple[tuple[str, str], ...]:
         """Those of a tpu-perf loop, which tell rows apart that are otherwise alike."""
-        facts = ("version", "dataset", "threads", "prec")
+        facts = ("version", "dataset", "content", "threads", "prec")
         return tuple(sorted((key.lower(), value) for key, value in self.details.items() if key not in facts))
 
     @property

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from tpu_bench.errors import InputError, Location, counted, short_path, suggestion
 from tpu_bench.results.history import RUN_FILE, RUNS_FOLDER, DamagedRun, Run, runs_in, skip
-from tpu_bench.results.record import SKIPPED, STATS, Record
+from tpu_bench.results.record import OK, SKIPPED, STATS, Record
 from tpu_bench.results.stats_file import read_records
 
 LATEST, PREVIOUS = "latest", "previous"
+MOST_RUNS_BACK = 50  # that `previous` looks through
 
 
 class NoEarlierRun(InputError):
@@ -55,13 +56,13 @@ class Side:
     def was_to_measure(self, record: Record, any_target: bool = False) -> bool:
         """Whether a row of another side lies within this one's selection, as far as that is known."""
         if not self.runs:
-            targets = {row.target for row in self.records}
+            targets = {row.target.lower() for row in self.records}
             return record.table == STATS and (
-                any_target or not record.target or record.target in targets or "" in targets
+                any_target or not record.target or record.target.lower() in targets or "" in targets
             )
         return any(
             (run.stage == "precision") == record.is_accuracy
-            and (any_target or not record.target or record.target in run.scope.targets)
+            and (any_target or not record.target or record.target.lower() in map(str.lower, run.scope.targets))
             and run.scope.covers(record.case)
             for run in self.runs
         )
@@ -104,41 +105,65 @@ class History:
         return sorted((run for folder in folders for run in runs_in(folder)), key=lambda run: run.started)
 
     def before(self, side: Side) -> Side:
-        """Return, for each of a side's runs, the last whole one before it of the same stage, targets and some cases."""
-        found: list[Run] = []
-        earlier = self.around(side)
-        for run in side.runs:
-            alike = [
-                each
-                for each in earlier
-                if (each.stage, set(each.scope.targets)) == (run.stage, set(run.scope.targets))
-                and each.started < run.started
-                and not each.interrupted
-                and each.id not in (own.id for own in side.runs)
-                and any(map(run.scope.covers, each.scope.cases))
-            ]
-            with suppress(NoEarlierRun):
-                found += self._newest(alike, "").runs
-        if not found:
+        """Return each case's last result before a side's runs, from runs of the same stage and targets."""
+        earlier = [
+            each for each in self.around(side) if not each.interrupted and each.id not in (run.id for run in side.runs)
+        ]
+        has_result = {record.case for record in side.records if record.status == OK}
+        records: list[Record] = []
+        used: dict[str, Run] = {}
+        for kind in dict.fromkeys(run.kind for run in side.runs):
+            own = [run for run in side.runs if run.kind == kind]
+            start = min(run.completes or run.started for run in own)
+            alike = [each for each in earlier if each.kind == kind and each.started < start]
+            for each, rows in _last_results(own, alike[-MOST_RUNS_BACK:], has_result):
+                used[each.id] = each
+                records += rows
+        if not used:
             raise NoEarlierRun(f"there is no run of the same stage and target before {side.label}")
-        return _together(list({run.id: run for run in sorted(found, key=lambda run: run.started)}.values()))
+        runs = sorted(used.values(), key=lambda run: run.started)
+        return Side(_label(runs), records, runs)
 
     def newest_of_each_stage(self) -> Side:
         stages = dict.fromkeys(run.stage for run in self.runs)
         sides = [self._newest([run for run in self.runs if run.stage == stage], "") for stage in stages] or [
             self.side(LATEST)
         ]
-        return _together(sorted((side.runs[0] for side in sides), key=lambda run: run.started))
+        runs = sorted((run for side in sides for run in side.runs), key=lambda run: run.started)
+        return Side.of(_label(runs), runs)
 
     def _newest(self, runs: Sequence[Run], lament: str) -> Side:
         for run in reversed(runs):
             with suppress(InputError):  # it is damaged, which has been said
-                return Side.of(run.id, [run])
+                last = Side.of(run.id, [run])
+                parts = [each for each in runs if run.completes and run.completes in (each.started, each.completes)]
+                return Side.of(_label(parts), parts) if parts else last
         raise NoEarlierRun(lament or "no run can be read")
 
 
-def _together(runs: Sequence[Run]) -> Side:
-    return Side.of(" + ".join(run.id for run in runs) if len(runs) < 3 else counted(len(runs), "run"), runs)
+def _last_results(own: list[Run], alike: list[Run], has_result: set[str]) -> Iterator[tuple[Run, list[Record]]]:
+    """A run of only some cases, or a night on which one failed, must not leave a case with nothing to compare with."""
+    wanted = {case for run in own for case in run.scope.cases}
+    wants_whole = any(run.scope.left_out is not None for run in own)  # to show the cases that have left the zoo
+    done: set[str] = set()
+    for each in reversed(alike):
+        takes_all = wants_whole and each.scope.left_out is not None
+        if takes_all or not wanted.isdisjoint(each.scope.cases):
+            with suppress(InputError):  # it is damaged, which has been said
+                rows = Side.of(each.id, [each]).records
+                failed = has_result - {row.case for row in rows if row.status == OK}
+                rows = [
+                    row
+                    for row in rows
+                    if row.case not in done and row.case not in failed and (takes_all or not done or row.case in wanted)
+                ]
+                done |= {row.case for row in rows}
+                wanted, wants_whole = wanted - done, wants_whole and not takes_all
+                yield each, rows
+
+
+def _label(runs: Sequence[Run]) -> str:
+    return " + ".join(run.id for run in runs) if len(runs) < 3 else counted(len(runs), "run")
 
 
 def _in_folder(folder: Path) -> Side:
@@ -146,8 +171,8 @@ def _in_folder(folder: Path) -> Side:
     if (folder / RUN_FILE).exists():
         return Side.of(label, [Run.open(folder)])
     if runs := runs_in(folder / RUNS_FOLDER):  # an outdir stands for how things are there now
-        newest = {(run.stage, *sorted(run.scope.targets)): run for run in runs}
-        return Side.of(label, [run for run in runs if newest[(run.stage, *sorted(run.scope.targets))] is run])
+        newest = {run.kind: run.completes or run.started for run in runs}
+        return Side.of(label, [run for run in runs if run.started >= newest[run.kind]])
     if (folder / f"{STATS}.csv").exists():
         return Side(label, read_records(folder / f"{STATS}.csv"))
     if runs := runs_in(folder):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tpu_bench.errors import InputError, Location
 from tpu_bench.files import MIB, read_text
 from tpu_bench.numerals import read_number
-from tpu_bench.results.record import MEASURED, OK, STATS, Metric, Record
+from tpu_bench.results.record import MEASURED, OK, SHARE, STATS, Metric, Record
 
 MAX_STATS_BYTES = 64 * MIB
 _REQUIRED = ("name", "prec", "shape", "time(ms)")
@@ -55,6 +55,15 @@ def _record(row: StatsRow) -> Record:
     metrics = {
         name: Metric(row.number(column), unit) for column, (name, unit) in _NUMBERS.items() if column in row.cells
     }
+    # A command case's own metrics stand between these two columns.
+    for column in itertools.takewhile(
+        lambda column: column != "status", list(itertools.dropwhile(lambda column: column != "threads", row.cells))[1:]
+    ):
+        if column in cells and "status" in row.cells:
+            name, _, unit = column.removeprefix("metric.").removesuffix(")").partition("(")
+            is_share = cells[column].endswith("%")
+            value = read_number(cells[column].rstrip("%"), f"`{column}`", row.where, row.decimal_comma)
+            metrics[name] = Metric(value / 100, SHARE) if is_share else Metric(value, unit)
     if (metrics["time"].value or 0) < 0:
         raise InputError(f"`time(ms)` cannot be {cells['time(ms)']}", row.where)
     before_shape = itertools.takewhile(lambda column: column != "shape", row.cells)

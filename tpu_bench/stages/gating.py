@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from tpu_bench.errors import InputError, Location, suggestion
+from tpu_bench.harness import HARNESSES
 from tpu_bench.results.gates import MISSED, NOT_JUDGED, Amount, Gate, Verdict, judge
 from tpu_bench.results.record import SKIPPED, TIMING_METRICS, UNSUPPORTED, Record
 from tpu_bench.stages import commands
@@ -24,6 +25,8 @@ def expectations(case: Case, stage: str) -> list[Entry]:
     if case.kind.is_tpu_perf and "expect" in case.root_variables:  # for these the root is no group
         entries += checks.list_of(expectation)(case.expand(case.root_variables["expect"]), "expect")
     for entry in entries:
+        if entry.get("stage") == "precision" and _is_own(entry, case) and not _has_accuracy(case):
+            raise InputError("this gate would never be judged: the case has no `precision` stage", entry["where"])
         for name in [*entry.get("target", []), *filter(None, [entry.get("of", {}).get("target")])]:
             if name.lower() not in case.known_targets and not name.endswith("ExecutionProvider"):
                 raise InputError(f"unknown target {name!r}{suggestion(name, case.known_targets)}", entry["where"])
@@ -40,13 +43,20 @@ def _stages(entry: Entry, case: Case) -> list[str]:
         rows = {stage: list(commands.rows(stage, case)) for stage in ("run", "precision")}
         if declaring := [stage for stage in rows if any(entry["metric"] in row.metrics for row in rows[stage])]:
             return declaring
-        has_accuracy = bool(rows["precision"])
-    else:
-        has_accuracy = "harness" in case
     if entry["metric"] in TIMING_METRICS:
         return ["run"]
-    is_own = entry["where"].file == case.file or entry["where"].file.startswith("--set")
-    return ["precision"] if has_accuracy or not is_own else ["run"]
+    is_score = not _is_own(entry, case) and any(
+        entry["metric"] in HARNESSES.get(name).metrics for name in HARNESSES.names()
+    )
+    return ["precision"] if _has_accuracy(case) or is_score else ["run"]
+
+
+def _is_own(entry: Entry, case: Case) -> bool:
+    return bool(entry["where"].file == case.file or entry["where"].file.startswith("--set"))
+
+
+def _has_accuracy(case: Case) -> bool:
+    return any(commands.rows("precision", case)) if case.kind is Kind.COMMAND else "harness" in case
 
 
 def _allows(entry: Entry, key: str, value: str) -> bool:
@@ -96,7 +106,7 @@ def judge_gate(entry: Entry, cases: list[Sequence[Record]], by_case: Mapping[str
             elif not _is_its_own_basis(gate, row):
                 yield from judge(gate, row, by_case[row.case])
     if not matched or (gate.of and all(_is_its_own_basis(gate, row) for rows in cases for row in rows)):
-        found = sorted({f"{row.prec} {row.shape}".strip() for rows in cases for row in rows})
+        found = sorted({row.label for rows in cases for row in rows})
         yield Verdict(
             "no row",
             gate.metric,

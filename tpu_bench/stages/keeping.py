@@ -17,7 +17,7 @@ from tpu_bench import __version__, machine
 from tpu_bench.engine.logs import last_lines
 from tpu_bench.files import read_json
 from tpu_bench.redaction import redact
-from tpu_bench.results.history import RUNS_FOLDER, Run, Scope
+from tpu_bench.results.history import RUNS_FOLDER, Run, Scope, runs_in
 from tpu_bench.results.record import Record
 from tpu_bench.stages.work import Work, WorkResult
 from tpu_bench.tree import BuildTree, Selected
@@ -26,14 +26,14 @@ from tpu_bench.tree.config_file import ConfigFile
 _LOG_LINES = 30
 
 
-def begin_run(tree: BuildTree, selected: Selected, work: Work, tags: Sequence[str]) -> Run:
+def begin_run(tree: BuildTree, selected: Selected, work: Work, tags: Sequence[str], is_rerun: bool) -> Run:
     """Nothing is written yet."""
     now = datetime.now(timezone.utc)
     name = f"{now:%Y%m%d-%H%M%S}-{work.stage}-{os.urandom(2).hex()}"
     targets = {case.target.name: case.target for case in selected.cases}
     cases = {case.name for case in selected.cases} | {ConfigFile.load(file).apparent_name for file in work.broken}
     left_out = sorted({name for _, name in tree.names()} - cases) if selected.began_with_whole_zoo else None
-    about = {
+    about: dict[str, Any] = {
         "command": redact(shlex.join(["tpu-bench", *sys.argv[1:]])),
         "machine": machine.describe(),
         "commit": _commit(tree.zoo.root),
@@ -43,6 +43,8 @@ def begin_run(tree: BuildTree, selected: Selected, work: Work, tags: Sequence[st
             if target.tops
         },
     }
+    if is_rerun and (earlier := [run for run in runs_in(tree.zoo.outdir / RUNS_FOLDER) if run.stage == work.stage]):
+        about["completes"] = earlier[-1].completes or earlier[-1].started
     scope = Scope(list(targets), sorted(cases), left_out)
     return Run(
         tree.zoo.outdir / RUNS_FOLDER / name,

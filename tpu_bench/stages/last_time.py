@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -63,6 +64,12 @@ class Ledger:
             self._note_if_finished(plan)
         if outcome.status is not Status.CACHED:
             self._journal.save()
+
+    def count_as_failed(self, cases: Iterable[Case]) -> None:
+        """For those that missed a gate, or got worse."""
+        for key in map(_key, cases):
+            self._journal.put(key, {**self._journal.entries[key], "failed": True})
+        self._journal.save()
 
     def close(self) -> list[Record]:
         """Return all rows: this invocation's, among those carried over."""

@@ -6,6 +6,7 @@ import math
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from tpu_bench.errors import InputError, Location, counted, short_path, warn
@@ -22,6 +23,7 @@ SCENARIOS = {
     "avg_step_time": ("perf/step_time_seconds", "below"),
     "avg_tflops": ("perf/per_device_tflops_per_sec", "above"),
 }
+_USUAL_COUNTS = {"last": "1", "first": "all"}
 _CLAIM = re.compile(r"\s*([\w.]+)\s*\((.+?)(?:,\s*([0-9]{1,9}|all)\s*)?\)\s*([<>]=?)(.+)", re.IGNORECASE)
 
 
@@ -41,7 +43,9 @@ def read_claim(text: str) -> Claim:
         )
     statistic_named(statistic := match[1].lower())
     count = (
-        None if (match[3] or "").lower() == "all" else int(match[3] or (1 if statistic == "last" else DEFAULT_COUNT))
+        None
+        if (written := (match[3] or _USUAL_COUNTS.get(statistic, str(DEFAULT_COUNT))).lower()) == "all"
+        else int(written)
     )
     relation = next(name for name, (sign, _) in RELATIONS.items() if sign == match[4])
     return Claim(statistic, match[2].strip(), count, relation, read_number(match[5].strip(), "the bound", None))
@@ -77,32 +81,45 @@ def bounded(subject: str, metric: str, value: float, relation: str, bound: float
 def determinism(first: str, second: str, key: str, atol: float, rtol: float) -> Iterator[Verdict]:
     a, b = (_by_step(all_points(file, key), file) for file in (first, second))
     alone = sorted(a.keys() ^ b.keys())
-    where = f", from step {alone[0]:g} of {short_path(first if alone[0] in a else second)}" if alone else ""
+    where = f", from step {alone[0]:.12g} of {short_path(first if alone[0] in a else second)}" if alone else ""
     yield bounded(
         f"{key}, {counted(len(a.keys() | b.keys()), 'step')}{where}", "steps in one run only", len(alone), "at_most", 0
     )
-    if common := sorted(a.keys() & b.keys()):
-        # The first step past its tolerance, or else the nearest to it.
-        excess = {step: abs(a[step] - b[step]) - atol - rtol * abs(a[step]) for step in common}
-        step = next((step for step in common if not excess[step] <= 0), max(common, key=excess.__getitem__))
-        subject = f"{key} at step {step:g} ({a[step]!r} and {b[step]!r})"
-        yield bounded(subject, "the difference", abs(a[step] - b[step]), "at_most", atol + rtol * abs(a[step]))
+    # Steps that count anew in each epoch come equally often in both. After a restart of one run, its last value counts.
+    pairs = [
+        (step, *values)
+        for step in sorted(a.keys() & b.keys())
+        for values in (
+            zip(a[step], b[step], strict=True) if len(a[step]) == len(b[step]) else [(a[step][-1], b[step][-1])]
+        )
+    ]
+    if excess := [abs(x - y) - atol - rtol * abs(x) for _, x, y in pairs]:
+        # The first past its tolerance, or else the nearest to it.
+        step, x, y = pairs[
+            next((index for index, each in enumerate(excess) if not each <= 0), excess.index(max(excess)))
+        ]
+        yield bounded(
+            f"{key} at step {step:.12g} ({x!r} and {y!r})",
+            "the difference",
+            abs(x - y),
+            "at_most",
+            atol + rtol * abs(x),
+        )
 
 
 def resume(saved: str, restored: str, key: str, atol: float, rtol: float, step: float | None) -> Iterator[Verdict]:
     """`step` is the checkpoint's, if the saved run went on after it."""
     points = (
-        last_points(saved, key, 2)
+        last_points(saved, key, 3)
         if step is None
-        else deque((point for point in all_points(saved, key) if (point.step or 0) <= step), 2)
+        else deque((point for point in all_points(saved, key) if (point.step or 0) <= step), 3)
     )
-    if not points:
-        raise InputError(f"there is no value of {key!r} at or before step {step:g}", Location(saved))
     before = _by_step(points, saved)
-    ((start, value),) = _by_step([next(all_points(restored, key))], restored).items()
-    end, last = list(before.items())[-1]
-    stride = max(1.0, end - min(before))  # between the steps that are logged
-    subject = f"the restored run, after a save at step {end if step is None else step:g}"
+    stride = max([1.0, *(later - earlier for earlier, later in pairwise(before))])  # between the logged steps
+    if not before or (step or 0) >= (end := list(before)[-1]) + stride:
+        raise InputError(f"the saved run has no value of {key!r} at step {step:.12g}", Location(saved))
+    ((start, (value,)),) = _by_step([next(all_points(restored, key))], restored).items()
+    subject, last = f"the restored run, after a save at step {end if step is None else step:.12g}", before[end][-1]
     yield bounded(subject, "its first step", start, "at_least", end)
     yield bounded(subject, "its first step", start, "at_most", max(end, step or end) + stride)
     yield bounded(
@@ -110,11 +127,10 @@ def resume(saved: str, restored: str, key: str, atol: float, rtol: float, step: 
     )
 
 
-def _by_step(points: Iterable[Point], file: str) -> dict[float, float]:
-    """After a restart, the last value of a step counts."""
-    values = {}
+def _by_step(points: Iterable[Point], file: str) -> dict[float, list[float]]:
+    values: dict[float, list[float]] = {}
     for step, value in points:
         if step is None or not math.isfinite(step):
             raise InputError("a value has no `step`", Location(file))
-        values[step] = value
+        values.setdefault(step, []).append(value)
     return values

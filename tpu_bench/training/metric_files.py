@@ -65,7 +65,7 @@ class _Table:
             try:
                 if key in (row := parse(line)):
                     found = True
-                    step = row.get(STEP, row.get("Step"))
+                    step = row.get(STEP)
                     yield Point(None if step is None else self._number(step, STEP), self._number(row[key], key))
             except _Cut as error:
                 if not is_last:
@@ -119,7 +119,13 @@ class _Table:
                 self._lines.path,
             )
         number, separator, titles = fitting[0]
-        titles = [key if title.lower() == key.lower() else title.lower() for title in titles]
+        place = titles.index(key) if key in titles else [title.lower() for title in titles].index(key.lower())
+        titles = [
+            key if index == place else STEP if title.lower() == STEP else f"column {index}"
+            for index, title in enumerate(titles)
+        ]
+        if place == len(titles) - 1 and next(self._lines.backwards())[1].strip():
+            warn("the last line has no line end, so its last value may be cut short", Location(self._lines.path))
         above, self._decimal_comma = set(self._start[: number + 1]), separator == ";"
 
         def parse(line: str) -> Mapping[str, Any]:

@@ -17,7 +17,8 @@ METRICS = ("Loss", "Accuracy", "Test Loss", "Test Accuracy")
 Step = tuple[int, int]  # the epoch, and the step within it
 Values = tuple[float | None, ...]  # None where a line lacks a metric
 
-_PLACE = re.compile(r"\bEpoch:\s*([0-9]{1,9})\s*[,;]\s*Step:\s*([0-9]{1,12})\s*[,;]", re.IGNORECASE)
+_PLACE = re.compile(r"\bEpoch:\s*([0-9]{1,9})(?:/[0-9]+)?[,;|\s]+Step:\s*([0-9]{1,12})(?:/[0-9]+)?\b", re.IGNORECASE)
+_FIELD = re.compile(r"\b([A-Za-z][A-Za-z0-9_/ -]{0,60}?) *: *\[?([^\s,;|\]]+(?:,[0-9]+\b)?)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -46,6 +47,8 @@ class Layout:
             raise InputError(
                 f"no file is named like {self.trainers}{suggestion(self.trainers, names)}", Location(str(folder))
             )
+        if (alone := folder / self.standalone).exists() and any(map(alone.samefile, found.values())):
+            raise InputError("the standalone log is one of the trainers' own", Location(str(alone)))
         return dict(sorted(found.items()))
 
     def read(self, path: Path) -> dict[Step, Values]:
@@ -65,7 +68,7 @@ class Layout:
         return steps
 
     def _text_parser(self) -> Callable[[str], list[tuple[Step, Values]]]:
-        names = [name.lower() for name in self.metrics]
+        names = list(map(_plain, self.metrics))
         number = r"(-?[0-9]+\.[0-9]+)"
         usual = re.compile(
             r"Epoch: ([0-9]{1,9}), Step: ([0-9]{1,12}), (?:Time: [^,]*, )?"
@@ -80,31 +83,27 @@ class Layout:
             found = []
             for part in _COLOUR.sub("", line).split("\r"):
                 if place := _PLACE.search(part):
-                    fields = (field.partition(":") for field in re.split("[,;]", part[place.end() :]))
-                    texts = {name.strip().lower(): value.split()[0] for name, _, value in fields if value.strip()}
+                    texts = {_plain(name): value for name, value in _FIELD.findall(part, place.end())}
                     if not texts.keys().isdisjoint(names):
-                        numbers = (_number(texts[name].strip("[]"), name) if name in texts else None for name in names)
+                        numbers = (_number(texts[name], name) if name in texts else None for name in names)
                         found.append(((int(place[1]), int(place[2])), tuple(numbers)))
             return found
 
         return parse
 
     def _json_parser(self) -> Callable[[str], list[tuple[Step, Values]]]:
-        def plain(name: str) -> str:
-            return name.lower().replace("_", " ")
-
-        names, decoder = list(map(plain, self.metrics)), json.JSONDecoder()
+        names, decoder = list(map(_plain, self.metrics)), json.JSONDecoder()
 
         def parse(line: str) -> list[tuple[Step, Values]]:
             try:
-                row = {plain(key): value for key, value in decoder.raw_decode(line, line.index("{"))[0].items()}
+                row = {_plain(key): value for key, value in decoder.raw_decode(line, line.index("{"))[0].items()}
             except (ValueError, RecursionError):  # other output; if it was a step, that is missed and named
                 return []
             if "step" not in row or row.keys().isdisjoint(names):
                 return []
             epoch, step = (_number(str(row.get(key, 0)), key) for key in ("epoch", "step"))
-            if not all(value.is_integer() and 0 <= value < 1e12 for value in (epoch, step)):
-                raise InputError("`epoch` and `step` must be whole numbers")
+            if not step.is_integer() or not all(0 <= value < 1e12 for value in (epoch, step)):
+                raise InputError("`step` must be a whole number, and `epoch` a number")
             return [
                 (
                     (int(epoch), int(step)),
@@ -116,4 +115,8 @@ class Layout:
 
 
 def _number(text: str, name: str) -> float:
-    return read_float(text, f"`{name}`", None)
+    return read_float(text, f"`{name}`", None, decimal_comma=True)
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("_", " ")

@@ -18,13 +18,16 @@ from tpu_bench.tree.targets import CPU_PROVIDER
 
 # Each of these installs the folder `onnxruntime`, over whichever other one is there.
 _BUILDS = tuple(f"onnxruntime{suffix}" for suffix in ("", "-gpu", "-openvino", "-rocm", "-migraphx", "-qnn"))
+_GPUS = ("CUDA", "Tensorrt", "NvTensorRT", "ROCM", "MIGraphX")
 _SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]' nvidia-ml-py"
 
 
 class OnnxRuntime(InProcessBackend):
     def supports(self, case: Case, prec: str) -> bool:
-        """The CPU would work FP16 out in FP32, and the other providers would do that with INT8."""
-        return prec in ("FP32", "INT8" if case.target.provider == CPU_PROVIDER else "FP16")
+        """A provider takes any graph, and works out in FP32 what it has no arithmetic for."""
+        if (provider := case.target.provider) == CPU_PROVIDER:
+            return prec in ("FP32", "INT8")
+        return prec == "FP32" or (prec == "FP16" and (provider.startswith(_GPUS) or "FP16" in case.target.tops))
 
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
         variants = [Variant(prec, plan.case.workdir / f"{prec}.onnx") for prec in precisions]

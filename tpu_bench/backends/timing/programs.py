@@ -30,13 +30,23 @@ def repeat(
         except BenchError as error:
             raise BenchError(f"--against: {error}") from error
 
-    timings = []
+    timings, others = [], []
     for number in range(processes):
         if against is None:
             timings.append(once({}))
             continue
         old, new = (theirs(), once({})) if number % 2 else reversed((once({}), theirs()))
-        if len(old) != len(new) or not all(row.repeats for row in (*old, *new)):
-            raise BenchError("--against: the two builds do not give the same rows, each with a `time`")
-        timings.append([replace(b, against=[b.repeats[0] / a.repeats[0]]) for a, b in zip(old, new, strict=True)])
-    save_records(records, [pooled(same_row) for same_row in zip(*timings, strict=True)])
+        if len(old) != len(new):
+            raise BenchError("--against: the two builds do not give the same rows")
+        others.append(old)
+        timings.append(
+            [
+                replace(b, against=[y / x for x, y in zip(a.repeats, b.repeats, strict=True)])
+                for a, b in zip(old, new, strict=True)
+            ]
+        )
+    rows = [pooled(same_row) for same_row in zip(*timings, strict=True)]
+    for index, other in enumerate(map(pooled, zip(*others, strict=True))):
+        values = {name: metric.value for name, metric in other.metrics.items() if metric.value is not None}
+        rows[index] = replace(rows[index], against_values=values)
+    save_records(records, rows)
