@@ -237,3 +237,14 @@ def test_timings_that_finished_before_kill_9_are_kept_and_a_broken_case_keeps_a_
     zoo.write("a/config.yaml", "deploy: [")
     zoo.run(*RUN, code=2)
     assert [(row["name"], row["status"]) for row in zoo.table()] == [("b", "ok"), ("a", "failed")]
+
+
+def test_two_compilers_bmodels_alternate_on_the_board_under_the_root_s_gate(zoo):
+    zoo.write("config.yaml", "expect: [{metric: time, below: 2.1}]")
+    zoo.case("m", deploy=bmrt.deploy("a"), time_rounds=5, processes=3)
+    for outdir, seconds in (("old", 0.002), ("output", 0.0024)):
+        zoo.write(f"{outdir}/m/a.bmodel", f"SECONDS_EACH={seconds}")
+    result = zoo.json(*RUN, "--against", "old", code=1)
+    (change,), (gate,) = result["comparison"]["changes"], result["gates"]
+    assert (change["verdict"], change["change"], gate["outcome"]) == ("regression", pytest.approx(0.2), "missed")
+    assert ["/old/" in call for call in bmrt.calls(zoo)[:4]] == [False, True, True, False]

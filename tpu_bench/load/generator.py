@@ -24,6 +24,7 @@ from tpu_bench.load.shapes import Level
 DEFAULT_REQUEST_TIMEOUT = 300.0
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _TICK, _TICKS_A_REPORT = 0.02, 25
+_STAGGER, _MOST_STAGGER = 0.0005, 0.02  # seconds between two users' starts; the share of the duration for all
 _PAUSE_AFTER_FAILURE = 0.05  # or a user would hammer a server that is down
 
 
@@ -137,7 +138,9 @@ class _Generator:
         self._applied.peak_open = 0
 
     async def _user(self, user: int, start: float) -> None:
-        await asyncio.sleep(start - time.monotonic())
+        # Users in lock step would all send at once, every time, and wait for each other inside the client.
+        stagger = min(_STAGGER, _MOST_STAGGER * self._level.duration / self._level.users)
+        await asyncio.sleep(start + user * stagger - time.monotonic())
         while time.monotonic() < start + self._level.duration:
             prompt = self._next_prompt()
             if await self._recorded(self._request(user, prompt, time.monotonic())):

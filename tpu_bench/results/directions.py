@@ -8,7 +8,7 @@ from tpu_bench.results.record import HIGHER, LOWER, SHARE, Metric
 
 _LOWER_NAME = re.compile(r"(^|[\W_])(err(or)?s?|loss|[wc]er|mse|mae|rmse|ppl|perplexity|latency|time)($|[\W_])", re.I)
 _HIGHER_NAME = re.compile(
-    r"(^|[\W_])(acc(uracy)?|top_?\d|m?ap\d*|m?iou|f1|recall|precision|cosine|spearman|pearson|bleu|psnr|ssim|throughput|t?flops)($|[\W_])",
+    r"(^|[\W_])(acc(uracy)?|top_?\d|m?ap\d*|m?iou|f1|recall|precision|cosine|spearman|pearson|bleu|psnr|ssim|throughput|[qf]ps|t?flops)($|[\W_])",
     re.I,
 )
 _LOWER_UNITS = frozenset({"ns", "us", "ms", "s", "min", "b", "kib", "mib", "gib", "kb", "mb", "gb", "w", "mw", "j"})

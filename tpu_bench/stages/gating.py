@@ -22,8 +22,9 @@ Judged = tuple[Case, Sequence[Record]]
 def expectations(case: Case, stage: str) -> list[Entry]:
     """Return the entries that apply to this case's target in this stage."""
     entries: list[Entry] = case.get("expect", [])
-    if case.kind.is_tpu_perf and "expect" in case.root_variables:  # for these the root is no group
-        entries += checks.list_of(expectation)(case.expand(case.root_variables["expect"]), "expect")
+    # For a tpu-perf case the root is no group, and a plain value there is a variable.
+    if case.kind.is_tpu_perf and (root := case.root_variables.get("expect")) and isinstance(root.data, list):
+        entries += checks.list_of(expectation)(case.expand(root), "expect")
     for entry in entries:
         if entry.get("stage") == "precision" and _is_own(entry, case) and not _has_accuracy(case):
             raise InputError("this gate would never be judged: the case has no `precision` stage", entry["where"])

@@ -89,11 +89,12 @@ def _run_on_board(file: Path, job: Job, rounds: int) -> tuple[BmrtLog, float | N
         (compare_log := log.with_name(f"compare-{log.name}")).unlink(missing_ok=True)
         finished = board.run([*program, "--context", folder], compare_log)
         _checked(compare_log, finished, f"the reference check ({short_path(compare_log)})")
+    start = log.stat().st_size if log.exists() else 0  # earlier processes of this step have written there too
     cores = ["--core_list", "0:1"] if job.copies > 1 else []
     finished = board.run(
         [*program, *shlex.split(job.iter_opt), str(rounds), "--bmodel", f"{folder}/{file.name}", *cores], log
     )
-    return _checked(log, finished, "bmrt_test"), finished.cpu_usage
+    return _checked(log, finished, "bmrt_test", start), finished.cpu_usage
 
 
 def _cached_log(model: Bmodel, job: Job) -> BmrtLog:
@@ -105,8 +106,9 @@ def _cached_log(model: Bmodel, job: Job) -> BmrtLog:
     return _checked(timing, Finished(0), short_path(timing))
 
 
-def _checked(file: Path, finished: Finished, what: str) -> BmrtLog:
+def _checked(file: Path, finished: Finished, what: str, start: int = 0) -> BmrtLog:
     with file.open(errors="replace") as lines:
+        lines.seek(start)
         log = parse_log(lines)
     if log.fatal_lines:
         raise BenchError(f"{what} failed: {log.fatal_lines[0]}")
