@@ -5,10 +5,12 @@ from __future__ import annotations
 from abc import abstractmethod
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tpu_bench import machine
 from tpu_bench.backends import Backend, Finding, Inference, Model, Variant
+from tpu_bench.data.layout import database_files
 from tpu_bench.engine.step import ALL_CORES, Command, call
 from tpu_bench.errors import InputError, install_line
 from tpu_bench.plan import Plan, installed_version, versions
@@ -35,6 +37,19 @@ class InProcessBackend(Backend):
                 f"the target {plan.case.target.name} takes {missing[0]}; {install_line(self.extra)}"
             )
         return f"{versions(*self.packages)} on {machine.processor_name()}"
+
+    def add_build(self, plan: Plan, model: Model, variant: Variant, function: str, *more_outputs: Path) -> None:
+        """For a build that converts the graph, quantising it with ONNX Runtime for INT8, and then tries it."""
+        calibration = model.calibration if variant.prec == "INT8" else None
+        files = {"source": model.onnx, "facts": model.facts, "calibration": calibration, "artifact": variant.artifact}
+        plan.add_build(
+            f"build-{variant.prec}",
+            call(function, prec=variant.prec, session=self.session(plan), **files),
+            inputs=[model.onnx, model.facts, *(database_files(calibration) if calibration else [])],
+            outputs=[variant.artifact, *more_outputs],
+            devices=self.devices(plan),
+            tool=f"{self.tool(plan)} {versions('onnxruntime')}",
+        )
 
     def time(self, plan: Plan, model: Model, variant: Variant, blank: Record) -> None:
         case = plan.case

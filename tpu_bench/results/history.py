@@ -18,7 +18,7 @@ from tpu_bench.results.record import Record
 RUN_VERSION = 1
 RUNS_FOLDER, RUN_FILE = "runs", "run.json"
 MAX_FILE_BYTES = 1024 * MIB
-_BULKY = ("samples", "hits", "curves")  # each has a file of its own, so that a year of runs reads quickly
+_BULKY = ("samples", "hits", "curves")  # each has a file of its own, so that the rows read quickly
 
 
 class DamagedRun(InputError):
@@ -94,6 +94,13 @@ class Run:
             raise _damaged(self.folder, error) from None
         return records
 
+    def trend(self) -> dict[str, float]:
+        """Return each row's main value by its series: all that a trend needs, and far quicker to read than the rows."""
+        values = self.part("trend")
+        if not isinstance(values, dict) or not all(isinstance(value, (int, float)) for value in values.values()):
+            raise _damaged(self.folder / "trend.json", ValueError("it must hold numbers by name"))
+        return values
+
     def part(self, name: str) -> Any:
         return _read(self.folder / f"{name}.json")
 
@@ -110,6 +117,8 @@ class Run:
                 {name: [getattr(record, name) for record in records] for name in _BULKY} | parts
             ).items():
                 write_json(partial / f"{name}.json", content)
+            trend = {row.series: value for row in records if (value := row.value(row.trend_metric)) is not None}
+            write_json(partial / "trend.json", trend)
             scope = {"targets": self.scope.targets, "cases": self.scope.cases, "left_out": self.scope.left_out}
             head = {key: getattr(self, key) for key in ("id", "stage", "started", "tags", "interrupted", "about")}
             write_text(

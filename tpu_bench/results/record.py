@@ -96,6 +96,18 @@ class Record:
         words = (self.title, self.prec, self.shape, self.target, threads, *(f"{k}={v}" for k, v in self.variables))
         return " ".join(word for word in words if word not in ("", "-", "N/A"))
 
+    @property
+    def trend_metric(self) -> str:
+        return "p50" if self.repeats and self.value("p50") else self.main_metric
+
+    @property
+    def series(self) -> str:
+        """Names its line in a trend. A number of another kind, machine or data set is no part of the same one."""
+        data = (self.details.get("dataset"), self.value("samples"), self.details.get("content"))
+        hardware = (self.machine.get("processor"), self.machine.get("cores"), self.threads)
+        parts = (self.table, self.label, self.trend_metric, self.measurement, *(data if self.is_accuracy else hardware))
+        return "|".join(str(part or "") for part in parts)
+
     def noting(self, *notes: str) -> Record:
         return replace(self, note="; ".join(filter(None, [self.note, *notes])))
 

@@ -9,8 +9,6 @@ from tpu_bench import machine
 from tpu_bench.backends import Finding, Model, Variant
 from tpu_bench.backends.in_process import InProcessBackend
 from tpu_bench.backends.probe import ask
-from tpu_bench.data.layout import database_files
-from tpu_bench.engine.step import call
 from tpu_bench.errors import InputError
 from tpu_bench.plan import Plan, installed_version, versions
 from tpu_bench.tree import Case
@@ -31,17 +29,8 @@ class OnnxRuntime(InProcessBackend):
 
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
         variants = [Variant(prec, plan.case.workdir / f"{prec}.onnx") for prec in precisions]
-        for prec, artifact in variants:
-            calibration = model.calibration if prec == "INT8" else None
-            arguments = {"source": model.onnx, "facts": model.facts, "calibration": calibration}
-            plan.add_build(
-                f"build-{prec}",
-                call(f"{__name__}.build:build", prec=prec, artifact=artifact, session=self.session(plan), **arguments),
-                inputs=[model.onnx, model.facts, *(database_files(calibration) if calibration else [])],
-                outputs=[artifact],
-                devices=self.devices(plan),
-                tool=self.tool(plan),
-            )
+        for variant in variants:
+            self.add_build(plan, model, variant, f"{__name__}.build:build")
         return variants
 
     def session(self, plan: Plan) -> dict[str, Any]:

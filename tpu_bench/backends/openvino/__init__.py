@@ -8,9 +8,7 @@ from typing import Any
 from tpu_bench.backends import Model, Variant
 from tpu_bench.backends.in_process import InProcessBackend
 from tpu_bench.backends.probe import ask
-from tpu_bench.data.layout import database_files
-from tpu_bench.engine.step import call
-from tpu_bench.plan import Plan, versions
+from tpu_bench.plan import Plan
 from tpu_bench.tree import Case
 
 
@@ -26,17 +24,8 @@ class OpenVino(InProcessBackend):
 
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
         variants = [Variant(prec, plan.case.workdir / f"{prec}.xml") for prec in precisions]
-        for prec, artifact in variants:
-            calibration = model.calibration if prec == "INT8" else None
-            arguments = {"source": model.onnx, "facts": model.facts, "calibration": calibration}
-            plan.add_build(
-                f"build-{prec}",
-                call(f"{__name__}.build:build", prec=prec, artifact=artifact, session=self.session(plan), **arguments),
-                inputs=[model.onnx, model.facts, *(database_files(calibration) if calibration else [])],
-                outputs=[artifact, artifact.with_suffix(".bin")],
-                devices=self.devices(plan),
-                tool=f"{self.tool(plan)} {versions('onnxruntime')}",
-            )
+        for variant in variants:
+            self.add_build(plan, model, variant, f"{__name__}.build:build", variant.artifact.with_suffix(".bin"))
         return variants
 
     def session(self, plan: Plan) -> dict[str, Any]:

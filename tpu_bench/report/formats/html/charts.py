@@ -70,36 +70,13 @@ def _runs_up_to(findings: Findings) -> list[Run]:
     return sorted(earlier.values(), key=lambda run: run.started)[-MOST_RUNS:]
 
 
-def _series_of(record: Record) -> tuple[object, ...]:
-    """A number of another kind, machine or data set is no part of the same line."""
-    hardware = (
-        (record.machine.get("processor"), record.machine.get("cores"))
-        if not record.is_accuracy
-        else record.value("samples")
-    )
-    return (
-        *record.place,
-        record.shape,
-        record.measurement,
-        record.threads,
-        hardware,
-        record.details.get("dataset"),
-        record.variables,
-    )
-
-
 def _trends(findings: Findings, records: Sequence[Record], runs: Sequence[Run]) -> list[dict[str, Any]]:
     """The rows that got worse come first, then those with a step in their past."""
-    metrics = {
-        _series_of(record): "p50" if record.repeats and record.value("p50") else record.main_metric
-        for record in records
-    }
-    points: dict[tuple[object, ...], dict[int, float]] = {key: {} for key in metrics}
+    points: dict[str, dict[int, float]] = {record.series: {} for record in records}
     for index, run in enumerate(runs):
         try:
-            for record in run.records():
-                if (key := _series_of(record)) in metrics and (value := record.value(metrics[key])) is not None:
-                    points[key][index] = value
+            for series_name, value in run.trend().items():
+                points.get(series_name, {})[index] = value
         except DamagedRun as error:
             skip(error)
 
@@ -109,13 +86,13 @@ def _trends(findings: Findings, records: Sequence[Record], runs: Sequence[Run]) 
     }
     trends = []
     for record in records:
-        if len(series := points[key := _series_of(record)]) > 1:
-            unit = record.metrics[metrics[key]].unit
+        if len(series := points[record.series]) > 1:
+            unit = record.metrics[record.trend_metric].unit
             steps = step_changes(
                 list(series.values()), rules.accuracy_threshold if record.is_accuracy else rules.threshold
             )
             trend = {
-                "name": f"{_name(record)}: {metrics[key]}",
+                "name": f"{_name(record)}: {record.trend_metric}",
                 "unit": "%" if unit == SHARE else unit,
                 "runs": list(series),
                 "values": [_brief(value * (100 if unit == SHARE else 1)) for value in series.values()],
