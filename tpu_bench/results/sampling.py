@@ -68,8 +68,8 @@ def instability(record: Record) -> str:
             reasons.append(f"the machine's own speed varied by {swing - 1:.0%}")
         if (outliers := _share_of_outliers(record.samples)) > _MANY_OUTLIERS:
             reasons.append(f"{outliers:.0%} of the rounds are outliers")
-        why = ", ".join(reasons) or "the processes differ from one another; raise `time_budget`"
-        return f"unstable, to within {width:.0%}: {why}"
+        why = ", ".join(reasons) or "its processes differ; raise `time_budget` or `processes`"
+        return f"unstable, {f'to within {width:.0%}' if width < 1 else 'by more than twofold'}: {why}"
     return f"unstable: {', '.join(reasons)}" if reasons else ""
 
 

@@ -61,8 +61,10 @@ chart("tradeoff", grouped(data.tradeoff, (point) => point.metric), (points) => [
     x: own.map((point) => point.ms),
     y: own.map((point) => point.score),
     text: own.map((point) => plain(point.model + " " + point.prec)),
-    mode: points.length > 16 ? "markers" : "markers+text",
-    textposition: own.map((_, index) => (index % 2 ? "bottom center" : "top center")),
+    // One label for each variant: the targets' points often lie too close together for one each.
+    texttemplate: own.map((point) => (points.find((other) => other.model === point.model && other.prec === point.prec) === point ? "%{text}" : " ")),
+    mode: points.length > 24 ? "markers" : "markers+text",
+    textposition: "top center",
     textfont: { size: 10 },
     marker: { size: 11 },
     cliponaxis: false,
@@ -132,7 +134,7 @@ chart("timelines", new Map(Object.entries(data.timelines)), (spans) => [
     hovertext: spans.map((span) => plain(span.step) + ": " + span.seconds.toFixed(1) + " s, " + plain(span.status)),
     marker: { color: spans.map((span) => (span.status === "ok" ? colour("series").split(" ")[0] : colour("bad"))), line: { color: colour("card"), width: 1 } },
   }],
-  { barmode: "overlay", xaxis: axis("seconds"), yaxis: { visible: false, autorange: "reversed" }, uniformtext: { minsize: 9, mode: "hide" } },
+  { barmode: "overlay", xaxis: axis("seconds"), yaxis: { visible: false, range: [Math.max(4, ...spans.map((span) => span.lane)) + 0.6, 0.4] }, uniformtext: { minsize: 9, mode: "hide" } },
 ]);
 
 const results = document.querySelector("#results tbody");
