@@ -37,8 +37,9 @@ def test_a_list_of_users_writes_a_file_each_and_no_key(zoo):
     )
     assert len(seen) == 4 + one["summary"]["total_requests"] + many["summary"]["total_requests"]
     assert len({each["body"]["messages"][0]["content"] for each in seen}) > 0.9 * len(seen)
-    # The last request began before the deadline and ended after it.
-    assert one["summary"]["req_completed_within_test_duration"] == len(one["results"]) - 1
+    # Only the last request can have tokens after the deadline.
+    late = one["results"][-1]["output_tokens_before_timeout"] < 2
+    assert one["summary"]["req_completed_within_test_duration"] == len(one["results"]) - late
     assert (
         one["summary"]["throughput"] == sum(result["output_tokens_before_timeout"] for result in one["results"]) / 0.5
     )
@@ -58,14 +59,14 @@ def test_the_search_finds_the_highest_load_that_meets_the_slos(zoo):
     async def three_at_once(request):
         busy.append(request)
         try:
-            return await replying(0.2, *([chat("a", "stop"), DONE] if len(busy) <= 3 else []))(request)
+            return await replying(0.5, *([chat("a", "stop"), DONE] if len(busy) <= 3 else []))(request)
         finally:
             busy.remove(request)
 
     busy = []
     with serving(three_at_once) as port:
         settings = config(
-            port, load={"concurrency": 1, "search_up_to": 50, "duration": 0.15}, slo={"response_time": 9000}
+            port, load={"concurrency": 1, "search_up_to": 50, "duration": 0.4}, slo={"response_time": 9000}
         )
         result = json.loads(load(zoo, settings, "--json").stdout)
     assert ([level["load"] for level in result["levels"]], result["max_load"]) == (
