@@ -141,3 +141,16 @@ def test_a_case_s_own_metrics_are_judged_against_a_csv_and_another_build(zoo):
             ("errors", "same"),
         ]
     assert "no row has `p999`" in zoo.error("compare", "--metric", "p999")
+
+
+def test_a_rerun_of_one_target_makes_the_night_whole(zoo):
+    add_reporter(zoo, "a", 10, expect={"metric": "time", "below": 20})
+    config = zoo.root / "a/config.yaml"
+    config.write_text(config.read_text().replace("cat ", "test ! -e $(root)/$(target).down && cat "))
+    words = ("run", "-t", "cpu,iree", "--baseline", "previous")
+    zoo.run(*words, code=2)
+    down = zoo.write("iree.down", "")
+    zoo.run(*words, code=1)
+    down.unlink()
+    assert "compared: 1 same" in zoo.run(*words, "--rerun-failed").stdout
+    assert "Passed\n\nNothing is wrong. 2 results" in zoo.run("report").stdout

@@ -20,7 +20,7 @@ from tpu_bench.results.comparison import (
     Rules,
     compare,
 )
-from tpu_bench.results.gates import MISSED, NOT_JUDGED, Verdict
+from tpu_bench.results.gates import MISSED, NO_ROW, NOT_JUDGED, Verdict
 from tpu_bench.results.history import DamagedRun, Run
 from tpu_bench.results.record import OK, SKIPPED, UNSUPPORTED
 from tpu_bench.results.sides import PREVIOUS, History, NoEarlierRun, Side
@@ -119,7 +119,15 @@ def gather(history: History, run: str | None, baseline: str | None, rules: Rules
             if row.status not in (OK, SKIPPED, UNSUPPORTED)
         ]
     comparison = _comparison(history, side, baseline, rules, stored)
-    return Findings(side, comparison, [gate for each in gates.values() for gate in each], failures, timelines, history)
+    rows = {NO_ROW, *(record.label for record in side.records)}
+    return Findings(
+        side,
+        comparison,
+        [gate for each in gates.values() for gate in each if gate.row in rows],
+        failures,
+        timelines,
+        history,
+    )
 
 
 def _was_redone(step: str, run: Run, side: Side) -> bool:
@@ -143,13 +151,12 @@ def _comparison(
             parts.append(compare(history.side(PREVIOUS, new), new, rules))
     if not parts:
         return None
-    changes = {(change.table, change.row, change.metric): change for part in parts for change in part.changes}
+    last = {(change.table, change.row): part for part in parts for change in part.changes}
+    changes = [change for part in parts for change in part.changes if last[change.table, change.row] is part]
     return Comparison(
         " + ".join(dict.fromkeys(part.old for part in parts)),
         side.label,
         replace(parts[-1].rules, strict=rules.strict or any(part.rules.strict for part in parts)),
-        parts[0].changes
-        if len(parts) == 1
-        else sorted(changes.values(), key=lambda change: VERDICTS.index(change.verdict)),
+        parts[0].changes if len(parts) == 1 else sorted(changes, key=lambda change: VERDICTS.index(change.verdict)),
         [warning for part in parts for warning in part.warnings],
     )

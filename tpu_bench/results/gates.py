@@ -12,6 +12,7 @@ from tpu_bench.results.directions import better
 from tpu_bench.results.record import HIGHER, LOWER, MEASURED, OK, SHARE, Metric, Record, amount_text
 
 PASSED, MISSED, NOT_JUDGED = "passed", "missed", "not judged"
+NO_ROW = "no row"  # what the verdict of a gate that matches none is about
 RELATIONS: dict[str, tuple[str, Callable[[float, float], bool]]] = {
     "at_least": (">=", operator.ge),
     "above": (">", operator.gt),

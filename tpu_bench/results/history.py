@@ -54,7 +54,7 @@ class Run:
 
     @property
     def kind(self) -> tuple[str, ...]:
-        return self.stage, *sorted(self.scope.targets)
+        return self.stage, *sorted(self.about.get("targets_of_the_whole", self.scope.targets))
 
     @property
     def completes(self) -> str | None:

@@ -64,6 +64,7 @@ class Side:
             (run.stage == "precision") == record.is_accuracy
             and (any_target or not record.target or record.target.lower() in map(str.lower, run.scope.targets))
             and run.scope.covers(record.case)
+            and not run.completes  # which takes only the shapes and targets that failed
             for run in self.runs
         )
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tpu_bench.errors import InputError, Location, suggestion
 from tpu_bench.harness import HARNESSES
-from tpu_bench.results.gates import MISSED, NOT_JUDGED, Amount, Gate, Verdict, judge
+from tpu_bench.results.gates import MISSED, NO_ROW, NOT_JUDGED, Amount, Gate, Verdict, judge
 from tpu_bench.results.record import SKIPPED, TIMING_METRICS, UNSUPPORTED, Record
 from tpu_bench.stages import commands
 from tpu_bench.tree import Case, Kind, checks
@@ -35,7 +35,7 @@ def expectations(case: Case, stage: str) -> list[Entry]:
 
 
 def _stages(entry: Entry, case: Case) -> list[str]:
-    """A metric that we cannot place is looked for in each stage that the case has, so that a typo cannot hide."""
+    """A metric that we cannot place is looked for in the last stage that the case has, so a typo cannot hide."""
     if "stage" in entry:
         return [entry["stage"]]
     if case.kind is Kind.LOAD:
@@ -109,7 +109,7 @@ def judge_gate(entry: Entry, cases: list[Sequence[Record]], by_case: Mapping[str
     if not matched or (gate.of and all(_is_its_own_basis(gate, row) for rows in cases for row in rows)):
         found = sorted({row.label for rows in cases for row in rows})
         yield Verdict(
-            "no row",
+            NO_ROW,
             gate.metric,
             MISSED,
             text=f"this gate matches no row; there is {', '.join(found[:8]) or 'none'}",

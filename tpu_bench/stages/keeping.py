@@ -44,7 +44,10 @@ def begin_run(tree: BuildTree, selected: Selected, work: Work, tags: Sequence[st
         },
     }
     if is_rerun and (earlier := [run for run in runs_in(tree.zoo.outdir / RUNS_FOLDER) if run.stage == work.stage]):
-        about["completes"] = earlier[-1].completes or earlier[-1].started
+        about |= {
+            "completes": earlier[-1].completes or earlier[-1].started,
+            "targets_of_the_whole": earlier[-1].kind[1:],
+        }
     scope = Scope(list(targets), sorted(cases), left_out)
     return Run(
         tree.zoo.outdir / RUNS_FOLDER / name,
