@@ -88,6 +88,10 @@ def _is_lfs_pointer(path: str) -> bool:
         return b"git-lfs" in file.read()
 
 
+def opset_of(model: onnx.ModelProto) -> int:
+    return int(next(opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")))
+
+
 def graph_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     weights = {tensor.name for tensor in model.graph.initializer}  # old files list them as inputs
     return [value for value in model.graph.input if value.name not in weights]

@@ -65,7 +65,7 @@ class Judgement:
             cases = [(case.case, case.records) for case in result.cases if not (case.failed and case.passed)]
             self.gates = judge_cases(self.run.stage, cases)
         if not result.signal or any(record.status == OK for record in result.records):
-            keep(self.run, result, result.rows, **self.to_json())
+            keep(self.run, result, **self.to_json())
 
     def failed_cases(self, result: WorkResult) -> list[Case]:
         """A gate that matches no row is no one case's, so it counts against them all."""

@@ -63,7 +63,7 @@ def _by_size(rows: Sequence[StatsRow]) -> list[list[StatsRow]]:
 
 def _line(rows: Sequence[StatsRow], columns: Sequence[str], classes: Mapping[str, str]) -> Iterator[str | float]:
     name = rows[0].cells["name"]
-    yield classes.get(name) or classes.get(re.sub(r"(_core\d+)?(-parallel)?(/.*)?$", "", name, count=1), "")
+    yield classes.get(name) or classes.get(rows[0].case, "")
     yield name
     yield _size(rows[0])
     qps: dict[str, float] = {}

@@ -72,6 +72,11 @@ class Record:
         return self.table not in (STATS, LOAD)
 
     @property
+    def batch(self) -> int | None:
+        """The first size of the first input."""
+        return int(self.shape.partition(":")[0].partition("x")[0] or 0) or None
+
+    @property
     def place(self) -> tuple[str, str, str, str]:
         return self.table, self.name, self.target, self.prec
 

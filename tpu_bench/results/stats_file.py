@@ -29,6 +29,11 @@ class StatsRow(NamedTuple):
     where: Location
     decimal_comma: bool
 
+    @property
+    def case(self) -> str:
+        """The row's name without the suffixes that cores, copies, nets and commands add."""
+        return re.sub(r"(_core\d+)?(-parallel)?(/.*)?$", "", self.cells["name"], count=1)
+
     def number(self, column: str) -> float | None:
         """Return None for a cell that is empty, `N/A` or `nan`."""
         text = self.cells.get(column, "")
@@ -73,7 +78,7 @@ def _record(row: StatsRow) -> Record:
     return Record(
         STATS,
         row.cells["name"],
-        re.sub(r"(_core\d+)?(-parallel)?(/.*)?$", "", row.cells["name"], count=1),
+        row.case,
         cells.get("target", ""),
         row.cells["prec"],
         cells.get("shape", ""),

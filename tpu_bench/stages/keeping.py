@@ -18,7 +18,6 @@ from tpu_bench.engine.logs import last_lines
 from tpu_bench.files import read_json
 from tpu_bench.redaction import redact
 from tpu_bench.results.history import RUNS_FOLDER, Run, Scope, runs_in
-from tpu_bench.results.record import Record
 from tpu_bench.stages.work import Work, WorkResult
 from tpu_bench.tree import BuildTree, Selected
 from tpu_bench.tree.config_file import ConfigFile
@@ -60,7 +59,8 @@ def begin_run(tree: BuildTree, selected: Selected, work: Work, tags: Sequence[st
     )
 
 
-def keep(run: Run, result: WorkResult, records: Sequence[Record], **verdicts: object) -> None:
+def keep(run: Run, result: WorkResult, **verdicts: object) -> None:
+    records = result.rows
     tools = {"tpu-bench": __version__, "python": sys.version.split()[0]}
     tools |= {name: text for record in records for name, text in record.tools.items() if name != "threads"}
     failures = [

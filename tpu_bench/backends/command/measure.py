@@ -65,9 +65,8 @@ def measure(
     if record.table == STATS and (milliseconds := record.value("time")) is not None:
         if min([milliseconds, *samples]) <= 0:
             raise BenchError(f"`time` must be above 0, not {min([milliseconds, *samples]):g} ms")
-        batch = int(record.shape.partition(":")[0].partition("x")[0] or 0) or None
         found = {"mac_utilization": mac_utilization(record.value("gops"), milliseconds, peak_tops), **found}
-        record = with_timing(record, milliseconds, samples, batch, found)
+        record = with_timing(record, milliseconds, samples, record.batch, found)
     save_records(records, [record])
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onnx
 
-from tpu_bench.backends.graph import graph_inputs, tensor_of
+from tpu_bench.backends.graph import graph_inputs, opset_of, tensor_of
 from tpu_bench.backends.iree.session import Session
 from tpu_bench.backends.session import prove_it_runs
 from tpu_bench.engine.causes import exit_text
@@ -34,7 +34,7 @@ _SAFER = {"iree-opt-experimental-early-data-tiling": "false"}  # slower, but it 
 
 def build(source: str, facts: str, options: Mapping[str, str], artifact: str) -> None:
     model = onnx.load(source)
-    opset = next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    opset = opset_of(model)
     sides = {"inputs": graph_inputs(model), "outputs": list(model.graph.output)}
     signature = {side: list(map(tensor_of, values)) for side, values in sides.items()}
     write_json(Path(artifact).with_suffix(".json"), signature)  # the compiled module keeps no names

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from onnxruntime import quantization
 
 from tpu_bench.backends.batches import batch_size, stacked
-from tpu_bench.backends.graph import graph_inputs, tensor_of
+from tpu_bench.backends.graph import graph_inputs, opset_of, tensor_of
 from tpu_bench.backends.onnxruntime.simplify import simplified
 from tpu_bench.backends.session import Tensor
 from tpu_bench.data.database import Database
@@ -42,7 +42,7 @@ def quantize(source: str, destination: Path, calibration: str) -> None:
     scratch.mkdir(exist_ok=True)
     try:
         model = onnx.load(source)
-        if next(opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")) < _PER_CHANNEL_OPSET:
+        if opset_of(model) < _PER_CHANNEL_OPSET:
             model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
         model = simplified(model, scratch)  # batch norms left apart would keep the convolutions in FP32
         for number, node in enumerate(model.graph.node):

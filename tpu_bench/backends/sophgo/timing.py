@@ -186,5 +186,4 @@ def _row(record: Record, job: Job, profile: Profile | None, milliseconds: float,
     metrics = utilization("", milliseconds) | {"traffic": Metric(traffic and traffic / MIB, "MiB")}
     if profile and "estimated_time" in record.metrics:
         metrics |= {"estimated_time": Metric(profile.runtime_ms, "ms"), **utilization("estimated_", profile.runtime_ms)}
-    first_size = record.shape.partition(":")[0].partition("x")[0]
-    return with_timing(record, milliseconds, samples, int(first_size) * job.copies if first_size else None, metrics)
+    return with_timing(record, milliseconds, samples, record.batch and record.batch * job.copies, metrics)

@@ -50,14 +50,14 @@ def time_session(
     artifact = Path(session["artifact"])
     weights = sum(file.stat().st_size for file in artifact.parent.glob(f"{artifact.stem}.*"))
 
+    builds = [(session, facts)]
+    if against:
+        builds.append(({**session, "artifact": against["artifact"]}, against["facts"]))
+
     disturbance, started = Disturbance(), time.monotonic()
     yardstick = start_yardstick(record, session["threads"]) if on_cpu and processes != 1 else None
     timings: list[Record] = []
     while not timings or not _is_enough(timings, processes, time.monotonic() - started, budget):
-        builds = [
-            (session, facts),
-            *([({**session, "artifact": against["artifact"]}, against["facts"])] if against else []),
-        ]
         timing = time_process([Worker(record, *build) for build in builds], yardstick, time_rounds)
         (rounds,) = timing.samples
         mean = statistics.fmean(rounds)

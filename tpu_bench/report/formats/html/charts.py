@@ -19,13 +19,14 @@ _POINTS_OF_A_DISTRIBUTION, _MOST_SPANS = 101, 5000
 def chart_data(findings: Findings) -> dict[str, Any]:
     records = [record for record in findings.side.records if record.status == OK]
     runs = _runs_up_to(findings)
+    with_curves = [record for run in findings.side.runs for record in run.records("curves")]
     return {
         "tradeoff": list(_tradeoff(records)),
         "runs": [{"id": run.id, "started": run.started[:19]} for run in runs],
         "trends": _trends(findings, records, runs),
         "distributions": _distributions(findings.side.runs),
-        "curves": _curves(findings.side.runs),
-        "load": _load(findings.side.runs),
+        "curves": _curves(with_curves),
+        "load": _load(with_curves),
         "roofline": list(_roofline(records, findings.side.runs)),
         "timelines": {
             stage: sorted(spans, key=lambda span: -span["seconds"])[:_MOST_SPANS]
@@ -113,19 +114,19 @@ def _distributions(runs: Sequence[Run]) -> list[dict[str, Any]]:
     return list(found.values())
 
 
-def _curves(runs: Sequence[Run]) -> list[dict[str, Any]]:
+def _curves(records: Sequence[Record]) -> list[dict[str, Any]]:
     """The standalone run's curve and the trainers' share a chart."""
     found: dict[str, dict[str, Any]] = defaultdict(dict)
-    for record in (record for run in runs for record in run.records("curves") if record.table != LOAD):
+    for record in (record for record in records if record.table != LOAD):
         for title, points in record.curves.items():
             found[f"{record.label}: {title.partition(', ')[0]}"][title] = [list(map(_brief, point)) for point in points]
     return [{"name": name, "lines": lines} for name, lines in found.items()]
 
 
-def _load(runs: Sequence[Run]) -> list[dict[str, Any]]:
+def _load(records: Sequence[Record]) -> list[dict[str, Any]]:
     """One point for each level of load. Of a search, only the median response time of each is kept."""
     points = []
-    for record in {row.label: row for run in runs for row in run.records("curves") if row.table == LOAD}.values():
+    for record in {row.label: row for row in records if row.table == LOAD}.values():
         case = " ".join([record.case, record.target, *[f"({record.measurement})"] * (record.measurement != MEASURED)])
         if "search" in record.curves:
             points += [
