@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+WORKER_VARIABLE = "TPU_BENCH_WORKER"  # its name, which a worker's steps inherit
 _NO_LIMIT = 1 << 60  # v1 has no word for it, only a huge number
 
 
@@ -43,13 +44,12 @@ def processor_name() -> str:
     return platform.processor() or platform.machine()
 
 
-def describe() -> dict[str, str]:
-    return {
-        "host": platform.node(),
-        "processor": processor_name(),
-        "cores": str(usable_cores()),
-        "system": f"{platform.system()} {platform.release()}",
-    }
+def describe(board: str | None = None) -> dict[str, str]:
+    """Of a board that is reached over ssh, only the address is known."""
+    facts = {"processor": processor_name(), "cores": str(usable_cores())}
+    facts |= {"system": f"{platform.system()} {platform.release()}"}
+    worker = {"worker": name} if (name := os.environ.get(WORKER_VARIABLE)) else {}
+    return ({"host": board} if board else {"host": platform.node(), **facts}) | worker
 
 
 def cgroup_core_limits(system: Path = Path("/")) -> Iterator[int]:

@@ -6,16 +6,17 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
 from tpu_bench import __version__
+from tpu_bench.engine.needs import Hosts, Need, Question, names_no_target, names_target
 from tpu_bench.engine.step import Command, Step, call
-from tpu_bench.errors import InputError
-from tpu_bench.results.record import Record
+from tpu_bench.errors import InputError, Location
+from tpu_bench.results.record import MEASURED, Record
 from tpu_bench.tree import Case
 
 PAIRS_OF_PROGRAMS = 10
@@ -36,6 +37,11 @@ class Options:
     parallel: bool = False
     strict: bool = False
     against: Path | None = None  # another outdir, whose builds are timed in alternation with ours
+    hosts: Hosts = field(default_factory=Hosts)
+
+
+class Lacking(InputError):
+    """No machine has what a step needs. On a cluster, one may yet join."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +68,37 @@ class Plan:
     steps: dict[str, Step] = field(default_factory=dict)
     measurements: list[Measurement] = field(default_factory=list)
     vouched: dict[str, list[Vouched]] = field(default_factory=dict)  # by the step that makes them
-    lacking: InputError | None = None  # what is not on this machine; no fault of the config
+    lacking: InputError | None = None  # what the zoo or the machines lack; no fault of the config
     skipped: str = ""  # what the case `requires` of the user, if that is missing
+    programs: tuple[str, ...] = ()  # that it `requires`
     _producers: dict[str, str] = field(default_factory=dict)
+
+    def find(
+        self,
+        what: str,
+        function: Callable[..., Hashable],
+        *arguments: Hashable,
+        beside: Sequence[Need] = (),
+        or_else: str = "",
+        where: Location | None = None,
+    ) -> Need:
+        """Call a function on the machines that will run the steps. `or_else` is the error for an empty answer."""
+        need = self.options.hosts.find(what, Question.of(function, *arguments), beside)
+        if or_else and not need.answer:
+            self.lacking = self.lacking or Lacking(self.options.hosts.lack(need, or_else), where)
+        return need
+
+    def software(self, *packages: str, beside: Sequence[Need] = ()) -> Need:
+        what = ", ".join(packages)
+        return self.find(what, versions, *packages, beside=beside, or_else=f"this takes {what}; install it")
+
+    @cached_property
+    def measurer(self) -> Need:
+        """The workers that name the target measure it, or else those that name none."""
+        target = self.case.target.name
+        if (named := self.find(f"--target {target}", names_target, target)).answer:
+            return named
+        return self.find(f"--target {target}", names_no_target, or_else="each of them measures other targets")
 
     def add(
         self,
@@ -76,9 +110,15 @@ class Plan:
         outputs: Iterable[str | Path] = (),
         needs: Iterable[Step] = (),
         after: Iterable[Step] = (),
+        tools: Sequence[Need] = (),
+        requires: Sequence[Need] = (),
+        programs: Sequence[str] = (),
         **fields: Any,
     ) -> Step:
-        """Add a step, under the case's limits. It needs whichever earlier steps write its inputs."""
+        """Add a step, under the case's limits. It needs whichever earlier steps write its inputs.
+
+        Its machine must have what it `requires`, and its `tools`, a new version of which runs it again.
+        """
         case = self.case
         home = str(folder or case.workdir)
         stem = f"{home}/{title.replace('/', '-')}"
@@ -93,6 +133,9 @@ class Plan:
             outputs=tuple(map(str, outputs)),
             needs=tuple(dict.fromkeys(needed)),
             after=tuple(step.id for step in after),
+            tool=" ".join(str(tool.answer) for tool in tools if tool.answer),
+            requires=tuple(need for need in (*tools, *requires) if need.answer),
+            programs=(*programs, *self.programs),
             **(self._limits | fields),
         )
         self._producers.update(dict.fromkeys(step.outputs, step.id))
@@ -136,6 +179,7 @@ class Plan:
         records = self.case.workdir / f"{title.replace('/', '-')}.json"
         fields = {"cacheable": False, "env": self.case.get("run_env", {})} | fields
         fields["outputs"] = [records, *fields.get("outputs", ())]
+        fields["requires"] = [*fields.get("requires", ()), *([self.measurer] if blank.measurement == MEASURED else [])]
         step = self.add(title, command(records), **fields)
         self.measurements.append(Measurement(blank, step, report_name))
         return step
@@ -183,10 +227,10 @@ class Plan:
                 raise InputError(message, self.case.where("name"))
 
 
-@cache
 def versions(*packages: str) -> str:
-    """Name the software that a built-in step runs on, so that an upgrade runs it again."""
-    return " ".join([f"tpu-bench {__version__}", *(f"{name} {installed_version(name)}" for name in packages)])
+    """Name the software that a built-in step runs on, or return nothing if any of it is missing."""
+    found = {"tpu-bench": __version__} | {name: installed_version(name) for name in packages}
+    return " ".join(f"{name} {version}" for name, version in found.items()) if all(found.values()) else ""
 
 
 def installed_version(package: str) -> str | None:

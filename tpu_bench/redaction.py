@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 
@@ -35,6 +36,10 @@ def remember_secrets(name: str, value: object) -> None:
             is_literal = len(text) >= _MIN_LENGTH and not text.isdigit() and "$(" not in text
             if is_literal and _SECRET_NAME.search(key) and text not in _secrets:
                 _secrets[:] = sorted([*_secrets, text], key=len, reverse=True)
+
+
+def secrets_in(text: str) -> list[str]:
+    return [secret for secret in _secrets if secret in text or json.dumps(secret)[1:-1] in text]
 
 
 def hide_secrets(text: str) -> str:

@@ -96,3 +96,21 @@ def test_precision_runs_on_the_boards_own_python(zoo, board, tmp_path):
     (tmp_path / "board/bin/python3").chmod(0o755)
     zoo.run("precision", "--mlir", "--board", board)
     assert [(row["top1"], row["measurement"]) for row in zoo.table("topk")] == [("80.00%", "measured")]
+
+
+@pytest.mark.thorough
+def test_a_cluster_reaches_a_board_from_one_worker(zoo, board, farm):
+    def measured_by(*flags):
+        rows = zoo.json("run", "--mlir", *farm.flags, *flags)["records"]
+        return {(row["metrics"]["time"]["value"], *row["machine"].values()) for row in rows}
+
+    zoo.case("m", deploy=[bmrt.deploy(stem) for stem in "abc"], time_rounds=2)
+    for stem in "abc":
+        zoo.write(f"output/m/{stem}.bmodel", "")
+    farm.scheduler()
+    farm.worker("a")
+    farm.worker("b")
+    assert "no worker has a board (asked a, b)" in zoo.error("run", "--mlir", *farm.flags)
+    assert measured_by("--board", board) == {(2, board, "a")}
+    farm.worker("c", "--board", board)
+    assert measured_by() == measured_by("--board", board) == {(2, board, "c")}

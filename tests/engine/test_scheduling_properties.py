@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from tpu_bench.engine.admission import Admission, Claim, Limits
 from tpu_bench.engine.cache import Cache
 from tpu_bench.engine.commands import simple_commands
+from tpu_bench.engine.execution import this_machine
 from tpu_bench.engine.scheduler import Scheduler
 from tpu_bench.engine.step import Status, Step
-from tpu_bench.engine.watchdog import Watchdog
 
 wants = st.tuples(st.integers(0, 6), st.integers(1, 120), st.booleans(), st.sampled_from([(), ("0",), ("0", "1")]))
 
@@ -32,7 +32,8 @@ def test_admission_never_overcommits_and_starts_everything(cores, wanted, random
         if len(running) > 1:
             assert sum(claim.memory for claim in running) <= 100
             assert not any(claim.alone for claim in running)
-        finished.append(admission.release(random.choice(running).step).step)
+        finished.append(random.choice(running).key)
+        admission.release(finished[-1])
     assert sorted(map(int, finished)) == list(range(len(wanted)))
 
 
@@ -46,7 +47,7 @@ def test_a_stream_of_small_steps_never_starves_a_big_one(cores):
     started = []
     while "big" not in started:
         while claim := admission.next({}):
-            started.append(claim.step)
+            started.append(claim.key)
         admission.release(next(iter(admission.running)))
     assert 2 <= started.index("big") <= 2 * cores + 1
 
@@ -55,9 +56,9 @@ def test_nothing_is_admitted_while_real_use_is_near_the_limit():
     admission = Admission(Limits(4, 100))
     for index in range(2):
         admission.add(Claim((index,), str(index), 1, 1))
-    assert admission.next({}).step == "0"
+    assert admission.next({}).key == "0"
     assert admission.next({"0": 96}) is None
-    assert admission.next({"0": 50}).step == "1"
+    assert admission.next({"0": 50}).key == "1"
 
 
 @settings(max_examples=25)
@@ -72,9 +73,8 @@ def test_real_steps_run_once_in_order_unless_one_before_them_failed(graph, cores
             is_blocked = any(expected[need] is not Status.OK for need in needs)
             expected[str(index)] = Status.SKIPPED if is_blocked else Status.OK if luck else Status.FAILED
         (order_file := Path(folder, "order")).touch()
-        watchdog = Watchdog()
-        outcomes = Scheduler(steps, Cache(Path(folder)), Limits(cores, 1 << 30), watchdog).run()
-        watchdog.close()
+        with this_machine(Limits(cores, 1 << 30)) as site:
+            outcomes = Scheduler(steps, Cache(Path(folder)), site).run()
         order = order_file.read_text().split()
     assert {step: outcome.status for step, outcome in outcomes.items()} == expected
     assert sorted(order) == sorted(step for step, status in expected.items() if status is not Status.SKIPPED)

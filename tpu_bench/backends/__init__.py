@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from tpu_bench.plan import Plan
 from tpu_bench.registry import Registry
 from tpu_bench.results.record import MEASURED, Record
-from tpu_bench.tree import Case
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Backend(ABC):
     """Its methods run while planning, so they add Steps and import no runtime."""
 
     @abstractmethod
-    def supports(self, case: Case, prec: str) -> bool:
+    def supports(self, plan: Plan, prec: str) -> bool:
         """Whether the target really computes in this precision."""
 
     @abstractmethod

@@ -11,11 +11,21 @@ from typing import Any
 from tpu_bench import machine
 from tpu_bench.backends import Backend, Finding, Inference, Model, Variant
 from tpu_bench.data.layout import database_files
+from tpu_bench.engine.needs import Need
 from tpu_bench.engine.step import ALL_CORES, Command, call
-from tpu_bench.errors import InputError, install_line
+from tpu_bench.errors import install_line
 from tpu_bench.plan import Plan, installed_version, versions
 from tpu_bench.results.record import Record
 from tpu_bench.results.sampling import DEFAULT_BUDGET
+
+# Each of these installs the folder `onnxruntime`, over whichever other one is there.
+ONNX_RUNTIME_BUILDS = tuple(f"onnxruntime{end}" for end in ("", "-gpu", "-openvino", "-rocm", "-migraphx", "-qnn"))
+
+
+def runtime(*packages: str) -> str:
+    """Every build is quantised or checked by ONNX Runtime, so that counts too."""
+    software = versions(*packages, "onnx", *filter(installed_version, ONNX_RUNTIME_BUILDS))
+    return software and f"{software} on {machine.processor_name()}"
 
 
 class InProcessBackend(Backend):
@@ -30,13 +40,11 @@ class InProcessBackend(Backend):
         """Return those of which a step needs one to itself."""
         return ()
 
-    def tool(self, plan: Plan) -> str:
+    def tool(self, plan: Plan) -> Need:
         """Name the runtime and the processor, on both of which the artifacts and their answers depend."""
-        if missing := [package for package in self.packages if not installed_version(package)]:
-            plan.lacking = InputError(
-                f"the target {plan.case.target.name} takes {missing[0]}; {install_line(self.extra)}"
-            )
-        return f"{versions(*self.packages)} on {machine.processor_name()}"
+        what = " and ".join(self.packages)
+        message = f"the target {plan.case.target.name} takes {what}; {install_line(self.extra)}"
+        return plan.find(what, runtime, *self.packages, beside=[plan.measurer], or_else=message)
 
     def add_build(self, plan: Plan, model: Model, variant: Variant, function: str, *more_outputs: Path) -> None:
         """For a build that converts the graph, quantising it with ONNX Runtime for INT8, and then tries it."""
@@ -48,13 +56,13 @@ class InProcessBackend(Backend):
             inputs=[model.onnx, model.facts, *(database_files(calibration) if calibration else [])],
             outputs=[variant.artifact, *more_outputs],
             devices=self.devices(plan),
-            tool=f"{self.tool(plan)} {versions('onnxruntime')}",
+            tools=[self.tool(plan)],
         )
 
     def time(self, plan: Plan, model: Model, variant: Variant, blank: Record) -> None:
         case = plan.case
 
-        def command(row: Record, threads: int, records: object) -> Command:
+        def command(row: Record, threads: int | None, records: object) -> Command:
             return call(
                 "tpu_bench.backends.timing.sessions:time_session",
                 blank=row.to_json(),
@@ -74,17 +82,18 @@ class InProcessBackend(Backend):
             plan.add_measurement(
                 f"run-{variant.prec}" + (f"-{threads}t" if threads else ""),
                 row,
-                partial(command, row, threads or machine.physical_cores()),
+                partial(command, row, threads),
                 inputs=[variant.artifact, model.facts],
                 cores=ALL_CORES,
                 devices=self.devices(plan),
                 alone=True,
+                tools=[self.tool(plan)],
             )
 
     def inference(self, plan: Plan) -> Inference:
         # The same software on the same processor gives the same answers. A device's driver is beyond our sight.
         devices = self.devices(plan)
-        fields = {"cores": ALL_CORES, "devices": devices, "cacheable": not devices, "tool": self.tool(plan)}
+        fields = {"cores": ALL_CORES, "devices": devices, "cacheable": not devices, "tools": [self.tool(plan)]}
         return Inference(self.session(plan), fields)
 
     def diagnose(self) -> list[Finding]:

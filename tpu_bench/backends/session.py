@@ -35,6 +35,7 @@ class Session(ABC):
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     tools: Mapping[str, str]  # the runtime's name and version first
+    board: str | None = None  # its address, if it is reached over ssh
 
     @abstractmethod
     def infer(self, arrays: Arrays) -> Arrays:
@@ -71,7 +72,9 @@ def ran_as(session: Session, prec: str) -> str:
 
 def signed(record: Record, session: Session) -> Record:
     """Return the record with what measured it, and how."""
-    return replace(record, ran_as=ran_as(session, record.prec), machine=machine.describe(), tools=session.tools)
+    return replace(
+        record, ran_as=ran_as(session, record.prec), machine=machine.describe(session.board), tools=session.tools
+    )
 
 
 def inputs_in(facts: str) -> list[Tensor]:

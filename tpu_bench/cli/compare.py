@@ -13,7 +13,7 @@ from tpu_bench.report.verdicts import comparison_text
 from tpu_bench.results.comparison import compare
 from tpu_bench.results.sides import LATEST, PREVIOUS, Side
 
-USAGE = "[OLD [NEW]]"
+USAGE = "[OLD [NEW ...]]"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +25,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         help="a run id, a tag, `latest`, `previous` (the default), a folder or a stats.csv",
     )
-    add("new", metavar="NEW", nargs="?", help="the same (default: latest)")
+    add("new", metavar="NEW", nargs="*", help="the same (default: latest); several, such as shards, read as one")
     flags.add_comparison_flags(add)
+    flags.add_partial_flag(add)
     add("--strict", action="store_true", help="also fail on a row that is inconclusive or not comparable")
     add(
         "--across-targets",
@@ -47,12 +48,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     history = flags.history_from(args)
-    if args.across_targets and args.new is None:
+    if args.across_targets and not args.new:
         old = new = history.side(args.old or LATEST)
-    elif args.new == PREVIOUS:
+    elif args.new == [PREVIOUS]:
         new = history.side(PREVIOUS, old := history.side(args.old))
     else:
-        old = history.side(args.old or PREVIOUS, new := history.side(args.new or LATEST))
+        old = history.side(args.old or PREVIOUS, new := history.joined(args.new or [LATEST]))
     if args.across_targets:
         old, new = (
             replace(_only(side, [target]), label=f"{target} in {side.label}")

@@ -12,7 +12,11 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tpu_bench import machine
+from tpu_bench.engine.admission import Limits
+from tpu_bench.errors import InputError
 from tpu_bench.tree import BuildTree, Selection
+from tpu_bench.tree.sharding import MOST_SHARDS, Sharding
 from tpu_bench.tree.zoo import Zoo
 
 if TYPE_CHECKING:
@@ -49,6 +53,13 @@ def device_ids(text: str) -> list[int]:
     if not all(re.fullmatch("[0-9]{1,9}", word) for word in words(text)):
         raise argparse.ArgumentTypeError(f"expected device numbers, such as 0,1, not {text!r}")
     return list(map(int, words(text)))
+
+
+def shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]) <= MOST_SHARDS:
+        raise argparse.ArgumentTypeError(f"expected K/N with K from 1 to N (at most {MOST_SHARDS}), not {text!r}")
+    return int(match[1]), int(match[2])
 
 
 def file_to_write(text: str) -> Path:
@@ -105,6 +116,10 @@ def add_comparison_flags(add: Callable[..., object]) -> None:
     add("--across-machines", action="store_true", help="compare timings from different hardware")
 
 
+def add_partial_flag(add: Callable[..., object]) -> None:
+    add("--partial", action="store_true", help="take the shards that are there, and do not fail on the others")
+
+
 def rules_from(args: argparse.Namespace) -> Rules:
     from tpu_bench.results.comparison import Rules  # most commands have no use for it
 
@@ -114,6 +129,7 @@ def rules_from(args: argparse.Namespace) -> Rules:
         tuple(args.metric),
         across_machines=args.across_machines,
         strict=args.strict,
+        partial=getattr(args, "partial", False),
     )
 
 
@@ -129,6 +145,19 @@ def ssh_address(text: str) -> str:
             f"expected USER@HOST, USER@HOST:PORT or a name from ssh's config, not {text!r}"
         )
     return text
+
+
+def add_limit_flags(add: Callable[..., object]) -> None:
+    add("-j", "--jobs", metavar="N", type=count, help="cores to fill (default: all)")
+    add("--memory", metavar="SIZE", type=size, help="memory to fill, such as 8G (default: what is available)")
+
+
+def limits_from(args: argparse.Namespace) -> Limits:
+    return Limits(args.jobs or machine.usable_cores(), args.memory or machine.available_memory())
+
+
+def add_devices_flag(add: Callable[..., object]) -> None:
+    add("-d", "--devices", metavar="N", type=device_ids, nargs="+", default=[[0]], help="device numbers (default: 0)")
 
 
 def add_board_flag(add: Callable[..., object]) -> None:
@@ -155,6 +184,8 @@ def add_selection_flags(parser: argparse.ArgumentParser) -> None:
     add("--model_name", metavar="NAME", help="keep only the cases with this name")
     add("--mlir", action="store_true", help="among tpu-perf cases, take the MLIR ones instead of the NNTC ones")
     add("--ignore-missing", action="store_true", help="only warn about a model that matches no case")
+    add("--shard", metavar="K/N", type=shard, help="keep part K of N, which is the same on every machine")
+    add("--balance-by", metavar="RUN", help="even the shards out by the durations in a run, a tag or a folder")
     add(
         "-t",
         "--target",
@@ -163,7 +194,7 @@ def add_selection_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="what to run on (default: default_target, or cpu)",
     )
-    add("-d", "--devices", metavar="N", type=device_ids, nargs="+", default=[[0]], help="device numbers (default: 0)")
+    add_devices_flag(add)
     add("-c", "--num_core", metavar="N", type=count, default=1, help="cores of a chip for one model (default: 1)")
     add_zoo_flags(parser)
 
@@ -199,4 +230,13 @@ def selection_from(args: argparse.Namespace, whole_zoo_by_default: bool = False)
         model_name=args.model_name,
         mlir=args.mlir,
         ignore_missing=args.ignore_missing,
+        sharding=_sharding_from(args),
     )
+
+
+def _sharding_from(args: argparse.Namespace) -> Sharding | None:
+    if args.balance_by is None:
+        return Sharding(*args.shard) if args.shard else None
+    if not args.shard:
+        raise InputError("--balance-by goes with --shard")
+    return Sharding(args.shard[0], args.shard[1], history_from(args).durations(args.balance_by))

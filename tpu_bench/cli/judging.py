@@ -48,6 +48,8 @@ class Judgement:
     def suspects(self, result: WorkResult) -> Sequence[Record]:
         """Compare, and return the rows that more samples could settle."""
         new = Side(self.run.id, result.rows, [self.run])
+        if not new.records:  # a shard may be empty
+            return ()
         try:
             if self._against:
                 self.comparison = compare_alternated(short_path(self._against), new, self._rules)
@@ -63,7 +65,7 @@ class Judgement:
         else:
             self.suspects(result)
             cases = [(case.case, case.records) for case in result.cases if not (case.failed and case.passed)]
-            self.gates = judge_cases(self.run.stage, cases)
+            self.gates = judge_cases(self.run.stage, cases, is_shard=bool(self.run.shard))
         if not result.signal or any(record.status == OK for record in result.records):
             keep(self.run, result, **self.to_json())
 

@@ -13,7 +13,7 @@ from tpu_bench.cli import flags
 from tpu_bench.cli.output import print_json
 from tpu_bench.errors import InputError, Location, log, note, short_path
 from tpu_bench.load.campaign import Campaign
-from tpu_bench.load.config import KEY_VARIABLE, read_settings
+from tpu_bench.load.config import KEY_VARIABLE, load_key, read_settings
 from tpu_bench.load.records import level_record, records_of
 from tpu_bench.load.shapes import Level
 from tpu_bench.redaction import redact
@@ -54,6 +54,7 @@ def main(args: argparse.Namespace) -> int:
     config = lone_config(args.config, args.set + [f"load_options.workers={args.workers}"] * bool(args.workers))
     warn_about_keys(config)
     settings, os.environ[KEY_VARIABLE] = read_settings(config, _path)
+    load_key(settings, config.where("plugin_options", "api_key_env"))
     gates = config.get("expect", [])
     with LoadProgress(is_quiet) as progress:
         campaign = Campaign(settings, partial(_output_file, settings.get("output", {}), config), progress.show)

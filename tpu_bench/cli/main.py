@@ -20,6 +20,7 @@ COMMANDS = {
     "assert": "gate a training run on its metrics file",
     "parity": "check that a cluster trains as one machine does",
     "load": "load-test an LLM server",
+    "worker": "run the steps that a cluster sends to this machine",
     "list": "print the selected cases, one a line",
     "show": "print a case's values, and where each comes from",
     "check": "look for mistakes in the configs, without running anything",

@@ -7,12 +7,12 @@ import sys
 from pathlib import Path
 
 from tpu_bench.cli import flags
-from tpu_bench.errors import InputError, note, short_path
+from tpu_bench.errors import InputError, note, short_path, warn
 from tpu_bench.files import whole_file
 from tpu_bench.report.findings import gather
 from tpu_bench.report.formats import FORMATS
 
-USAGE = "[RUN]"
+USAGE = "[RUN ...]"
 _TO_STDOUT = ("markdown", "junit", "json")
 
 
@@ -22,11 +22,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "run",
         metavar="RUN",
-        nargs="?",
-        help="a run id, a tag, a folder or a stats.csv (default: each stage's latest run)",
+        nargs="*",
+        help="a run id, a tag, a folder or a stats.csv; several read as one (default: each stage's latest run)",
     )
     add("--baseline", metavar="OLD", help="compare with this (default: what the run was compared with, or `previous`)")
     flags.add_comparison_flags(add)
+    flags.add_partial_flag(add)
     add("--strict", action="store_true", help="count a row that is inconclusive or not comparable as a failure")
     for name in FORMATS.names():
         default = Path("-" if name in _TO_STDOUT else f"report.{name}")
@@ -40,6 +41,8 @@ def main(args: argparse.Namespace) -> int:
     if len(set(files.values())) < len(files):
         raise InputError("two formats would go to the same place; give each a file")
     findings = gather(flags.history_from(args), args.run, args.baseline, flags.rules_from(args))
+    for shard in () if args.partial else findings.side.missing:
+        warn(f"{shard} is missing, so the report fails")
     for name, path in files.items():
         content = FORMATS.get(name)(findings)
         if path == Path("-"):

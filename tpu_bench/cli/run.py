@@ -45,6 +45,8 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _write_launch_times(result: WorkResult, _: Cache) -> None:
+    if not result.cases:
+        return
     path = result.cases[0].case.outdir / "launch_time.csv"
     write_csv(path, launch_time_rows(result.records))
     note(f"wrote {short_path(path)}")

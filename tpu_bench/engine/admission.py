@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 NEARLY_FULL = 0.95
 _LOOK_AHEAD = 128
@@ -21,7 +21,7 @@ class Claim:
     """What a step asks for. Claims start in the order of their ranks, as far as they fit."""
 
     rank: tuple[float, ...]
-    step: str = field(compare=False)
+    key: str = field(compare=False)
     cores: int = field(compare=False)
     memory: int = field(compare=False)
     alone: bool = field(compare=False, default=False)
@@ -37,35 +37,45 @@ class Admission:
         self.running: dict[str, Claim] = {}  # oldest first
 
     def add(self, claim: Claim) -> None:
-        claim.cores = min(claim.cores, self.limits.cores)
-        claim.alone = claim.alone or claim.memory > self.limits.memory
         bisect.insort(self.waiting, claim)
 
-    def release(self, step: str) -> Claim:
-        return self.running.pop(step)
+    def release(self, key: str) -> None:
+        if self.running.pop(key, None) is None:
+            self.waiting[:] = [claim for claim in self.waiting if claim.key != key]
 
-    def next(self, in_use: Mapping[str, int]) -> Claim | None:
-        """Start and return the first claim that fits. `in_use` is the memory that running steps really hold."""
+    def next(
+        self,
+        in_use: Mapping[str, int],
+        queue: list[Claim] | None = None,
+        devices: Callable[[Claim], Sequence[str]] = lambda claim: claim.devices,
+    ) -> Claim | None:
+        """Start the first claim that fits, and return what it got.
+
+        `in_use` is the memory that running steps really hold. `queue` is one that several machines take from,
+        each with `devices` of its own.
+        """
+        waiting = self.waiting if queue is None else queue
         running = self.running.values()
         free_cores = self.limits.cores - sum(claim.cores for claim in running)
         if running and (
             any(claim.alone for claim in running) or sum(in_use.values()) > NEARLY_FULL * self.limits.memory
         ):
             return None
-        free_memory = self.limits.memory - sum(max(claim.memory, in_use.get(claim.step, 0)) for claim in running)
+        free_memory = self.limits.memory - sum(max(claim.memory, in_use.get(claim.key, 0)) for claim in running)
         busy = {claim.device for claim in running}
 
         passed: list[Claim] = []
-        for index, claim in enumerate(self.waiting[:_LOOK_AHEAD]):
-            device = next((device for device in claim.devices if device not in busy), None)
+        for index, claim in enumerate(waiting[:_LOOK_AHEAD]):
+            device = next((each for each in devices(claim) if each not in busy), None) if claim.devices else None
             if claim.devices and device is None:
                 continue
-            if not running or (not claim.alone and claim.cores <= free_cores and claim.memory <= free_memory):
+            cores = min(claim.cores, self.limits.cores)
+            if not running or (not claim.alone and cores <= free_cores and claim.memory <= free_memory):
                 for other in passed:
                     other.overtaken += 1
-                claim.device = device
-                self.running[claim.step] = self.waiting.pop(index)
-                return claim
+                alone = claim.alone or claim.memory > self.limits.memory
+                self.running[claim.key] = replace(waiting.pop(index), cores=cores, alone=alone, device=device)
+                return self.running[claim.key]
             # Small steps may fill the gaps, but only so often: then the machine drains until the big one fits.
             if claim.overtaken >= 2 * self.limits.cores:
                 return None

@@ -10,17 +10,21 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 from tpu_bench import monitoring
 from tpu_bench.engine import child, logs, process_tree
+from tpu_bench.engine.admission import Claim
 from tpu_bench.engine.causes import exit_cause
-from tpu_bench.engine.relay import EventFile
+from tpu_bench.engine.programs import search_path
+from tpu_bench.engine.relay import EventFile, record_again
 from tpu_bench.engine.step import Outcome, Status, Step
 from tpu_bench.engine.watchdog import Watchdog
 from tpu_bench.errors import os_error_text, short_path
-from tpu_bench.redaction import redact, redact_file
+from tpu_bench.redaction import redact, redact_file, remember_secrets
 
 GRACE_SECONDS = 2.0  # between SIGTERM and SIGKILL
 _TICK = 0.1
@@ -29,31 +33,41 @@ _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 class Attempt:
-    def __init__(self, step: Step, cores: int, device: str | None, watchdog: Watchdog) -> None:
+    def __init__(
+        self, step: Step, claim: Claim, watchdog: Watchdog, relay: Callable[[dict[str, Any], str], None] = record_again
+    ) -> None:
         self.step = step
         self.memory = 0  # its processes' resident bytes, just now
-        self.stopped: tuple[Status, str] | None = None
-        self._watchdog = watchdog
-        self._env = {**step.env, watchdog.variable: step.id, child.CORES_VARIABLE: str(max(cores, 1))}
+        self.stopped: Outcome | None = None
+        self._watchdog, self._relay = watchdog, relay
+        self._env = {**step.env, watchdog.variable: step.id, child.CORES_VARIABLE: str(max(claim.cores, 1))}
+        self._env["PATH"] = search_path(step.env.get("PATH"))
         self._events = EventFile(step.log.removesuffix(".log") + ".events")
         self._env[monitoring.RELAY_VARIABLE] = self._events.path
-        if device is not None:
-            self._env[child.DEVICE_VARIABLE] = device
+        if claim.device is not None:
+            self._env[child.DEVICE_VARIABLE] = claim.device
+        for variable in step.secrets:
+            remember_secrets(
+                "secret", self._env.get(variable) or os.environ.get(variable, "").strip().removeprefix("Bearer ")
+            )
         self._peak = 0
         self._grace = GRACE_SECONDS
         self._unread = b""
         self._error: dict[str, Any] = {}
         self._files_read: list[str] = []
 
-    def stop(self, status: Status, reason: str, grace: float = GRACE_SECONDS) -> None:
+    def stop(self, outcome: Outcome, grace: float = GRACE_SECONDS) -> None:
         """End the whole process tree. Any thread may call this."""
         self._grace = grace
-        self.stopped = self.stopped or (status, reason)
+        self.stopped = self.stopped or outcome
 
     def run(self) -> Outcome:
         step = self.step
+        self._check_lease()
         if self.stopped:
-            return Outcome(*self.stopped)
+            return self.stopped
+        if step.alone:
+            process_tree.kill_marked(self._watchdog.variable)  # daemons that earlier steps left behind
         started = time.monotonic()
         try:
             os.makedirs(step.folder, exist_ok=True)
@@ -65,15 +79,15 @@ class Attempt:
             missing = isinstance(error, FileNotFoundError) and error.filename == step.command[0]
             return Outcome(Status.FAILED, f"command not found: {error.filename}" if missing else os_error_text(error))
 
-        status, reason = self._verdict(code)
-        if status is not Status.OK:
+        outcome = self.stopped or Outcome(*self._verdict(code))
+        if not outcome.succeeded:
             self._remove_outputs()
         # A child's own figure starts at its parent's, so it only counts when it is higher.
         if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss or not self._peak:
             self._peak = max(self._peak, usage.ru_maxrss * _MAXRSS_UNIT)
-        return Outcome(
-            status,
-            redact(reason),
+        return replace(
+            outcome,
+            reason=redact(outcome.reason),
             wall_seconds=time.monotonic() - started,
             cpu_seconds=usage.ru_utime + usage.ru_stime,
             peak_memory=self._peak,
@@ -81,15 +95,22 @@ class Attempt:
             files_read=tuple(self._files_read),
         )
 
+    def _check_lease(self) -> None:
+        if self._watchdog.has_lapsed:
+            self.stop(Outcome(Status.SKIPPED, "was cut off", again=True), grace=0)
+
     def _remove_outputs(self) -> None:
         """An old or half-written file must not pass for this step's work."""
-        for path in () if self.step.shared else (*self.step.outputs, *self.step.optional_outputs):
+        if not self.step.shared:
+            self._remove(*self.step.outputs, *self.step.optional_outputs)
+
+    def _remove(self, *paths: str) -> None:
+        """Once a lease has lapsed, the files may be another attempt's."""
+        for path in () if self._watchdog.has_lapsed else paths:
             with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
                 os.unlink(path)
 
     def _verdict(self, code: int) -> tuple[Status, str]:
-        if self.stopped:
-            return self.stopped
         if self._error:
             return Status.OUT_OF_MEMORY if self._error.get("out_of_memory") else Status.FAILED, self._error["error"]
         if code:
@@ -103,8 +124,8 @@ class Attempt:
         step = self.step
         self._watchdog.start()
         with ExitStack() as stack:
-            self._events.remove()
-            stack.callback(self._events.remove)
+            self._remove(self._events.path)
+            stack.callback(self._remove, self._events.path)
             pipe, child_end = os.pipe()
             stack.callback(os.close, pipe)
             stack.callback(os.close, child_end)
@@ -140,7 +161,9 @@ class Attempt:
             wakers.poll(_TICK * 1000)
             ended, status, usage = os.wait4(pid, os.WNOHANG)
             self._read_messages(pipe)
-            self._events.relay(self.step.id)
+            for event in self._events.news():
+                self._relay(event, self.step.id)
+            self._check_lease()
             now = time.monotonic()
             if doomed and (ended or now > stopped_at + self._grace):
                 process_tree.send(doomed | process_tree.members(pid, fresh=True), signal.SIGKILL)
@@ -152,7 +175,7 @@ class Attempt:
                 self._peak = max(self._peak, self.memory)
                 next_sample = now + (_SLOW_TICK if self.step.alone else _TICK)
             if self.step.timeout and now - started > self.step.timeout and not self.stopped:
-                self.stop(Status.TIMEOUT, f"stopped at the time limit of {self.step.timeout:g} s")
+                self.stop(Outcome(Status.TIMEOUT, f"stopped at the time limit of {self.step.timeout:g} s"))
             if self.stopped and not doomed:
                 doomed = process_tree.members(pid, fresh=True)
                 process_tree.send(doomed, signal.SIGTERM)

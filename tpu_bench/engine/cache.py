@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import glob
+import json
 import os
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tpu_bench.engine.commands import locate, read_command
+from tpu_bench.engine.commands import paths_in, programs_in
 from tpu_bench.engine.contents import MISSING, Contents, stamps_under
 from tpu_bench.engine.journal import Journal
 from tpu_bench.engine.logs import command_file
-from tpu_bench.engine.step import Outcome, Step
+from tpu_bench.engine.programs import LocalPrograms, Programs
+from tpu_bench.engine.step import PYTHON, Outcome, Step
 from tpu_bench.errors import short_path
 from tpu_bench.files import STATE_FOLDER, data_digest, text_digest
+
+_PYTHON_IN_JSON = json.dumps(sys.executable)[1:-1]
 
 
 @dataclass
@@ -29,9 +34,10 @@ class Before:
 
 
 class Cache:
-    def __init__(self, outdir: Path) -> None:
+    def __init__(self, outdir: Path, programs: Programs | None = None) -> None:
         self._outdir = f"{outdir}/"
         self.contents = Contents(outdir / STATE_FOLDER / "files.jsonl")
+        self._programs = programs or LocalPrograms(self.contents)
         # Step id -> {"done": what it was made from and what it made, or None; and facts about its last attempt}
         self._steps = Journal(outdir / STATE_FOLDER / "steps.jsonl")
 
@@ -52,7 +58,7 @@ class Cache:
             if done["recipe"][part] != digest:
                 return f"its {part} changed"
         for program, identity in done["programs"].items():
-            if self._identity(program, step, quick) != identity:
+            if identity not in self._programs.offered(program, step, quick):
                 return f"its tool changed: {program}"
         for role, digests in (("input", done["inputs"]), ("output", done["outputs"] | done["leftovers"])):
             for path, digest in digests.items():
@@ -64,6 +70,10 @@ class Cache:
                 return f"{need} produced something new"
         doubt: str | None = done["doubt"]
         return doubt
+
+    def outputs(self, step: str) -> dict[str, str]:
+        """Return the digests of what a step made."""
+        return dict((self.last(step, "done") or {}).get("outputs", {}))
 
     def has_consumed_files(self) -> bool:
         return self.contents.has_cleared() or any(map(self.rewritten_by, self._steps.entries))
@@ -84,9 +94,9 @@ class Cache:
             return Before({})
         before = Before(self._digests(step.inputs))
         if step.zoo_root:
-            programs, paths = read_command(step)
+            paths = paths_in(step)
             paths += [match for path in paths if "*" in path for match in glob.glob(path)]
-            before.programs = {program: self._identity(program, step) for program in programs}
+            before.programs = {program: self._programs.used(program, step) for program in programs_in(step.command)}
             before.named = {path: dict(stamps_under(path)) for path in paths}
         if step.owns_folder:
             before.folder = dict(stamps_under(step.folder))
@@ -179,16 +189,15 @@ class Cache:
     def _products(self, step: Step) -> dict[str, str | None]:
         return {need: (self.last(need, "done") or {}).get("product") for need in step.needs}
 
-    def _identity(self, program: str, step: Step, quick: bool = False) -> str:
-        file, packages = locate(program, step.env.get("PATH") or os.environ.get("PATH", os.defpath))
-        return f"{file} {self.contents.digest(file, quick)} {packages}" if file else ""
-
 
 def _recipe(step: Step) -> dict[str, str]:
     """Only digests are kept, since a command may hold a secret."""
+    command, env = (
+        json.dumps(part).replace(_PYTHON_IN_JSON, PYTHON) for part in (step.command, sorted(step.env.items()))
+    )
     return {
-        "command": text_digest(repr((step.setup, step.command, step.folder, step.inputs, step.outputs)))[:32],
-        "environment": data_digest(step.env)[:32] if step.env else "",
+        "command": text_digest(repr((step.setup, command, step.folder, step.inputs, step.outputs)))[:32],
+        "environment": text_digest(env)[:32] if step.env else "",
         "tool": step.tool,
     }
 

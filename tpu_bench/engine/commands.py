@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import glob
 import itertools
 import os
 import re
 import shlex
-import shutil
+import sys
 from collections.abc import Iterator
-from functools import cache
 
-from tpu_bench.engine.step import Command, Step
-from tpu_bench.files import data_digest
+from tpu_bench.engine.step import PYTHON, Command, Step
 from tpu_bench.redaction import redact
 
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
@@ -42,16 +39,23 @@ def _words(line: str) -> list[str]:
         return re.findall(r"[^\s'\"<>;&|()]+|[;&|(]", line)
 
 
-def read_command(step: Step) -> tuple[list[str], list[str]]:
-    """Return the programs to look up on PATH, and every path that a word may stand for."""
+def programs_in(command: Command) -> tuple[str, ...]:
+    """Return the programs to look up on PATH."""
     programs: dict[str, None] = {}
+    for words in simple_commands(command):
+        for word in (word for word in words if not _ASSIGNMENT.match(word)):
+            programs[PYTHON if word == sys.executable else word] = None
+            if not _PREFIXES.fullmatch(word):
+                break
+    return tuple(programs)
+
+
+def paths_in(step: Step) -> list[str]:
+    """Return every path that a word may stand for."""
     paths: dict[str, None] = {}
     folders = [step.folder]
     for words in simple_commands(step.command):
-        for word in (word for word in words if not _ASSIGNMENT.match(word)):
-            programs[word] = None
-            if not _PREFIXES.fullmatch(word):
-                break
+        words = [word for word in words if word != sys.executable] or [""]  # it counts as a program
         words = [os.path.expanduser(_VARIABLE.sub(lambda name: _variable(step, name), word)) for word in words]
         parts = [part for word in words if redact(word) == word for part in _parts(word)]
         paths.update(
@@ -59,7 +63,7 @@ def read_command(step: Step) -> tuple[list[str], list[str]]:
         )
         if words[0] == "cd":
             folders = [step.folder, os.path.join(folders[-1], words[-1])]
-    return list(programs), [path for path in paths if _may_be_data(path, step)]
+    return [path for path in paths if _may_be_data(path, step)]
 
 
 def _variable(step: Step, name: re.Match[str]) -> str:
@@ -78,25 +82,3 @@ def _may_be_data(path: str, step: Step) -> bool:
     inside = path.rstrip("/") + "/"
     wholes = (f"{step.folder}/", f"{step.zoo_root}/", "/tmp/")
     return not path.startswith(_NOT_DATA) and not any(whole.startswith(inside) for whole in wholes)
-
-
-@cache
-def locate(program: str, search_path: str) -> tuple[str, str]:
-    """Return a program's file, and a digest of the Python packages installed beside it.
-
-    Upgrading a Python tool often leaves the file that starts it unchanged.
-    """
-    file = shutil.which(program, path=search_path) if os.path.isabs(program) or "/" not in program else None
-    if file is None:
-        return "", ""
-    try:
-        with open(file, "rb") as script:
-            start = script.read(256)
-    except OSError:
-        start = b""
-    if not os.path.basename(file).startswith("python") and not re.match(rb"#!.*\n?.*python", start):
-        return file, ""
-    prefixes = {glob.escape(os.path.dirname(os.path.dirname(path))) for path in (file, os.path.realpath(file))}
-    prefixes |= {"/usr/local"} if "/usr" in prefixes else set()
-    packages = [name for prefix in prefixes for name in glob.glob(f"{prefix}/lib/python3*/*-packages/*-info")]
-    return file, data_digest(sorted(packages))[:32]

@@ -5,7 +5,9 @@ from __future__ import annotations
 import glob
 import os
 import stat
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from tpu_bench.engine.journal import Journal
@@ -39,7 +41,7 @@ def stamps_under(path: str, visiting: frozenset[int] = frozenset()) -> Iterator[
 
 
 class Contents:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | None = None) -> None:
         self._journal = Journal(path)  # path -> [stamp, digest]
         self.save = self._journal.save
 
@@ -68,6 +70,26 @@ class Contents:
             return f"unreadable {stamp}"
         self._journal.put(path, [stamp, digest])
         return digest
+
+    def fingerprint(self, path: str) -> tuple[str, str]:
+        """Return a stamp and a digest, for another machine to `learn`."""
+        digest = self.digest(path)
+        return self._journal.entries.get(path, [""])[0], digest
+
+    def learn(self, path: str, stamp: str, digest: str) -> None:
+        """It spares the reading if the file has the same stamp here."""
+        if stamp:
+            self._journal.put(path, [stamp, digest])
+
+    def comes_to_be(self, path: str, digest: str, seconds: float) -> bool:
+        """A network filesystem shows another machine's writing late. Opening a file makes it look again."""
+        deadline = time.monotonic() + seconds
+        while not (agrees := self.digest(path) == digest) and time.monotonic() < deadline:
+            time.sleep(0.1)
+            for opened in (os.path.dirname(path), path):
+                with suppress(OSError):
+                    os.close(os.open(opened, os.O_RDONLY | os.O_NONBLOCK))
+        return agrees
 
     def clear(self, path: str) -> None:
         """Delete a file, but go on giving its digest."""

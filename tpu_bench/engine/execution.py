@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tpu_bench.engine.admission import Limits
+from tpu_bench.engine.attempt import Attempt
 from tpu_bench.engine.cache import Cache
 from tpu_bench.engine.forecast import consumed_but_needed, forecast
 from tpu_bench.engine.scheduler import Scheduler
+from tpu_bench.engine.site import LocalSite, Site
 from tpu_bench.engine.step import Outcome, Step
 from tpu_bench.engine.watchdog import Watchdog
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,25 @@ class Execution:
     signal: int | None  # the one that cut it short
 
 
+def stop_signals() -> list[signal.Signals]:
+    """`nohup` ignores SIGHUP for us, and that must hold."""
+    is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([] if is_nohup else [signal.SIGHUP])]
+
+
+@contextmanager
+def this_machine(limits: Limits, lock: int | None = None) -> Iterator[Site]:
+    watchdog = Watchdog(lock)
+    try:
+        yield LocalSite(limits, lambda step, claim: Attempt(step, claim, watchdog))
+    finally:
+        watchdog.close()
+
+
 def execute(
     steps: Sequence[Step],
     cache: Cache,
-    limits: Limits,
-    lock: int,
+    site: Site,
     on_start: Callable[[Step], None],
     on_outcome: Callable[[Step, Outcome], None],
     force: bool = False,
@@ -46,15 +61,11 @@ def execute(
     forced = {step.id for step in steps} if force else set()
     if not force and cache.has_consumed_files():
         forced = consumed_but_needed(steps, cache, forecast(steps, cache))
-    watchdog = Watchdog(lock)
-    scheduler = Scheduler(steps, cache, limits, watchdog, forced, on_start, notice)
-    # `nohup` ignores SIGHUP for us, and that must hold.
-    numbers = [n for n in _STOP_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
-    earlier = {number: signal.signal(number, on_signal) for number in numbers}
+    scheduler = Scheduler(steps, cache, site, forced, on_start, notice)
+    earlier = {number: signal.signal(number, on_signal) for number in stop_signals()}
     try:
         outcomes = scheduler.run()
     finally:
-        watchdog.close()
         for number, handler in earlier.items():
             signal.signal(number, handler)
     return Execution(outcomes, received[0] if received else None)

@@ -16,13 +16,14 @@ _HEADER = '{"format": "tpu-bench journal", "version": 1}'
 class Journal:
     """It holds only what can be worked out again, so a torn last line, damage or another version is just dropped."""
 
-    def __init__(self, path: Path, afresh: bool = False) -> None:
+    def __init__(self, path: Path | None, afresh: bool = False) -> None:
+        """With no path, it lives in memory alone."""
         self._path = path
         self._lock = threading.Lock()
         self._unsaved: list[str] = []
         self._appendable = False
         self.entries: dict[str, Any] = {}
-        header, *lines = path.read_text(errors="replace").split("\n") if path.exists() and not afresh else [""]
+        header, *lines = path.read_text(errors="replace").split("\n") if path and path.exists() and not afresh else [""]
         self._lines = max(0, len(lines) - 1)
         if header == _HEADER and lines:
             # A damaged line may have withdrawn any entry before it, so then none counts.
@@ -33,28 +34,28 @@ class Journal:
     def put(self, key: str, value: Any) -> None:
         with self._lock:
             self.entries[key] = value
-            self._unsaved.append(json.dumps([key, value]) + "\n")
+            self._unsaved += [json.dumps([key, value]) + "\n"] if self._path else []
             self._lines += 1
 
     def save(self, compact: bool = False) -> None:
         """With `compact`, lines that later ones have replaced are dropped, once there are many."""
         with self._lock:
             compact = compact and self._lines > 1.2 * len(self.entries)
-            if not self._unsaved and not compact:
+            if not self._path or not (self._unsaved or compact):
                 return
             appendable, self._appendable = self._appendable, False  # until this write is known to be whole
             if appendable and not compact:
-                self._append()
+                self._append(self._path)
             else:
                 write_text(self._path, "\n".join([_HEADER, *map(json.dumps, self.entries.items()), ""]))
                 self._lines = len(self.entries)
             self._appendable = True
             self._unsaved.clear()
 
-    def _append(self) -> None:
+    def _append(self, path: Path) -> None:
         try:
-            with self._path.open("a") as file:
+            with path.open("a") as file:
                 file.writelines(self._unsaved)
         except OSError as error:
-            error.filename = str(self._path)
+            error.filename = str(path)
             raise

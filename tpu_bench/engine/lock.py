@@ -13,6 +13,9 @@ from pathlib import Path
 from tpu_bench.errors import note, short_path
 from tpu_bench.files import STATE_FOLDER
 
+# Workers hold no lock. While they may be at work this file is touched, and it holds the seconds that they may go on.
+REMOTE_STEPS = f"{STATE_FOLDER}/remote-steps"
+
 
 @contextmanager
 def locked_outdir(outdir: Path, purpose: str) -> Iterator[int]:
@@ -30,6 +33,17 @@ def locked_outdir(outdir: Path, purpose: str) -> Iterator[int]:
         with suppress(OSError):  # `clean` has to work on a full disk
             os.ftruncate(descriptor, 0)
             os.pwrite(descriptor, who.encode(), 0)
+        _outlast_remote_steps(outdir / REMOTE_STEPS, now=os.fstat(descriptor).st_mtime)
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def _outlast_remote_steps(mark: Path, now: float) -> None:
+    """`now` is by the filesystem's clock, which is the one that all machines share."""
+    with suppress(OSError, ValueError):
+        seconds = float(mark.read_text())
+        if (left := min(seconds, mark.stat().st_mtime + seconds - now)) > 0:
+            note(f"waiting {left:.0f} s, until the workers of an invocation that was cut off have ended its steps")
+            time.sleep(left)
+        mark.unlink()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import sys
 
 from tpu_bench.engine.step import Step
 from tpu_bench.files import write_text
@@ -23,6 +24,7 @@ def write_command_file(step: Step) -> None:
     """It holds only the variables that the config sets: the rest of the environment may hold secrets."""
     lines = ["#!/bin/sh", f"cd {shlex.quote(step.folder)} || exit"]
     lines += [f"export {name}={shlex.quote(redact(value))}" for name, value in step.env.items()]
+    lines.append(f'PATH="$PATH":{shlex.quote(os.path.dirname(sys.executable))}')
     write_text(command_file(step), redact("\n".join([*lines, step.command_line, ""])), durable=False)
 
 

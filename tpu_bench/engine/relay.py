@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -28,13 +27,7 @@ class EventFile:
                     with suppress(ValueError):
                         yield json.loads(line)
 
-    def relay(self, step: str) -> None:
-        for each in self.news():
-            if each.get("recorder") in RECORDERS:
-                getattr(monitoring, each["recorder"])(
-                    each["event"], *each["values"], **{**each["metadata"], "step": step}
-                )
 
-    def remove(self) -> None:
-        with suppress(OSError):
-            os.unlink(self.path)
+def record_again(event: dict[str, Any], step: str) -> None:
+    if event.get("recorder") in RECORDERS:
+        getattr(monitoring, event["recorder"])(event["event"], *event["values"], **{**event["metadata"], "step": step})

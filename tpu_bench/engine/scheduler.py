@@ -11,21 +11,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
-from tpu_bench import machine, monitoring
-from tpu_bench.engine import events, process_tree
-from tpu_bench.engine.admission import Admission, Claim, Limits
-from tpu_bench.engine.attempt import Attempt
+from tpu_bench import monitoring
+from tpu_bench.engine import events
+from tpu_bench.engine.admission import Claim
 from tpu_bench.engine.cache import Cache
 from tpu_bench.engine.contents import NeedsReading
+from tpu_bench.engine.site import Runnable, Site
 from tpu_bench.engine.step import Outcome, Status, Step
-from tpu_bench.engine.watchdog import Watchdog
-from tpu_bench.errors import note, size_text, warn
-from tpu_bench.files import GIB, MIB
+from tpu_bench.errors import note
+from tpu_bench.files import GIB
 
 DEFAULT_NEED = 2 * GIB
-_LAST_RESERVE = 128 * MIB  # of the whole machine, whose other users may take what we counted on
 _TICK = 0.1
-_EVICTED = (Status.SKIPPED, "stopped to free memory")
 
 
 class Scheduler:
@@ -33,8 +30,7 @@ class Scheduler:
         self,
         steps: Sequence[Step],
         cache: Cache,
-        limits: Limits,
-        watchdog: Watchdog,
+        site: Site,
         forced: Collection[str] = (),
         on_start: Callable[[Step], None] = lambda step: None,
         on_outcome: Callable[[Step, Outcome], None] = lambda step, outcome: None,
@@ -42,11 +38,11 @@ class Scheduler:
         """`steps` come after those that they need. The `forced` ones run even if nothing has changed."""
         self._steps = {step.id: step for step in steps}
         self._cache = cache
-        self._watchdog = watchdog
+        self._site = site
         self._forced = forced
         self._on_start, self._on_outcome = on_start, on_outcome
         self._starting = threading.Lock()
-        self._admission = Admission(limits)
+        self._claims: dict[str, Claim] = {}
         self._followers: dict[str, list[Step]] = defaultdict(list)
         self._unmet = {step.id: len({*step.needs, *step.after}) for step in steps}
         for step in steps:
@@ -54,11 +50,10 @@ class Scheduler:
                 self._followers[earlier].append(step)
         self._ranks = self._rank(steps)
         self._ready = deque(step for step in steps if not self._unmet[step.id])
-        self._attempts: dict[str, Attempt] = {}
+        self._attempts: dict[str, Runnable] = {}
         self._finished: queue.SimpleQueue[tuple[str, Future[Outcome]]] = queue.SimpleQueue()
         self._retried: Counter[str] = Counter()
         self._retried_alone: set[str] = set()
-        self._machine_is_full = False
         self._stop_reason = ""
         self._outcomes: dict[str, Outcome] = {}
 
@@ -68,13 +63,12 @@ class Scheduler:
 
     def run(self) -> dict[str, Outcome]:
         monitoring.record_event(events.ENGINE_START, steps=len(self._steps))
-        devices = {device for step in self._steps.values() for device in step.devices}
-        with ThreadPoolExecutor(self._admission.limits.cores + len(devices)) as pool:
+        with ThreadPoolExecutor(len(self._steps) or 1) as pool:  # it makes only as many as run at once
             try:
                 self._loop(pool)
             finally:
                 for attempt in self._attempts.values():
-                    attempt.stop(Status.SKIPPED, "tpu-bench failed")
+                    attempt.stop(Outcome(Status.SKIPPED, "tpu-bench failed"))
                 monitoring.record_event(events.ENGINE_END)
         self._cache.save(compact=True)
         return {step: self._outcomes[step] for step in self._steps}
@@ -88,15 +82,16 @@ class Scheduler:
                 self._wind_down()
             else:
                 self._start_what_fits(pool)
-            if self._attempts:
+            if self._claims:
                 try:
                     step, future = self._finished.get(timeout=_TICK)
                 except queue.Empty:
                     pass
                 else:
-                    self._attempt_ended(self._attempts.pop(step), future.result())
+                    self._attempt_ended(self._attempts.pop(step).step, future.result())
             if time.monotonic() > next_look:
-                self._relieve_memory()
+                for stranded, outcome in self._site.tend():
+                    self._conclude(stranded, outcome)
                 next_look = time.monotonic() + _TICK
 
     def _rank(self, steps: Sequence[Step]) -> dict[str, tuple[float, ...]]:
@@ -121,31 +116,24 @@ class Scheduler:
         except NeedsReading:
             pass  # a worker thread will find out
         memory = self._cache.last(step.id, "peak_memory") or step.memory or DEFAULT_NEED
-        if memory > (budget := self._admission.limits.memory) and not step.alone:
-            warn(f"{step.id} may need {size_text(memory)}, more than the budget of {size_text(budget)}; it runs alone")
-        self._admission.add(Claim(self._ranks[step.id], step.id, step.cores, memory, step.alone, step.devices))
+        self._claims[step.id] = Claim(self._ranks[step.id], step.id, step.cores, memory, step.alone, step.devices)
+        self._site.add(step, self._claims[step.id])
 
     def _is_up_to_date(self, step: Step, quick: bool = False) -> bool:
         return step.id not in self._forced and self._cache.why_run(step, quick) is None
 
-    def _memory_in_use(self) -> dict[str, int]:
-        return {step: attempt.memory for step, attempt in self._attempts.items()}
-
     def _start_what_fits(self, pool: ThreadPoolExecutor) -> None:
-        while not (self._attempts and self._machine_is_full) and (claim := self._admission.next(self._memory_in_use())):
-            attempt = Attempt(self._steps[claim.step], claim.cores, claim.device, self._watchdog)
-            self._attempts[claim.step] = attempt
-            pool.submit(self._work, attempt).add_done_callback(partial(self._hand_in, claim.step))
+        while attempt := self._site.next():
+            self._attempts[attempt.step.id] = attempt
+            pool.submit(self._work, attempt).add_done_callback(partial(self._hand_in, attempt.step.id))
 
     def _hand_in(self, step: str, future: Future[Outcome]) -> None:
         self._finished.put((step, future))
 
-    def _work(self, attempt: Attempt) -> Outcome:
+    def _work(self, attempt: Runnable) -> Outcome:
         step = attempt.step
         if self._is_up_to_date(step):
             return Outcome(Status.CACHED)
-        if step.alone:
-            process_tree.kill_marked(self._watchdog.variable)  # daemons that earlier steps left behind
         with self._starting:
             self._on_start(step)
         before = self._cache.begin(step)
@@ -159,28 +147,19 @@ class Scheduler:
         self._cache.finish(step, before, outcome)
         return outcome
 
-    def _relieve_memory(self) -> None:
-        """Stop the newest step if the running ones outgrow the budget; it is queued again."""
-        attempts = list(self._attempts.values())
-        self._machine_is_full = any(not attempt.step.alone for attempt in attempts) and (
-            machine.available_memory() < _LAST_RESERVE
-        )
-        too_much = self._machine_is_full or sum(self._memory_in_use().values()) > self._admission.limits.memory
-        if too_much and len(attempts) > 1 and not any(attempt.stopped for attempt in attempts):
-            attempts[-1].stop(*_EVICTED, grace=0)
-
     def _wind_down(self) -> None:
+        stopped = Outcome(Status.SKIPPED, self._stop_reason)
         for attempt in self._attempts.values():
-            attempt.stop(Status.SKIPPED, self._stop_reason)
-        while self._admission.waiting:
-            self._conclude(self._steps[self._admission.waiting.pop().step], Outcome(Status.SKIPPED, self._stop_reason))
+            attempt.stop(stopped)
+        for step in self._site.withdraw():
+            self._conclude(step, stopped)
 
-    def _attempt_ended(self, attempt: Attempt, outcome: Outcome) -> None:
-        step = attempt.step
-        claim = self._admission.release(step.id)
+    def _attempt_ended(self, step: Step, outcome: Outcome) -> None:
+        self._site.release(step.id)
+        claim = self._claims[step.id]
         claim.memory = max(claim.memory, outcome.peak_memory)
-        if (outcome.status, outcome.reason) == _EVICTED:
-            note(f"{step.id} was stopped to free memory, and is queued again")
+        if outcome.again:
+            note(f"{step.id} {outcome.reason}, and is queued again")
         elif outcome.status is Status.OUT_OF_MEMORY and step.id not in self._retried_alone and not self._stop_reason:
             note(f"{step.id}: {outcome.reason}; trying once more, alone")
             self._retried_alone.add(step.id)
@@ -193,7 +172,7 @@ class Scheduler:
         else:
             self._conclude(step, replace(outcome, flaky=outcome.succeeded and self._retried[step.id] > 0))
             return
-        self._admission.add(claim)
+        self._site.add(step, claim)
 
     def _conclude(self, step: Step, outcome: Outcome) -> None:
         """Record an outcome, then free the steps that waited for it, or skip them all."""
@@ -204,6 +183,7 @@ class Scheduler:
             if step.id in self._outcomes:
                 continue
             self._outcomes[step.id] = outcome
+            self._claims.pop(step.id, None)
             self._on_outcome(step, outcome)
             monitoring.record_event(
                 events.STEP_END,

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import enum
 import json
+import re
 import shlex
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from tpu_bench.engine.needs import Need
 
 ALL_CORES = 1 << 16
+PYTHON = "$(python)"  # stands for our own interpreter, wherever a machine has it
 
 Command = str | tuple[str, ...]  # a /bin/sh line, or arguments
 
@@ -23,6 +27,7 @@ class Step:
     folder: str
     log: str
     env: Mapping[str, str] = field(default_factory=dict)  # added to our own
+    secrets: tuple[str, ...] = ()  # variables to keep out of its log, whatever their names
     setup: str = ""  # shell lines that run before a shell command
 
     inputs: tuple[str, ...] = ()
@@ -43,11 +48,24 @@ class Step:
     alone: bool = False
     timeout: float | None = None
     retries: int = 0
+    requires: tuple[Need, ...] = ()  # of its machine
+    programs: tuple[str, ...] = ()  # that a built-in step runs for the user
 
     @property
     def command_line(self) -> str:
         line = self.command if isinstance(self.command, str) else shlex.join(self.command)
         return f"{self.setup}\n{line}" if self.setup else line
+
+    def with_python(self, old: str, new: str) -> Step:
+        """Return it for a machine that has our interpreter elsewhere."""
+        spellings = {json.dumps(old)[1:-1]: json.dumps(new)[1:-1], old: new}
+        pattern = re.compile(rf"(?<![\w/.-])({'|'.join(map(re.escape, spellings))})(?![\w/.-])")
+
+        def moved(text: str) -> str:
+            return pattern.sub(lambda match: spellings[match[0]], text)
+
+        command = moved(self.command) if isinstance(self.command, str) else tuple(map(moved, self.command))
+        return replace(self, command=command, env={name: moved(value) for name, value in self.env.items()})
 
 
 def call(function: str, /, **arguments: object) -> Command:
@@ -74,6 +92,8 @@ class Outcome:
     bad_input: bool = False  # the user's file was at fault
     flaky: bool = False  # it succeeded on a retry
     files_read: tuple[str, ...] = ()  # inputs that only the step itself could find
+    again: bool = False  # it was stopped through no fault of its own, and is to be queued again
+    worker: str = ""  # on a cluster
 
     @property
     def succeeded(self) -> bool:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
+import select
 import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 
 from tpu_bench.engine import process_tree
@@ -19,6 +22,17 @@ class Watchdog:
         self._descriptors = () if lock_descriptor is None else (lock_descriptor,)
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
+        self._lapses_at = self._kills_at = math.inf
+
+    @property
+    def has_lapsed(self) -> bool:
+        return time.monotonic() > self._lapses_at
+
+    def allow_until(self, moment: float, slack: float) -> None:
+        """Steps stop at a `time.monotonic()`, for good. If we are frozen then, the watchdog acts `slack` later."""
+        if not self.has_lapsed:
+            self._lapses_at, self._kills_at = moment, moment + slack
+            self._tell(f"until {self._kills_at}")
 
     def start(self) -> None:
         with self._lock:
@@ -34,30 +48,35 @@ class Watchdog:
             )
 
     def watch(self, leader: int) -> None:
-        self._tell(leader)
+        self._tell(f"until {self._kills_at}\nwatch {leader}")
 
     def forget(self, leader: int) -> None:
-        self._tell(-leader)
+        self._tell(f"forget {leader}")
 
     def close(self) -> None:
         if self._process:
             self._process.communicate()
 
-    def _tell(self, number: int) -> None:
+    def _tell(self, line: str) -> None:
         if self._process and self._process.stdin:
-            with suppress(BrokenPipeError):
-                self._process.stdin.write(b"%d\n" % number)
+            with suppress(BrokenPipeError, ValueError):
+                self._process.stdin.write(f"{line}\n".encode())
 
 
 def _guard(variable: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     leaders: set[int] = set()
-    for leader in map(int, sys.stdin):  # ends when tpu-bench does
-        if leader > 0:
-            leaders.add(leader)
-        else:
-            leaders.discard(-leader)
+    deadline = math.inf
+    with open(0, "rb", buffering=0) as orders:
+        while select.select([orders], [], [], None if deadline == math.inf else max(0, deadline - time.monotonic()))[0]:
+            word, _, value = orders.readline().partition(b" ")
+            if not word:  # tpu-bench has ended
+                break
+            if word == b"until":
+                deadline = float(value)
+            else:
+                (leaders.add if word == b"watch" else leaders.discard)(int(value))
     for leader in leaders:
         process_tree.send([*process_tree.members(leader), -leader], signal.SIGKILL)
     process_tree.kill_marked(variable)

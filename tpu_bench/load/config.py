@@ -90,7 +90,7 @@ def _table(path: Check[str]) -> dict[str, Check[Any]]:
 
 
 def read_settings(config: Config, path: Check[str] = checks.path) -> tuple[Settings, str]:
-    """Return the settings, and the API key if there is one."""
+    """Return the settings, and the API key if the config itself holds one."""
     settings = {
         key: value for key, check in _table(path).items() if (value := config.get(key, check=check)) is not None
     }
@@ -114,17 +114,27 @@ def read_settings(config: Config, path: Check[str] = checks.path) -> tuple[Setti
     if ("file" in settings["dataset"]) == ("synthetic" in settings["dataset"]):
         raise InputError("`dataset` takes either `file` or `synthetic`", config.where("dataset"))
 
-    key = options.pop("authorization", "")
-    if (variable := options.get("api_key_env")) and not (key := os.environ.get(variable, "")):
-        raise InputError(f"the variable {variable} is not set", config.where("plugin_options", "api_key_env"))
-    remember_secrets("api_key", key := key.strip().removeprefix("Bearer "))
-    if not (key.isascii() and key.isprintable()):
-        raise InputError("the API key holds a character that no header can", config.where("plugin_options"))
+    key = _checked_key(options.pop("authorization", ""), config.where("plugin_options"))
     if problem := protocol.problem_with(options):
         raise InputError(problem, config.where("plugin_options"))
     # As written, for the output's `config`.
     settings["written"] = _without_secrets({name: node.plain() for name, node in config.settings.items()})
     return settings, key
+
+
+def load_key(settings: Mapping[str, Any], where: Location | None = None) -> None:
+    """Bring the key that `api_key_env` names to where the generator reads it, on the machine that applies the load."""
+    if variable := settings["plugin_options"].get("api_key_env"):
+        if not os.environ.get(variable):
+            raise InputError(f"the variable {variable} is not set", where)
+        os.environ[KEY_VARIABLE] = _checked_key(os.environ[variable], where)
+
+
+def _checked_key(key: str, where: Location | None) -> str:
+    remember_secrets("api_key", key := key.strip().removeprefix("Bearer "))
+    if not (key.isascii() and key.isprintable()):
+        raise InputError("the API key holds a character that no header can", where)
+    return key
 
 
 def _check_shape(settings: Mapping[str, Any], config: Config) -> None:

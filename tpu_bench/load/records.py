@@ -12,6 +12,7 @@ from tpu_bench import machine
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError, counted
 from tpu_bench.load.campaign import Campaign, Summary
+from tpu_bench.load.config import load_key
 from tpu_bench.results.record import HIGHER, MEASURED, SHARE, Metric, Record, save_records
 
 _DISTRIBUTIONS = {"ttft": "ttft_all", "itl": "itl_all", "response_time": "response_time", "gap": "token_gap"}
@@ -79,6 +80,7 @@ def level_record(summary: Summary, blank: Record) -> Record:
 
 
 def measure(blank: Mapping[str, Any], settings: Mapping[str, Any], records: str) -> None:
+    load_key(settings)
     folder = Path(records).parent
     for old in folder.glob("load-*.json"):
         old.unlink()

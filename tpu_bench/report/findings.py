@@ -92,8 +92,8 @@ class Findings:
         )
 
 
-def gather(history: History, run: str | None, baseline: str | None, rules: Rules) -> Findings:
-    side = history.side(run) if run else history.newest_of_each_stage()
+def gather(history: History, runs: Sequence[str], baseline: str | None, rules: Rules) -> Findings:
+    side = history.joined(runs) if runs else history.newest_of_each_stage()
     gates: dict[tuple[str, ...], list[Verdict]] = {}
     failures: list[Failure] = []
     timelines: dict[str, list[dict[str, Any]]] = {}
@@ -103,7 +103,7 @@ def gather(history: History, run: str | None, baseline: str | None, rules: Rules
             verdicts, steps = each.part("verdicts"), each.part("steps")
             own: dict[tuple[str, ...], list[Verdict]] = {}
             for gate in (Verdict(**gate) for gate in verdicts["gates"]):
-                own.setdefault((gate.row, gate.metric), []).append(gate)
+                own.setdefault((gate.row, gate.metric, gate.where if gate.row == NO_ROW else ""), []).append(gate)
             gates |= own  # as with the rows, a later run's replace an earlier one's
             failures += [
                 Failure(**failure) for failure in steps["failures"] if not _was_redone(failure["step"], each, side)
@@ -118,16 +118,29 @@ def gather(history: History, run: str | None, baseline: str | None, rules: Rules
             for row in side.records
             if row.status not in (OK, SKIPPED, UNSUPPORTED)
         ]
-    comparison = _comparison(history, side, baseline, rules, stored)
+    failures += [Failure(shard, "it is missing", []) for shard in side.missing if not rules.partial]
+    comparison = _comparison(history, replace(side, missing=()), baseline, rules, stored)
     rows = {NO_ROW, *(record.label for record in side.records)}
     return Findings(
         side,
         comparison,
-        [gate for each in gates.values() for gate in each if gate.row in rows],
+        _across_shards([gate for each in gates.values() for gate in each if gate.row in rows], side),
         failures,
         timelines,
         history,
     )
+
+
+def _across_shards(gates: list[Verdict], side: Side) -> list[Verdict]:
+    """A group's gate that matched no row of one shard is missed only if it matched none of any."""
+    if side.missing:
+        return gates
+    matched = {gate.where for gate in gates if gate.row != NO_ROW}
+    return [
+        replace(gate, outcome=MISSED, text="this gate matches no row of any shard") if is_open else gate
+        for gate in gates
+        if not (is_open := (gate.row, gate.outcome) == (NO_ROW, NOT_JUDGED)) or gate.where not in matched
+    ]
 
 
 def _was_redone(step: str, run: Run, side: Side) -> bool:
@@ -141,13 +154,17 @@ def _comparison(
     if baseline:
         return compare(history.side(baseline, side), side, rules)
     parts = [each for each in stored.values() if each]
-    if replace(rules, strict=False) not in (Rules(), *(replace(part.rules, strict=False) for part in parts)) and parts:
+    if (
+        replace(rules, strict=False, partial=False)
+        not in (Rules(), *(replace(part.rules, strict=False) for part in parts))
+        and parts
+    ):
         raise InputError(
             f"this run was compared with {parts[-1].old} by other rules; give --baseline to compare it anew"
         )
     if rest := [run for run in side.runs if not stored[run.id]]:
         with suppress(NoEarlierRun):
-            new = Side.of(side.label, rest) if parts else side
+            new = replace(Side.of(side.label, rest), missing=()) if parts else side
             parts.append(compare(history.side(PREVIOUS, new), new, rules))
     if not parts:
         return None

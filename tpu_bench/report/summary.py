@@ -45,7 +45,7 @@ def summary_lines(result: WorkResult, seconds: float) -> Iterator[str]:
             yield f"{paint('XPASS', YELLOW)} {case.case.label}: a surprise pass; {advice}"
 
     for number, (step, outcome) in enumerate(result.failures.items()):
-        yield f"{paint('FAILED', RED)} {step}: {outcome.reason}"
+        yield f"{paint('FAILED', RED)} {step}{f' on {outcome.worker}' if outcome.worker else ''}: {outcome.reason}"
         if os.path.exists(log := work.steps[step].log):
             yield f"  log: {short_path(log)}"
             if number < _MAX_FAILURES_WITH_LOGS and not outcome.bad_input:
@@ -81,6 +81,7 @@ def summary_data(result: WorkResult) -> dict[str, Any]:
                 "wall_seconds": outcome.wall_seconds,
                 "cpu_seconds": outcome.cpu_seconds,
                 "peak_memory": outcome.peak_memory,
+                "worker": outcome.worker or None,
                 "log": result.work.steps[step].log,
             }
             for step, outcome in result.outcomes.items()

@@ -32,6 +32,7 @@ class Rules:
     across_targets: bool = False
     across_machines: bool = False
     strict: bool = False
+    partial: bool = False  # shards may be missing
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Comparison:
 
 
 def compare(old: Side, new: Side, rules: Rules) -> Comparison:
-    changes: list[Change] = []
+    changes = [] if rules.partial else list(_missing_shards(old, new))
     tests: list[tuple[Change, Estimate, Record]] = []
     warnings: Counter[str] = Counter()
     for a, b in pair_up(old.records, new.records, rules.across_targets):
@@ -112,6 +113,14 @@ def compare(old: Side, new: Side, rules: Rules) -> Comparison:
         elif b and b.status != UNSUPPORTED:
             warnings["no result on either side"] += 1
     return _concluded(old.label, new.label, rules, changes, tests, warnings)
+
+
+def _missing_shards(old: Side, new: Side) -> Iterator[Change]:
+    """The baseline's gaps count only where they leave a row with nothing to be compared with."""
+    has_gaps = bool(old.missing) and any(not old.was_to_measure(record) for record in new.records)
+    for side, is_short in ((new, True), (old, has_gaps)):
+        for shard in side.missing if is_short else ():
+            yield Change(shard, VANISHED, STATS, note=f"it is missing from {side.label}")
 
 
 def compare_alternated(other: str, new: Side, rules: Rules) -> Comparison:

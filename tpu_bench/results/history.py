@@ -61,6 +61,12 @@ class Run:
         """For a run of `--rerun-failed`: when the run that it makes whole started."""
         return self.about.get("completes")
 
+    @property
+    def shard(self) -> tuple[int, int, str] | None:
+        """For a run of `--shard`: its number, how many there are, and a digest that all of them have."""
+        number, of, split = self.about.get("shard") or (0, 0, "")
+        return (int(number), int(of), str(split)) if of else None
+
     @classmethod
     def open(cls, folder: Path) -> Run:
         data = _read(folder / RUN_FILE)
@@ -68,7 +74,7 @@ class Run:
             if data["version"] > RUN_VERSION:
                 raise DamagedRun(f"a newer tpu-bench wrote this run (format {data['version']})", Location(str(folder)))
             scope = Scope(list(data["scope"]["targets"]), list(data["scope"]["cases"]), data["scope"]["left_out"])
-            return cls(
+            run = cls(
                 folder,
                 str(data["id"]),
                 str(data["stage"]),
@@ -78,6 +84,8 @@ class Run:
                 data["interrupted"],
                 dict(data["about"]),
             )
+            _ = run.kind, run.shard  # so that damage to them shows now
+            return run
         except (KeyError, TypeError, ValueError) as error:
             raise _damaged(folder / RUN_FILE, error) from None
 

@@ -10,10 +10,12 @@ from pathlib import Path
 from tpu_bench.errors import InputError, Location, counted, short_path, suggestion
 from tpu_bench.results.history import RUN_FILE, RUNS_FOLDER, DamagedRun, Run, runs_in, skip
 from tpu_bench.results.record import OK, SKIPPED, STATS, Record
+from tpu_bench.results.shards import missing_shards, with_its_parts
 from tpu_bench.results.stats_file import read_records
 
 LATEST, PREVIOUS = "latest", "previous"
 MOST_RUNS_BACK = 50  # that `previous` looks through
+_MOST_FOLDERS_DOWN = 3
 
 
 class NoEarlierRun(InputError):
@@ -25,6 +27,7 @@ class Side:
     label: str
     records: Sequence[Record]
     runs: Sequence[Run] = ()  # none for a CSV
+    missing: Sequence[str] = ()  # shards
 
     @classmethod
     def of(cls, label: str, runs: Iterable[Run]) -> Side:
@@ -51,7 +54,7 @@ class Side:
                 rows = {key: rows[key] for key in stays} | own
         if not whole:
             raise InputError(f"{label} has no run that can be read")
-        return cls(label, [record for each in rows.values() for record in each], whole)
+        return cls(label, [record for each in rows.values() for record in each], whole, list(missing_shards(whole)))
 
     def was_to_measure(self, record: Record, any_target: bool = False) -> bool:
         """Whether a row of another side lies within this one's selection, as far as that is known."""
@@ -98,6 +101,36 @@ class History:
             return Side(short_path(path), read_records(path)) if path.name != RUN_FILE else _in_folder(path.parent)
         return _in_folder(path)
 
+    def joined(self, names: Sequence[str]) -> Side:
+        """Return several shards, or stages, as one side."""
+        sides = [self.side(name) for name in names]
+        if len(sides) == 1:
+            return sides[0]
+        if csv := next((side for side in sides if not side.runs), None):
+            raise InputError(f"{csv.label} is a table, and only runs can be read as one")
+        runs = {run.id: run for side in sides for run in side.runs}.values()
+        label = " + ".join(side.label for side in sides) if len(sides) < 4 else counted(len(sides), "part")
+        return Side.of(label, sorted(runs, key=lambda run: run.started))
+
+    def durations(self, name: str) -> dict[str, float]:
+        """Return the seconds that a run's steps took, by their folder in the outdir."""
+        if name in (LATEST, PREVIOUS):
+            raise InputError(f"--balance-by: `{name}` is another run for each shard; name one by its id or folder")
+        steps: dict[str, float] = {}
+        for run in self.side(name).runs:
+            try:
+                timelines = run.part("steps")["timelines"].values()
+                steps |= {str(span["step"]): float(span["seconds"]) for spans in timelines for span in spans}
+            except (KeyError, TypeError, ValueError, AttributeError) as error:
+                raise DamagedRun(f"this run is damaged ({error!r})", Location(str(run.folder))) from None
+        if not steps:
+            raise InputError(f"--balance-by: {name} holds no durations; name a run in which steps ran")
+        seconds: dict[str, float] = {}
+        for step, taken in sorted(steps.items()):
+            folder = step.partition("/")[0]
+            seconds[folder] = seconds.get(folder, 0.0) + taken
+        return seconds
+
     def around(self, side: Side) -> list[Run]:
         """Return the history that a side's runs are part of, which is the folder that they lie in."""
         folders = {run.folder.parent for run in side.runs if run.folder.parent.name == RUNS_FOLDER}
@@ -117,7 +150,7 @@ class History:
             own = [run for run in side.runs if run.kind == kind]
             start = min(run.completes or run.started for run in own)
             alike = [each for each in earlier if each.kind == kind and each.started < start]
-            for each, rows in _last_results(own, alike[-MOST_RUNS_BACK:], has_result):
+            for each, rows in _last_results(own, alike[-MOST_RUNS_BACK * (own[0].shard or (1, 1))[1] :], has_result):
                 used[each.id] = each
                 records += rows
         if not used:
@@ -136,9 +169,8 @@ class History:
     def _newest(self, runs: Sequence[Run], lament: str) -> Side:
         for run in reversed(runs):
             with suppress(InputError):  # it is damaged, which has been said
-                last = Side.of(run.id, [run])
-                parts = [each for each in runs if run.completes and run.completes in (each.started, each.completes)]
-                return Side.of(_label(parts), parts) if parts else last
+                last, parts = Side.of(run.id, [run]), with_its_parts(run, runs)
+                return Side.of(_label(parts), parts) if len(parts) > 1 else last
         raise NoEarlierRun(lament or "no run can be read")
 
 
@@ -147,8 +179,10 @@ def _last_results(own: list[Run], alike: list[Run], has_result: set[str]) -> Ite
     wanted = {case for run in own for case in run.scope.cases}
     wants_whole = any(run.scope.left_out is not None for run in own)  # to show the cases that have left the zoo
     done: set[str] = set()
+    whole = [each for each in alike if wants_whole and each.scope.left_out is not None]
+    last_whole = with_its_parts(whole[-1], alike) if whole and whole[-1].shard else []
     for each in reversed(alike):
-        takes_all = wants_whole and each.scope.left_out is not None
+        takes_all = (wants_whole and each.scope.left_out is not None) or each in last_whole
         if takes_all or not wanted.isdisjoint(each.scope.cases):
             with suppress(InputError):  # it is damaged, which has been said
                 rows = Side.of(each.id, [each]).records
@@ -171,11 +205,27 @@ def _in_folder(folder: Path) -> Side:
     label = short_path(folder)
     if (folder / RUN_FILE).exists():
         return Side.of(label, [Run.open(folder)])
-    if runs := runs_in(folder / RUNS_FOLDER):  # an outdir stands for how things are there now
-        newest = {run.kind: run.completes or run.started for run in runs}
-        return Side.of(label, [run for run in runs if run.started >= newest[run.kind]])
+    if runs := _newest_in(folder / RUNS_FOLDER):
+        return Side.of(label, runs)
     if (folder / f"{STATS}.csv").exists():
         return Side(label, read_records(folder / f"{STATS}.csv"))
-    if runs := runs_in(folder):
+    if runs := sorted(_gathered(folder, _MOST_FOLDERS_DOWN), key=lambda run: (run.started, run.id)):
         return Side.of(label, runs)
     raise InputError("this folder holds no run and no stats.csv", Location(str(folder)))
+
+
+def _newest_in(history: Path) -> list[Run]:
+    """An outdir stands for how things are there now."""
+    runs = runs_in(history)
+    newest = {part.id for last in {run.kind: run for run in runs}.values() for part in with_its_parts(last, runs)}
+    return [run for run in runs if run.id in newest]
+
+
+def _gathered(folder: Path, depth: int) -> Iterator[Run]:
+    """A CI system puts each job's outdir, or its runs, in a folder of its own."""
+    inner = [each for each in sorted(folder.iterdir()) if each.is_dir() and not each.name.startswith(".")]
+    if any((each / RUN_FILE).exists() for each in inner):
+        yield from runs_in(folder) if depth == _MOST_FOLDERS_DOWN else _newest_in(folder)
+    elif depth:
+        for each in [folder / RUNS_FOLDER] if folder / RUNS_FOLDER in inner else inner:
+            yield from _gathered(each, depth - 1)

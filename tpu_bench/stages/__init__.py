@@ -30,7 +30,8 @@ _ROWS: dict[Kind, Callable[[str, Case], Iterable[Record]]] = {
 
 
 def plan_stage(stage: str, case: Case, options: Options) -> Plan:
-    plan = Plan(case, options, skipped=why_skipped(case, stage))
+    plan = Plan(case, options)
+    plan.skipped = why_skipped(plan, stage)
     if not plan.skipped:
         _STAGES[case.kind][stage](plan)
     elif rows := list(_ROWS[case.kind](stage, case)):

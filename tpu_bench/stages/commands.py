@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from tpu_bench.backends.command.spec import COMMANDS
 from tpu_bench.backends.command.units import convert
+from tpu_bench.engine.commands import programs_in
 from tpu_bench.engine.step import ALL_CORES, Step
 from tpu_bench.errors import InputError, suggestion
 from tpu_bench.plan import Plan
@@ -22,11 +22,6 @@ from tpu_bench.tree import Case
 Entry = dict[str, Any]
 ACCURACY_TABLE = "precision"
 _EARLIER = {"build": (), "lmdb": (), "run": ("build", "lmdb"), "precision": ("build", "lmdb")}
-
-
-def search_path(env: Mapping[str, str]) -> str:
-    """The programs that pip put beside tpu-bench are found even if its environment is not activated."""
-    return os.pathsep.join([env.get("PATH") or os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable)])
 
 
 def _entries(case: Case, stage: str) -> list[Entry]:
@@ -95,7 +90,7 @@ def _add(plan: Plan, entry: Entry, needs: list[Step], downloads: list[str]) -> S
         "inputs": [*inputs, *downloads],
         "outputs": outputs,
         "needs": needs,
-        "env": env | {"PATH": search_path(env)},
+        "env": env,
     }
     if "metrics" not in entry:
         return plan.add_users_command(entry["title"], command, cacheable=not is_measuring, **fields)
@@ -124,6 +119,7 @@ def _add(plan: Plan, entry: Entry, needs: list[Step], downloads: list[str]) -> S
         arguments,
         ["folder", "command", "metrics", "inputs"],
         devices=tuple(map(str, plan.options.devices)),
+        programs=programs_in(command),
         cores=ALL_CORES,
         alone=entry["stage"] == "run",
         **fields,

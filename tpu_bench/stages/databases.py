@@ -10,7 +10,7 @@ from tpu_bench.data.layout import database_files
 from tpu_bench.engine.step import ALL_CORES, call
 from tpu_bench.errors import InputError, Location
 from tpu_bench.files import GIB
-from tpu_bench.plan import Plan, versions
+from tpu_bench.plan import Plan
 from tpu_bench.stages.fetching import fetch
 from tpu_bench.tree import Case, checks, sources
 from tpu_bench.tree.case import database_folder, input_description
@@ -59,13 +59,20 @@ def _prepare(
         files.append(fetch(plan, options["tokenizer"], plan.case.where("input", "tokenizer")))
         options = {**options, "tokenizer": files[-1]}
     folder = database_folder(plan.case.data_dir, description)
-    tool = versions(*PREPROCESSORS.get(options["preprocess"]).packages)
+    tool = plan.software(*PREPROCESSORS.get(options["preprocess"]).packages)
     plan.add_shared(
         f"lmdb-{folder.name[:12]}",
-        call("tpu_bench.data.prepare:prepare", folder=folder, location=location, options=options, tool=tool, **choice),
+        call(
+            "tpu_bench.data.prepare:prepare",
+            folder=folder,
+            location=location,
+            options=options,
+            tool=tool.answer,
+            **choice,
+        ),
         inputs=[location, *files],
         outputs=database_files(folder),
-        tool=tool,
+        tools=[tool],
         cores=ALL_CORES,
         memory=GIB // 2,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -64,17 +65,22 @@ def _allows(entry: Entry, key: str, value: str) -> bool:
     return value.lower() in (each.lower() for each in entry.get(key, [value]))
 
 
-def judge_cases(stage: str, cases: Sequence[Judged]) -> list[Verdict]:
+def judge_cases(stage: str, cases: Sequence[Judged], is_shard: bool = False) -> list[Verdict]:
     """A gate in a group is one gate, so it has to match a row of some case, and not of each."""
-    by_gate: dict[tuple[Location, str], list[tuple[Entry, Sequence[Record]]]] = defaultdict(list)
+    by_gate: dict[tuple[Location, str], list[tuple[Entry, Case, Sequence[Record]]]] = defaultdict(list)
     by_case: dict[str, list[Record]] = defaultdict(list)
     for case, records in cases:
         by_case[case.name] += records
         for entry in expectations(case, stage):
-            by_gate[entry["where"], repr(entry)].append((entry, records))
-    return [
-        verdict for uses in by_gate.values() for verdict in judge_gate(uses[0][0], [rows for _, rows in uses], by_case)
-    ]
+            by_gate[entry["where"], repr(entry)].append((entry, case, records))
+    verdicts = []
+    for uses in by_gate.values():
+        entry, case, _ = uses[0]
+        for verdict in judge_gate(entry, [rows for _, _, rows in uses], by_case):
+            if is_shard and verdict.row == NO_ROW and entry["where"].file != case.file:
+                verdict = replace(verdict, outcome=NOT_JUDGED, text="it matches no row of this shard; `report` decides")
+            verdicts.append(verdict)
+    return verdicts
 
 
 def judge_gate(entry: Entry, cases: list[Sequence[Record]], by_case: Mapping[str, list[Record]]) -> Iterator[Verdict]:

@@ -47,6 +47,8 @@ def begin_run(tree: BuildTree, selected: Selected, work: Work, tags: Sequence[st
             "completes": earlier[-1].completes or earlier[-1].started,
             "targets_of_the_whole": earlier[-1].kind[1:],
         }
+    elif shard := selected.shard:
+        about |= {"shard": [shard.number, shard.of, shard.split], "targets_of_the_whole": shard.targets}
     scope = Scope(list(targets), sorted(cases), left_out)
     return Run(
         tree.zoo.outdir / RUNS_FOLDER / name,

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from tpu_bench.engine.commands import programs_in
+from tpu_bench.engine.needs import is_set
 from tpu_bench.engine.step import ALL_CORES, Command, call
 from tpu_bench.errors import InputError
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import LOAD, Record
-from tpu_bench.stages.commands import search_path
 from tpu_bench.stages.fetching import fetch, fetch_downloads
 from tpu_bench.stages.rows import blank_row
 from tpu_bench.tree import Case
@@ -38,13 +39,19 @@ def run(plan: Plan) -> None:
             *fetch_downloads(plan),
             *(fetch(plan, {"path": file}, case.where(*place)) for place, file in files.items() if file),
         ]
-        env = case.get("run_env", {})
+        env, requires = case.get("run_env", {}), []
+        if (variable := settings["plugin_options"].get("api_key_env")) and variable not in env:
+            what, where = f"the variable {variable}", case.where("plugin_options", "api_key_env")
+            requires = [plan.find(what, is_set, variable, or_else=f"{what} is not set", where=where)]
         plan.add_measurement(
             "run",
             blank,
             partial(_command, blank, settings),
             inputs=inputs,
-            env=env | {"PATH": search_path(env), KEY_VARIABLE: key},
+            env=env | {KEY_VARIABLE: key},
+            requires=requires,
+            secrets=(variable,) if variable else (),
+            programs=programs_in(settings["server"]["command"]) if "server" in settings else (),
             cores=ALL_CORES,
             alone=True,
         )

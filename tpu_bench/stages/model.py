@@ -8,7 +8,7 @@ from pathlib import Path
 from tpu_bench.backends import Model
 from tpu_bench.engine.step import call
 from tpu_bench.errors import InputError
-from tpu_bench.plan import Plan, versions
+from tpu_bench.plan import Plan
 from tpu_bench.stages.databases import calibration_database
 from tpu_bench.stages.fetching import fetch, fetch_downloads
 from tpu_bench.tree import checks
@@ -33,7 +33,7 @@ def prepare_model(plan: Plan, calibrated: bool) -> Model:
         ),
         inputs=[source],
         outputs=[onnx, facts],
-        tool=versions("onnx"),
+        tools=[plan.software("onnx")],
     )
     return Model(onnx, facts, calibration_database(plan) if calibrated else None)
 

@@ -21,9 +21,9 @@ from tpu_bench.tree import Case
 
 def build(plan: Plan) -> tuple[Model, list[Variant]] | None:
     case = plan.case
-    if unsupported := [prec for prec in _wanted(case) if prec not in _supported(case)]:
+    if unsupported := [prec for prec in _wanted(case) if prec not in _supported(plan)]:
         note(f"{case.name}: {case.target.name} does not support {', '.join(unsupported)}")
-    if not (precisions := _supported(case)):
+    if not (precisions := _supported(plan)):
         return None
     model = prepare_model(plan, calibrated="INT8" in precisions)
     return model, _backend(case).build(plan, model, precisions)
@@ -32,7 +32,7 @@ def build(plan: Plan) -> tuple[Model, list[Variant]] | None:
 def lmdb(plan: Plan) -> None:
     if "input" in plan.case:
         scoring_database(plan)
-        if "INT8" in _supported(plan.case):
+        if "INT8" in _supported(plan):
             calibration_database(plan)
 
 
@@ -97,13 +97,13 @@ def _wanted(case: Case) -> list[str]:
     return wanted
 
 
-def _supported(case: Case) -> list[str]:
-    return [prec for prec in _wanted(case) if _backend(case).supports(case, prec)]
+def _supported(plan: Plan) -> list[str]:
+    return [prec for prec in _wanted(plan.case) if _backend(plan.case).supports(plan, prec)]
 
 
 def _list_unsupported(plan: Plan, blank: Callable[[str], Record]) -> None:
     for prec in _wanted(plan.case):
-        if prec not in _supported(plan.case):
+        if prec not in _supported(plan):
             plan.measurements.append(Measurement(replace(blank(prec), status=UNSUPPORTED)))
 
 

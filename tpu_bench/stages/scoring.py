@@ -11,7 +11,7 @@ from tpu_bench.data.layout import database_files
 from tpu_bench.engine.step import call
 from tpu_bench.errors import InputError, install_line
 from tpu_bench.harness import HARNESSES, Harness
-from tpu_bench.plan import Plan, installed_version, versions
+from tpu_bench.plan import Plan, versions
 from tpu_bench.results.record import Metric, Record
 from tpu_bench.stages.databases import input_options, scoring_database
 from tpu_bench.tree import Case, checks
@@ -46,11 +46,17 @@ class Job:
         """`first` is the variant that is scored first: FP32, if the case has it."""
         case = plan.case
         harness = _harness(case)
-        if missing := [package for package in harness.packages if not installed_version(package)]:
-            message = f"this harness takes {missing[0]}; {install_line(harness.extra)}"
-            plan.lacking = InputError(message, case.where("harness", "type"))
-        tool = f"{inference.step_fields.get('tool', '')} {versions(*harness.packages)}"
-        self._plan, self._row, self._step_fields = plan, row, {**inference.step_fields, "tool": tool}
+        fields, packages = inference.step_fields, " and ".join(harness.packages)
+        libraries = plan.find(
+            packages or "tpu-bench",
+            versions,
+            *harness.packages,
+            beside=[*fields.get("tools", ()), *fields.get("requires", ())],
+            or_else=f"this harness takes {packages}; {install_line(harness.extra)}",
+            where=case.where("harness", "type"),
+        )
+        self._plan, self._row = plan, row
+        self._step_fields = {**fields, "tools": [*fields.get("tools", ()), libraries]}
         self._predictions = case.workdir / f"predictions-{variant.prec}.json"
         reference = case.workdir / "predictions-FP32.json" if first.prec == "FP32" else None
         database = scoring_database(plan) if "input" in case else None

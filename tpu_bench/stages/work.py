@@ -9,7 +9,7 @@ from functools import cached_property
 
 from tpu_bench.engine.step import Outcome, Status, Step
 from tpu_bench.errors import InputError, counted, note
-from tpu_bench.plan import Measurement, Options, Plan, Vouched
+from tpu_bench.plan import Lacking, Measurement, Options, Plan, Vouched
 from tpu_bench.redaction import redact
 from tpu_bench.results.record import Record, load_records
 from tpu_bench.stages import plan_stage
@@ -64,6 +64,22 @@ class Work:
 
 
 def plan_work(stage: str, selected: Selected, options: Options) -> Work:
+    while True:
+        work, idle = _plan_each(stage, selected, options)
+        lacks = any(isinstance(error, Lacking) for error in work.broken.values())
+        if not lacks or not options.hosts.waits_for_another():
+            break
+    passed_over = f"passed over {counted(len(idle), 'case')} {_WHY_IDLE[stage]}"
+    # Another shard may have got all the work.
+    if not (work.steps or work.broken or selected.shard or any(plan.skipped for plan in work.plans)):
+        raise InputError(f"nothing to do: {passed_over if idle else 'the target supports none of the precisions'}")
+    if idle:
+        note(passed_over)
+    return work
+
+
+def _plan_each(stage: str, selected: Selected, options: Options) -> tuple[Work, list[Plan]]:
+    """Also return the plans that hold nothing."""
     work = Work(stage, broken=dict(selected.broken))
     idle: list[Plan] = []
     for case in selected.cases:
@@ -77,12 +93,7 @@ def plan_work(stage: str, selected: Selected, options: Options) -> Work:
             work.broken.setdefault(case.file, error)
         else:
             (work.plans if plan.steps or plan.measurements or plan.skipped else idle).append(plan)
-    passed_over = f"passed over {counted(len(idle), 'case')} {_WHY_IDLE[stage]}"
-    if not work.steps and not work.broken and not any(plan.skipped for plan in work.plans):
-        raise InputError(f"nothing to do: {passed_over if idle else 'the target supports none of the precisions'}")
-    if idle:
-        note(passed_over)
-    return work
+    return work, idle
 
 
 @dataclass(frozen=True)

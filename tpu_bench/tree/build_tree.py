@@ -10,10 +10,12 @@ from functools import cached_property
 from tpu_bench.errors import InputError, Location, counted, note, short_path, suggestion, warn
 from tpu_bench.tree import keys, lint
 from tpu_bench.tree.case import Case, cases_of
+from tpu_bench.tree.config_file import ConfigFile
 from tpu_bench.tree.discovery import CaseFile, discover
 from tpu_bench.tree.keys import Kind
 from tpu_bench.tree.resolver import Resolver, as_kind, name_of
 from tpu_bench.tree.selection import Index, Selection
+from tpu_bench.tree.sharding import Shard, Sharding, take
 from tpu_bench.tree.templates import mentioned_names
 from tpu_bench.tree.zoo import Zoo
 
@@ -27,6 +29,7 @@ class Selected:
     passed_over: Counter[str] = field(default_factory=Counter)  # by reason
     began_with_whole_zoo: bool = False
     tags: set[str] = field(default_factory=set)  # all that were met, in lower case
+    shard: Shard | None = None
 
 
 class BuildTree:
@@ -64,6 +67,8 @@ class BuildTree:
             raise InputError(f"nothing is selected: passed over {reasons}" if reasons else "nothing is selected")
         if reasons:
             note(f"passed over {reasons}")
+        if selection.sharding:
+            _keep_shard(selected, selection.sharding)
         return selected
 
     def _choose_files(self, selection: Selection) -> list[CaseFile]:
@@ -130,6 +135,19 @@ class BuildTree:
                     continue
             lint.warn_about_case(self.zoo, file, config, target.name, lambda key: key in self._mentioned)
             yield from cases_of(config, kind, name_of(config), target, self.zoo.data_dir, self._found.plugins)
+
+
+def _keep_shard(selected: Selected, sharding: Sharding) -> None:
+    """A case's shapes and targets stay together, since a gate may set one against another."""
+    broken = {file: ConfigFile.load(file).apparent_name for file in selected.broken}
+    folders: dict[str, set[str]] = {name: set() for name in broken.values()}
+    for case in selected.cases:
+        folder = case.presets["workdir"].removeprefix(f"{case.presets['outdir']}/").partition("/")[0]
+        folders.setdefault(case.name, set()).add(folder)
+    names, selected.shard = take(sharding, folders, (case.target.name for case in selected.cases))
+    selected.cases = [case for case in selected.cases if case.name in names]
+    selected.broken = {file: error for file, error in selected.broken.items() if broken[file] in names}
+    note(f"shard {sharding.number}/{sharding.of} has {len(names):,} of {counted(len(folders), 'case')}")
 
 
 def _drop_clashes(selected: Selected) -> None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from tpu_bench.errors import InputError, Location, log, suggestion, warn
 from tpu_bench.files import MIB, read_text
 from tpu_bench.tree.keys import Kind
+from tpu_bench.tree.sharding import Sharding
 
 MAX_LIST_BYTES = 4 * MIB
 _MAX_MISSES_SHOWN = 20
@@ -32,6 +33,7 @@ class Selection:
     model_name: str | None = None
     mlir: bool | None = False  # None: both kinds of tpu-perf case
     ignore_missing: bool = False
+    sharding: Sharding | None = None
 
     def patterns(self, root: Path, default: list[Pattern]) -> list[Pattern]:
         """Return no pattern for the whole zoo."""

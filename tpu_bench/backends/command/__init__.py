@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from tpu_bench.backends import Backend, Finding, Inference, Model, Variant
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import Record
-from tpu_bench.tree import Case
 
 
 class CommandsOnly(Backend):
-    def supports(self, case: Case, prec: str) -> bool:
+    def supports(self, plan: Plan, prec: str) -> bool:
         return False
 
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:

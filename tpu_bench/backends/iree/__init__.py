@@ -9,13 +9,12 @@ from tpu_bench.backends import Model, Variant
 from tpu_bench.backends.in_process import InProcessBackend
 from tpu_bench.engine.step import ALL_CORES, call
 from tpu_bench.plan import Plan
-from tpu_bench.tree import Case
 
 
 class Iree(InProcessBackend):
     packages, extra = ("iree-base-compiler", "iree-base-runtime"), "iree"
 
-    def supports(self, case: Case, prec: str) -> bool:
+    def supports(self, plan: Plan, prec: str) -> bool:
         return prec == "FP32"
 
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
@@ -26,7 +25,7 @@ class Iree(InProcessBackend):
             inputs=[model.onnx, model.facts],
             outputs=[artifact, artifact.with_suffix(".json")],
             cores=ALL_CORES,
-            tool=self.tool(plan),
+            tools=[self.tool(plan)],
         )
         return [Variant("FP32", artifact)]
 

@@ -5,27 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tpu_bench import machine
 from tpu_bench.backends import Finding, Model, Variant
-from tpu_bench.backends.in_process import InProcessBackend
+from tpu_bench.backends.in_process import ONNX_RUNTIME_BUILDS, InProcessBackend, runtime
 from tpu_bench.backends.probe import ask
-from tpu_bench.errors import InputError
-from tpu_bench.plan import Plan, installed_version, versions
-from tpu_bench.tree import Case
+from tpu_bench.engine.needs import Need
+from tpu_bench.plan import Plan, installed_version
 from tpu_bench.tree.targets import CPU_PROVIDER
 
-# Each of these installs the folder `onnxruntime`, over whichever other one is there.
-_BUILDS = tuple(f"onnxruntime{suffix}" for suffix in ("", "-gpu", "-openvino", "-rocm", "-migraphx", "-qnn"))
 _GPUS = ("CUDA", "Tensorrt", "NvTensorRT", "ROCM", "MIGraphX")
 _SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]' nvidia-ml-py"
 
 
 class OnnxRuntime(InProcessBackend):
-    def supports(self, case: Case, prec: str) -> bool:
+    def supports(self, plan: Plan, prec: str) -> bool:
         """A provider takes any graph, and works out in FP32 what it has no arithmetic for."""
-        if (provider := case.target.provider) == CPU_PROVIDER:
+        if (provider := plan.case.target.provider) == CPU_PROVIDER:
             return prec in ("FP32", "INT8")
-        return prec == "FP32" or (prec == "FP16" and (provider.startswith(_GPUS) or "FP16" in case.target.tops))
+        return prec == "FP32" or (prec == "FP16" and (provider.startswith(_GPUS) or "FP16" in plan.case.target.tops))
 
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
         variants = [Variant(prec, plan.case.workdir / f"{prec}.onnx") for prec in precisions]
@@ -40,32 +36,36 @@ class OnnxRuntime(InProcessBackend):
     def devices(self, plan: Plan) -> tuple[str, ...]:
         return () if plan.case.target.provider == CPU_PROVIDER else tuple(map(str, plan.options.devices))
 
-    def tool(self, plan: Plan) -> str:
-        if (provider := plan.case.target.provider) != CPU_PROVIDER and provider not in _providers():
-            hint = (
-                f"; swap it: {_SWAP}" if provider.startswith(("CUDA", "Tensorrt")) else "; install a build that has it"
-            )
-            plan.lacking = InputError(f"this ONNX Runtime has no {provider}, only {', '.join(_providers())}{hint}")
-        return f"{versions('onnx', *_BUILDS)} on {machine.processor_name()}"
+    def tool(self, plan: Plan) -> Need:
+        provider, message = plan.case.target.provider, "ONNX Runtime is not installed"
+        if provider != CPU_PROVIDER:
+            others = plan.find("ONNX Runtime's providers", providers, beside=[plan.measurer]).answer or ()
+            hint = f"swap it: {_SWAP}" if provider.startswith(("CUDA", "Tensorrt")) else "install a build that has it"
+            message = f"this ONNX Runtime has no {provider}, only {', '.join(others)}; {hint}"
+        return plan.find(provider, runtime_with, provider, beside=[plan.measurer], or_else=message)
 
     def diagnose(self) -> list[Finding]:
-        builds = [f"{name} {version}" for name in _BUILDS if (version := installed_version(name))]
+        builds = [f"{name} {version}" for name in ONNX_RUNTIME_BUILDS if (version := installed_version(name))]
         if len(builds) > 1:
             problem = f"{' and '.join(builds)} overwrite each other; uninstall them all, then install one"
             return [Finding("ONNX Runtime", False, problem)]
-        has_cuda = "CUDAExecutionProvider" in _providers()
+        has_cuda = "CUDAExecutionProvider" in providers()
         return [
             Finding(
                 "ONNX Runtime",
                 bool(builds),
-                f"{builds[0]}: {', '.join(_providers())}" if builds else "pip install onnxruntime",
+                f"{builds[0]}: {', '.join(providers())}" if builds else "pip install onnxruntime",
             ),
             Finding("CUDA provider", has_cuda, "installed; a build shows whether it starts" if has_cuda else _SWAP),
         ]
 
 
-def _providers() -> list[str]:
+def providers() -> tuple[str, ...]:
     return ask("onnxruntime", "onnxruntime.get_available_providers()")
+
+
+def runtime_with(provider: str) -> str:
+    return runtime() if provider == CPU_PROVIDER or provider in providers() else ""
 
 
 BACKEND = OnnxRuntime()

@@ -15,12 +15,13 @@ from tpu_bench.tree import Case
 class OpenVino(InProcessBackend):
     packages, extra = ("openvino",), "openvino"
 
-    def supports(self, case: Case, prec: str) -> bool:
-        question = f"openvino.Core().get_property({_device(case)!r}, 'OPTIMIZATION_CAPABILITIES')"
+    def supports(self, plan: Plan, prec: str) -> bool:
+        question = f"openvino.Core().get_property({_device(plan.case)!r}, 'OPTIMIZATION_CAPABILITIES')"
         if prec in ("FP32", "INT8"):
             return True
         # With no answer the build is tried, and shows what is wrong.
-        return prec in (ask("openvino", question) or [prec])
+        found = plan.find("OpenVINO's precisions", ask, "openvino", question, beside=[plan.measurer, self.tool(plan)])
+        return prec in (found.answer or [prec])
 
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
         variants = [Variant(prec, plan.case.workdir / f"{prec}.xml") for prec in precisions]

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 
 from tpu_bench.backends import Backend, Finding, Inference, Model, Variant
 from tpu_bench.backends.sophgo import portable, timing_steps, toolchain
-from tpu_bench.errors import InputError, note
+from tpu_bench.errors import note
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import SIMULATED, Record
-from tpu_bench.tree import Case
 
 
 class Sophgo(Backend):
-    def supports(self, case: Case, prec: str) -> bool:
-        return prec in case.target.tops and not case.get("dynamic_axes", False)
+    def supports(self, plan: Plan, prec: str) -> bool:
+        return prec in plan.case.target.tops and not plan.case.get("dynamic_axes", False)
 
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
         return portable.build(plan, model, precisions)
@@ -25,17 +24,17 @@ class Sophgo(Backend):
 
     def inference(self, plan: Plan) -> Inference:
         session = {"open": f"{__name__}.session:Session", "chip": plan.case.target.name}
-        if plan.options.board or toolchain.has_sail():
+        if (board := toolchain.board(plan, toolchain.has_sail)).answer:
             on_board = {"board": plan.options.board, "env_names": list(plan.case.get("run_env", {}))}
-            return Inference(session | on_board, {"devices": tuple(map(str, plan.options.devices))})
-        if (compiler := toolchain.find_compiler()) is None:
-            plan.lacking = InputError(
-                f"accuracy on a chip takes --board, sophon.sail or the simulator; {toolchain.HOW_TO_INSTALL}"
+            return Inference(
+                session | on_board, {"devices": tuple(map(str, plan.options.devices)), "requires": [board]}
             )
+        compiler = toolchain.compiler(plan, "accuracy on a chip takes --board, sophon.sail or the simulator")
+        if not compiler.answer:
             return Inference(session)
         note("no board, so accuracy is simulated: allow minutes a sample for a large model, and see --limit")
-        fields = {"cacheable": True, "tool": f"{compiler.version} simulator"}
-        return Inference(session | {"simulator": compiler.python}, fields, SIMULATED)
+        fields = {"cacheable": True, "tools": [compiler]}
+        return Inference(session | {"simulator": compiler.answer.python}, fields, SIMULATED)
 
     def diagnose(self) -> list[Finding]:
         return toolchain.diagnose()

@@ -61,9 +61,9 @@ def _read_deploy(case: Case, title: str, line: str, cores: int) -> Deploy:
 
 def build(plan: Plan, needs: Sequence[Step]) -> None:
     case = plan.case
-    compiler = toolchain.find_compiler()
-    activation = compiler.activation if compiler else ""
-    fields: dict[str, Any] = {"tool": compiler.version if compiler else "", "owns_folder": True}
+    compiler = toolchain.compiler(plan)
+    activation = compiler.answer.activation if compiler.answer else ""
+    fields: dict[str, Any] = {"tools": [compiler], "owns_folder": True}
     fields["env"] = case.get("mlir_build_env", {})
     for key in ("mlir_transform", "mlir_calibration"):
         if line := case.get(key):

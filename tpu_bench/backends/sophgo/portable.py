@@ -14,7 +14,7 @@ from tpu_bench.backends.sophgo.mlir import DEPLOY_SETUP, PRECISION_NAMES
 from tpu_bench.data.layout import database_files
 from tpu_bench.engine.step import Step, call
 from tpu_bench.errors import InputError
-from tpu_bench.plan import Plan, versions
+from tpu_bench.plan import Plan
 from tpu_bench.tree import Case
 
 _QUANTIZE = {ours: theirs for theirs, ours in PRECISION_NAMES.items()}
@@ -30,19 +30,14 @@ def build(plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
     if case.presets["num_core"] > (2 if case.target.multi_core_bandwidth else 1):
         raise InputError(f"--num_core: {case.target.name} does not have {case.presets['num_core']} cores")
     plan.refuse_awkward_paths(str(workdir))  # the compiler's own scripts do not quote them
-    if (compiler := toolchain.find_compiler()) is None:
-        plan.lacking = InputError(
-            f"building for {case.target.name} takes TPU-MLIR, which was not found; {toolchain.HOW_TO_INSTALL}"
-        )
+    tool = toolchain.compiler(plan, f"building for {case.target.name} takes TPU-MLIR, which was not found")
 
     def add(
         title: str, program: str, options: dict[str, object], *words: object, setup: str = "", **fields: Any
     ) -> Step:
         line = shlex.join(map(str, [program, *words, *(word for option in options.items() for word in option)]))
-        setup = f"{compiler.activation if compiler else ''}\n{setup}".strip()
-        return plan.add_build(
-            title, line, setup=setup, tool=compiler.version if compiler else "", owns_folder=True, **fields
-        )
+        setup = f"{tool.answer.activation if tool.answer else ''}\n{setup}".strip()
+        return plan.add_build(title, line, setup=setup, tools=[tool], owns_folder=True, **fields)
 
     samples, mlir, table = workdir / "samples" / "list.txt", workdir / "model.mlir", workdir / "calibration_table"
     example, answer = samples.with_name("0.npz"), workdir / "model_top_outputs.npz"
@@ -52,7 +47,7 @@ def build(plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
         folder=samples.parent,
         inputs=[model.facts, *(database_files(model.calibration) if model.calibration else [])],
         outputs=[samples, example],
-        tool=versions(),
+        tools=[plan.software("numpy")],
         owns_folder=True,
     )
     transform = {"--model_name": "model", "--model_def": model.onnx, "--mlir": mlir}

@@ -21,6 +21,7 @@ from tpu_bench.backends.session import Tensor
 from tpu_bench.backends.sophgo import runtime
 from tpu_bench.backends.sophgo.bmodel import check_stamp
 from tpu_bench.backends.sophgo.board import SshBoard
+from tpu_bench.backends.sophgo.toolchain import own_board
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.engine.child import granted_device
 from tpu_bench.errors import BenchError
@@ -41,7 +42,8 @@ class Session(session.Session):
         # Run from a copy: beside the original lie modules that would shadow the standard library's.
         folder = tempfile.mkdtemp(prefix="tpu-bench-")
         script = shutil.copy(runtime.__file__, folder)
-        if board:
+        if not simulator and (board := board or own_board()):
+            self.board = board
             remote = SshBoard(board, env_names)
             arguments = ["sail", granted_device(), f"{remote.place([bmodel])}/{bmodel.name}"]
             command = remote.command(shlex.join(["exec", "python3", "-c", Path(script).read_text(), *arguments]))

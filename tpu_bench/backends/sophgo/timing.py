@@ -15,6 +15,7 @@ from tpu_bench.backends.sophgo.bmodel import CONTEXT_BMODEL, REFERENCE_FILES, Bm
 from tpu_bench.backends.sophgo.bmrt_log import BmrtLog, Run, parse_log
 from tpu_bench.backends.sophgo.board import Finished, LocalBoard, SshBoard
 from tpu_bench.backends.sophgo.profile import Profile
+from tpu_bench.backends.sophgo.toolchain import own_board
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.engine.child import granted_device
 from tpu_bench.errors import BenchError, short_path
@@ -56,8 +57,9 @@ def time_bmodel(blank: Mapping[str, Any], bmodel: Mapping[str, Any], job: Mappin
         log, cpu_usage = _cached_log(model, work), None
         record = record.noting("read from a saved log")
     else:
+        work = replace(work, board=work.board or own_board())
         log, cpu_usage = _run_on_board(file, work, rounds)
-        record = replace(record, machine={"host": work.board} if work.board else machine.describe())
+        record = replace(record, machine=machine.describe(work.board))
     record = replace(record, details={**record.details, "version": log.version or "-"})
     rows = _rows(record, work, profile, log, rounds, cpu_usage)
     save_records(

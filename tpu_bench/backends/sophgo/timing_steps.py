@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from tpu_bench.backends.sophgo import toolchain
 from tpu_bench.backends.sophgo.bmodel import Bmodel
-from tpu_bench.errors import InputError
 from tpu_bench.files import MIB
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import ESTIMATED, Metric, Record
@@ -20,8 +20,6 @@ def add_timing(plan: Plan, case: Case, bmodel: Bmodel, blank: Record, facts: Pat
     """`case` is the plan's, with any loop entry merged over it."""
     options = plan.options
     source = "estimate" if options.estimate else "cache" if options.use_cache and case.kind is Kind.MLIR else "board"
-    if source == "board" and not options.board and not toolchain.has_bmrt_test(case.get("run_env", {}).get("PATH")):
-        plan.lacking = InputError(NO_BOARD)
     name = blank.name + (f"_core{bmodel.cores}" if bmodel.cores != 1 else "")
     _add_step(plan, case, bmodel, replace(blank, name=name), facts, source, copies=1)
     has_idle_core = case.target.multi_core_bandwidth is not None and bmodel.cores == 1
@@ -58,6 +56,10 @@ def _add_step(
         "env_names": list(env),
         "facts": facts,
     }
+    on_the_chip: dict[str, Any] = {}
+    if source == "board":
+        board = toolchain.board(plan, toolchain.has_bmrt_test, env.get("PATH"), or_else=NO_BOARD)
+        on_the_chip = {"devices": tuple(map(str, options.devices)), "cores": 0, "requires": [board]}
     plan.add_programs_timing(
         title,
         blank,
@@ -68,5 +70,5 @@ def _add_step(
         inputs=[bmodel.path, *([facts] if facts else [])],
         env={"BMRUNTIME_PROFILE_OUT_DIR": f"{bmodel.batch}b.profiledata", **env},
         memory=256 * MIB,
-        **({"devices": tuple(map(str, options.devices)), "cores": 0} if source == "board" else {}),
+        **on_the_chip,
     )

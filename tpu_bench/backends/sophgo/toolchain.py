@@ -7,69 +7,98 @@ import os
 import shlex
 import shutil
 import time
-from dataclasses import dataclass
-from functools import cache, cached_property
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from tpu_bench.backends import Finding
+from tpu_bench.engine.needs import BOARD_VARIABLE, Need
+from tpu_bench.engine.programs import has_program
+from tpu_bench.plan import Plan
 from tpu_bench.tree.sources import user_cache
 
 HOW_TO_INSTALL = "scripts/install-tpu-mlir in tpu-bench's source installs TPU-MLIR and its simulator"
 _DEPLOY = "model_deploy.py"
 
 
-@dataclass(frozen=True)
-class Compiler:
+class Compiler(NamedTuple):
     """An installation of TPU-MLIR."""
 
+    version: str
     programs: Path
-    is_on_path: bool
+    python: str
+    activation: str  # the shell line that puts it on PATH, if it is not
 
-    @property
-    def python(self) -> str:
-        return str(self.programs / "python3") if (self.programs / "python3").exists() else "python3"
-
-    @cached_property
-    def version(self) -> str:
-        if wheel := next(self.programs.parent.glob("lib/python3*/site-packages/tpu_mlir-*.dist-info"), None):
-            return wheel.stem.replace("-", " ")
-        # An unpacked release has no version, and its scripts may stay the same while the compiler changes.
-        core = shutil.which("tpuc-opt")
-        return f"tpu_mlir of {time.ctime(os.stat(core).st_mtime)}" if core else "tpu_mlir"
-
-    @property
-    def activation(self) -> str:
-        """The shell line that puts it on PATH, if it is not."""
-        return "" if self.is_on_path else f'export PATH={shlex.quote(str(self.programs))}:"$PATH"'
+    def __str__(self) -> str:
+        return self.version
 
 
-@cache
 def find_compiler() -> Compiler | None:
     """Look in $TPU_BENCH_TPU_MLIR, else on PATH, else where the install script puts it."""
     named = os.environ.get("TPU_BENCH_TPU_MLIR")
     if not named and (found := shutil.which(_DEPLOY)):
-        return Compiler(Path(found).absolute().parent, is_on_path=True)
-    programs = Path(named or user_cache() / "tpu-mlir").absolute() / "bin"
-    return Compiler(programs, is_on_path=False) if (programs / _DEPLOY).exists() else None
+        programs, activation = Path(found).absolute().parent, ""
+    else:
+        programs = Path(named or user_cache() / "tpu-mlir").absolute() / "bin"
+        activation = f'export PATH={shlex.quote(str(programs))}:"$PATH"'
+    if not (programs / _DEPLOY).exists():
+        return None
+    python = str(programs / "python3") if (programs / "python3").exists() else "python3"
+    return Compiler(_version(programs), programs, python, activation)
 
 
-@cache
+def _version(programs: Path) -> str:
+    if wheel := next(programs.parent.glob("lib/python3*/site-packages/tpu_mlir-*.dist-info"), None):
+        return wheel.stem.replace("-", " ")
+    # An unpacked release has no version, and its scripts may stay the same while the compiler changes.
+    core = shutil.which("tpuc-opt")
+    return f"tpu_mlir of {time.asctime(time.gmtime(os.stat(core).st_mtime))}" if core else "tpu_mlir"
+
+
+def compiler(plan: Plan, or_else: str = "") -> Need:
+    return plan.find("TPU-MLIR", find_compiler, or_else=or_else and f"{or_else}; {HOW_TO_INSTALL}")
+
+
+def own_board() -> str:
+    """Return the board that this machine reaches over ssh when the command names none."""
+    return os.environ.get(BOARD_VARIABLE, "")
+
+
+def board(plan: Plan, has_own_chip: Callable[..., bool], *arguments: str | None, or_else: str = "") -> Need:
+    """Return what a step needs in order to reach the chip."""
+    beside = [plan.measurer]
+    if not (address := plan.options.board):
+        return plan.find("a board", has_own_chip, *arguments, beside=beside, or_else=or_else)
+    # One worker takes all of a board's steps, or they would meet on it.
+    owner = plan.find(f"--board {address}", owns, address, beside=beside)
+    return plan.options.hosts.one(f"the way to {address}", [*beside, owner] if owner.answer else beside)
+
+
+def owns(address: str) -> bool:
+    return own_board() == address
+
+
 def has_sail() -> bool:
-    return importlib.util.find_spec("sophon") is not None
+    return bool(own_board()) or importlib.util.find_spec("sophon") is not None
 
 
-@cache
-def has_bmrt_test(search_path: str | None = None) -> bool:
-    return shutil.which("bmrt_test", path=search_path) is not None
+def has_bmrt_test(configured_path: str | None = None) -> bool:
+    return bool(own_board()) or has_program("bmrt_test", configured_path)
 
 
 def diagnose() -> list[Finding]:
-    compiler = find_compiler()
+    found = find_compiler()
     return [
-        Finding(
-            "TPU-MLIR", bool(compiler), f"{compiler.version} in {compiler.programs}" if compiler else HOW_TO_INSTALL
-        ),
+        Finding("TPU-MLIR", bool(found), f"{found.version} in {found.programs}" if found else HOW_TO_INSTALL),
         Finding("NNTC", bool(shutil.which("bmnetc")), shutil.which("bmnetc") or "only NNTC cases need it"),
-        Finding("bmrt_test", has_bmrt_test(), shutil.which("bmrt_test") or "time with --board, or use --estimate"),
-        Finding("sophon.sail", has_sail(), "installed" if has_sail() else "accuracy uses --board, or the simulator"),
+        Finding(
+            "bmrt_test",
+            has_bmrt_test(),
+            own_board() or shutil.which("bmrt_test") or "time with --board, or use --estimate",
+        ),
+        Finding(
+            "sophon.sail",
+            has_sail(),
+            own_board() or ("installed" if has_sail() else "accuracy uses --board, or the simulator"),
+        ),
     ]

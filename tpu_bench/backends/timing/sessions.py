@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tpu_bench import machine
 from tpu_bench.backends.timing.disturbance import Disturbance
 from tpu_bench.backends.timing.worker import Turn, Worker
 from tpu_bench.engine.child import report_progress
@@ -40,6 +41,7 @@ def time_session(
 ) -> None:
     """`against` holds the other build's `artifact` and `facts`."""
     record, graph = Record.from_json(blank), read_json(facts)
+    session = {**session, "threads": session["threads"] or machine.physical_cores()}
     if against and not all(map(os.path.exists, against.values())):
         raise BenchError(f"--against: there is no {short_path(against['artifact'])}; build it there first")
     if against and read_json(against["facts"])["inputs"] != graph["inputs"]:

@@ -1,0 +1,204 @@
+"""Real scheduler and worker processes, on loopback."""
+
+import json
+import sys
+from itertools import combinations
+from pathlib import Path
+
+import psutil
+import pytest
+
+import bmrt
+import toy
+from farm import DASK, make_certificates
+from support import wait_for
+from timings import add_reporter
+from tpu_bench.engine.step import Step, call
+from tpu_bench.files import file_digest
+
+thorough = pytest.mark.thorough
+
+
+def add_commands(zoo, name, *commands, **keys):
+    zoo.case(name, commands={"build": [{"command": command} for command in commands]}, **keys)
+
+
+def workers_of(steps):
+    return {name.partition("/")[0]: step["worker"] for name, step in steps.items()}
+
+
+def test_a_zoo_gives_the_same_files_and_rows_as_it_does_locally(zoo, farm):
+    def results(*flags):
+        rows = [row for stage in ("run", "precision") for row in zoo.json(stage, *flags)["records"]]
+        files = {path.relative_to(zoo.out): path for path in zoo.out.rglob("*") if path.is_file()}
+        files = {name: path for name, path in files.items() if name.parts[0] not in ("runs", ".tpu-bench")}
+        built = {name: path.suffix == ".onnx" and file_digest(path) for name, path in files.items()}
+        facts = [[row[key] for key in ("name", "prec", "shape", "status", "ran_as", "hits")] for row in rows]
+        return rows, (built, facts, [list(row["metrics"]) for row in rows], zoo.table("topk"))
+
+    toy.add_scored_case(zoo, wrong=4, precisions=["FP32", "INT8"])
+    add_reporter(zoo, "tool", 10)
+    farm.scheduler()
+    farm.worker("a")
+    farm.worker("b")
+    rows, remote = results(*farm.flags)
+    assert {row["machine"]["worker"] for row in rows} <= {"a", "b"}
+    assert zoo.table("topk")[0]["top1"] == "75.00%"
+    assert zoo.ran("build") == zoo.ran("build", *farm.flags) == []
+    assert results("--force")[1] == remote
+    assert (
+        len([each for each in psutil.Process(farm.processes["a"].pid).net_connections() if each.status == "LISTEN"])
+        == 1
+    )
+
+
+@thorough
+def test_a_step_has_its_workers_environment_and_python_and_shows_its_log(zoo, farm, tmp_path):
+    (tmp_path / "elsewhere").symlink_to(sys.prefix)
+    python = tmp_path / "elsewhere/bin" / Path(sys.executable).name
+    speak = "from tpu_bench.monitoring import *; import sys; record_scalar('/said', 7); print(sys.executable)"
+    line = f'$(python) -c "{speak}"; echo "$WHO $MINE [$CLIENTS] $MY_TOKEN $THEIR_TOKEN"; exit 3'
+    add_commands(zoo, "m", line, build_env=["MINE=config", "MY_TOKEN=hunter2a"])
+    farm.scheduler()
+    farm.worker("a", tpu_bench=[python, "-m", "tpu_bench"], THEIR_TOKEN="hunter2b")
+    zoo.env["CLIENTS"] = "leaked"
+    error = zoo.error("build", *farm.flags, "--events", "events.jsonl", code=1)
+    assert "FAILED m/cpu/build-1 on a: exit code 3" in error
+    assert f"| {python}\n  | a config [] ******** ********" in error
+    said = [each for each in map(json.loads, (zoo.root / "events.jsonl").open()) if each["event"] == "/said"]
+    assert [(each["value"], each["metadata"]["step"]) for each in said] == [(7, "m/cpu/build-1")]
+    assert "hunter2" not in farm.log("scheduler") + farm.log("a") + (zoo.out / "m/cpu/build-1.log").read_text()
+
+
+def test_only_our_own_interpreter_is_moved():
+    step = Step("s", "/é/python x; /é/python3 /a/é/python", "", "", env={"P": "/é/python"}).with_python(
+        "/é/python", "/b"
+    )
+    assert (step.command, step.env) == ("/b x; /é/python3 /a/é/python", {"P": "/b"})
+    built_in = Step("s", call("m:f", command=["/é/python"]), "", "").with_python("/é/python", "/ü")
+    assert json.loads(built_in.command[-1]) == {"command": ["/ü"]}
+
+
+@thorough
+def test_steps_go_only_where_their_needs_are_met(zoo, farm):
+    def tools(name, **programs):
+        for program, script in programs.items():
+            zoo.write(f".{name}/{program}", script).chmod(0o755)
+        return f"{zoo.root}/.{name}:{zoo.env['PATH']}"
+
+    add_commands(zoo, "tool", "compile >out")
+    add_commands(zoo, "big", "true", memory_hint=3 << 20)
+    add_commands(zoo, "both", "compile; bmrt_test")
+    zoo.case("chip", deploy=bmrt.deploy("a"), time_rounds=2)
+    zoo.write("output/chip/a.bmodel", "")
+    toy.add_case(zoo)
+    farm.scheduler()
+    assert "no worker has joined" in zoo.error("build", "big", *farm.flags, code=1)
+    farm.worker("host", "--memory", "2G", PATH=tools("host", compile="#!/bin/sh\necho 1"))
+    for name, chip in (("board", "BM1684X"), ("other", "BM1688")):
+        path = tools(name, bmrt_test=bmrt.BMRT_TEST)
+        farm.worker(
+            name,
+            "-t",
+            chip,
+            "-d",
+            5,
+            "--memory",
+            "4G" if name == "other" else "1G",
+            PATH=path,
+            CALLS=zoo.write("calls", ""),
+        )
+
+    assert workers_of(zoo.steps("build", "tool", "big", *farm.flags)) == {"tool": "host", "big": "other"}
+    assert workers_of(zoo.steps("run", "chip", "--mlir", *farm.flags)) == {"chip": "board"}
+    assert "--dev 5" in bmrt.calls(zoo)[0]
+    assert "no worker has compile together with bmrt_test, after a wait" in zoo.error(
+        "build", "both", *farm.flags, code=1
+    )
+    assert "no worker has CUDAExecutionProvider" in zoo.error("build", "toy", "-t", "cuda", *farm.flags)
+
+    assert zoo.ran("build", "tool", *farm.flags) == []
+    tools("host", compile="#!/bin/sh\necho 2")
+    assert zoo.ran("build", "tool", *farm.flags) == ["build-1"]
+
+
+@thorough
+def test_two_clients_share_a_workers_memory_and_never_a_timing(zoo, farm):
+    zoo.program("span", f'#!/bin/sh\na=$(date +%s.%N); sleep 1; echo "$1 $a $(date +%s.%N)" >>{zoo.root}/spans')
+    for name in "abc":
+        timing = {"command": "span timing", "metrics": {"time": {"wall_time": True}}}
+        zoo.case(name, commands={"build": [{"command": "span build"}], "run": [timing]}, memory_hint=400 << 10)
+    farm.scheduler()
+    farm.worker("a", "-j", 8, "--memory", "1G")
+    clients = [zoo.start("run", "-o", outdir, *farm.flags) for outdir in ("one", "two")]
+    assert [(client.communicate()[1], client.returncode)[1] for client in clients] == [0, 0]
+    spans = [(kind, float(a), float(b)) for kind, a, b in map(str.split, (zoo.root / "spans").open())]
+    assert len(spans) == 12
+    assert {(x[0], y[0]) for x, y in combinations(spans, 2) if x[1] < y[2] and y[1] < x[2]} == {("build", "build")}
+    assert max(sum(a <= start < b for _, a, b in spans) for _, start, _ in spans) == 2
+
+
+@thorough
+def test_a_step_does_not_wait_behind_another_client_while_a_worker_is_idle(zoo, farm):
+    add_commands(zoo, "long", "touch $(root)/started; until [ -e $(root)/done ]; do sleep 0.1; done")
+    for name in "ab":
+        add_commands(zoo, name, "true")
+    farm.scheduler()
+    farm.worker("a")
+    farm.worker("b")
+    first = zoo.start("build", "long", "-o", "one", *farm.flags)
+    wait_for((zoo.root / "started").exists)
+    assert workers_of(zoo.steps("build", "a", "b", *farm.flags)) == {"a": "b", "b": "b"}
+    zoo.write("done", "")
+    assert (first.communicate()[1], first.returncode)[1] == 0
+
+
+@thorough
+def test_a_worker_that_cannot_see_the_files_is_named_before_any_work(zoo, farm):
+    # Without the right to mount, the nearest thing to another filesystem: a worker's paths lead elsewhere.
+    blind = zoo.write(
+        ".blind/sitecustomize.py",
+        "import os.path as p; real = p.exists; p.exists = lambda x: '/output' not in str(x) and real(x)",
+    )
+    add_commands(zoo, "m", "touch $(root)/ran")
+    farm.scheduler()
+    farm.worker("a")
+    farm.worker("b", PYTHONPATH=blind.parent)
+    assert f"the worker b cannot see {zoo.out}." in zoo.error("build", *farm.flags)
+    assert not (zoo.root / "ran").exists()
+    assert not list(zoo.out.iterdir())
+
+
+@thorough
+def test_tls_admits_only_those_whom_the_authority_has_signed(zoo, farm, tmp_path):
+    add_commands(zoo, "m", "true")
+    farm.tls, strangers = make_certificates(tmp_path / "ours"), make_certificates(tmp_path / "theirs")
+    farm.scheduler()
+    farm.worker("a")
+    assert workers_of(zoo.steps("build", *farm.flags)) == {"m": "a"}
+    assert "not signed by our authority" in zoo.error("worker", farm.address, *strangers, code=1)
+    for flags in (strangers, [*farm.tls[:2], *strangers[2:]]):
+        assert "cannot reach a scheduler" in zoo.error("build", *farm.flags, *flags, code=1)
+    assert "takes certificates" in zoo.error("build", "--cluster", farm.address)
+    assert "not PEM files that belong together" in zoo.error("build", *farm.flags, *strangers[4:])
+
+
+def test_beyond_loopback_nothing_starts_without_tls(zoo, farm):
+    add_commands(zoo, "m", "true")
+    everywhere = f"tcp://0.0.0.0:{farm.port}"
+    assert "could run commands on the workers" in zoo.error("worker", everywhere)
+    assert "could run commands on the workers" in zoo.error("worker", farm.address, "--host", "0.0.0.0")
+    assert "could run commands on the workers" in zoo.error("build", "--cluster", everywhere)
+    assert "is no scheduler's address" in zoo.error("build", "--cluster", "http://127.0.0.1:1")
+
+
+@thorough
+def test_dasks_own_worker_becomes_ours_with_the_preload(zoo, farm):
+    add_commands(zoo, "m", "true")
+    farm.scheduler()
+    stock = [*DASK, "worker", farm.address, "--nthreads", 1, "--dashboard-address", "127.0.0.1:0"]
+    farm.start("plain", [*stock, "--no-nanny"], "Registered to")
+    farm.start("ours", [*stock, "--name", "ours", "--preload", "tpu_bench.worker"], "Registered to")
+    done = zoo.run("build", "--json", *farm.flags)
+    assert json.loads(done.stdout)["steps"][0]["worker"] == "ours"
+    assert "is left out: it is a plain Dask worker" in done.stderr

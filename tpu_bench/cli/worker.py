@@ -1,0 +1,45 @@
+"""`tpu-bench worker`"""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import os
+
+from tpu_bench.backends import BACKENDS
+from tpu_bench.cli import flags
+from tpu_bench.cli.cluster import access_from, add_tls_flags
+from tpu_bench.engine.needs import BOARD_VARIABLE, TARGETS_VARIABLE
+from tpu_bench.errors import counted, note, size_text
+
+USAGE = "ADDRESS"
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "It works until it gets a signal, and joins again whenever it has lost the scheduler."
+    add = parser.add_argument
+    add("address", metavar="ADDRESS", help="of a `dask scheduler`, such as tls://head:8786")
+    add("--name", help="for messages and rows (default: the host's, with the process id)")
+    flags.add_limit_flags(add)
+    add("-t", "--target", type=flags.words, action="extend", default=[], help="measure these, and no other target")
+    flags.add_devices_flag(add)
+    flags.add_board_flag(add)
+    add("--host", help="the address to listen on (default: the one that faces the scheduler)")
+    add("--port", metavar="N", type=flags.count, help="the port to listen on (default: any that is free)")
+    add_tls_flags(parser.add_argument_group("security").add_argument)
+
+
+def main(args: argparse.Namespace) -> int:
+    access = access_from(args.address, "worker", args)
+    from tpu_bench.engine.cluster import worker  # Dask is known to be there by now
+    from tpu_bench.engine.cluster.access import refuse_if_open
+
+    refuse_if_open(f"{access.address[:6]}{args.host or 'localhost'}", args.insecure)
+    devices = ",".join(map(str, flags.devices_from(args)))
+    given = {TARGETS_VARIABLE: ",".join(args.target), BOARD_VARIABLE: args.board, worker.DEVICES_VARIABLE: devices}
+    os.environ.update({name: value for name, value in given.items() if value})
+    os.environ[worker.INSECURE_VARIABLE] = "1" if args.insecure else ""
+    limits = flags.limits_from(args)
+    tools = [finding.subject for name in BACKENDS.names() for finding in BACKENDS.get(name).diagnose() if finding.ok]
+    note(f"offering {counted(limits.cores, 'core')}, {size_text(limits.memory)}, devices {devices}; {', '.join(tools)}")
+    return 128 + asyncio.run(worker.serve(access, limits, tools, args.name, args.host, args.port))

@@ -1,0 +1,178 @@
+"""A worker's side: admits the steps of all its clients to one machine, and runs them while their leases last."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tpu_bench import machine
+from tpu_bench.engine import process_tree
+from tpu_bench.engine.admission import Claim, Limits
+from tpu_bench.engine.attempt import Attempt
+from tpu_bench.engine.cluster.messages import Event, News, Order, Receipt, Welcome, devices_for
+from tpu_bench.engine.cluster.oracle import Oracle
+from tpu_bench.engine.contents import Contents
+from tpu_bench.engine.needs import Question
+from tpu_bench.engine.site import LocalSite
+from tpu_bench.engine.step import Outcome, Status, Step
+from tpu_bench.engine.watchdog import Watchdog
+from tpu_bench.redaction import remember_secrets
+
+_TICK, _SLOW_TICK = 0.1, 0.5
+
+
+@dataclass
+class _Session:
+    """One client's lease."""
+
+    seconds: float
+    watchdog: Watchdog = field(default_factory=Watchdog)
+    oracle: Oracle = field(default_factory=Oracle)
+    stops: Mapping[str, Outcome] = field(default_factory=dict)  # by ticket; one may come before its order
+
+    def extend(self, since: float) -> None:
+        self.watchdog.allow_until(since + self.seconds, slack=self.seconds / 4)
+
+
+@dataclass
+class _Ticket:
+    session: _Session
+    attempt: Attempt | None = None
+    events: list[Event] = field(default_factory=list)
+
+    def news(self) -> list[Event]:
+        return [self.events.pop(0) for _ in range(len(self.events))]
+
+
+class Desk:
+    """Every method may be called from any thread."""
+
+    def __init__(self, name: str, limits: Limits, devices: Sequence[str]) -> None:
+        self._name, self._limits, self._devices = name, limits, tuple(devices)
+        self._site = LocalSite(limits, self._admit)
+        self._sessions: dict[str, _Session] = {}
+        self._tickets: dict[str, _Ticket] = {}
+        self._arrivals = itertools.count()
+        self._contents = Contents()
+        self._changed = threading.Condition()
+        self._is_closed = False
+        threading.Thread(target=self._tend, daemon=True).start()
+
+    def open(self, session: str, seconds: float) -> Welcome:
+        with self._changed:
+            if self._is_closed:
+                raise ConnectionError("the worker is leaving")
+            self._sessions[session] = _Session(seconds)
+            self._sessions[session].extend(clock := time.monotonic())
+        hardware = f"{machine.processor_name()} with {machine.usable_cores()} cores"
+        return Welcome(self._name, self._limits, self._devices, hardware, clock)
+
+    def renew(self, session: str, clock: float, stops: Mapping[str, Outcome]) -> News | None:
+        """`clock` is ours, from the last reply that reached the client, so a delayed request extends nothing."""
+        with self._changed:
+            if not (lease := self._sessions.get(session)) or lease.watchdog.has_lapsed:
+                return None
+            lease.extend(clock)
+            lease.stops = stops
+            own = {key: ticket for key, ticket in self._tickets.items() if ticket.session is lease}
+            for key in own.keys() & stops.keys():
+                if attempt := own[key].attempt:
+                    attempt.stop(stops[key])
+            self._changed.notify_all()
+            return News(
+                time.monotonic(),
+                {key: ticket.news() for key, ticket in own.items() if ticket.events},
+                [key for key, ticket in own.items() if not ticket.attempt],
+                len(self._tickets) - len(own),
+            )
+
+    def ask(self, session: str, questions: Sequence[Question]) -> list[Any]:
+        return self._sessions[session].oracle.ask(questions)
+
+    def end(self, session: str) -> None:
+        if lease := self._sessions.get(session):
+            lease.watchdog.allow_until(0, slack=0)
+
+    def close(self) -> None:
+        """Return once no step is left."""
+        with self._changed:
+            self._is_closed = True
+            for ticket in self._tickets.values():
+                if ticket.attempt:
+                    ticket.attempt.stop(Outcome(Status.SKIPPED, "lost its worker", again=True), grace=0)
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: not self._tickets, timeout=10)
+            for session in self._sessions:
+                self.end(session)
+
+    def perform(self, order: Order) -> Receipt | None:
+        """Return nothing if the lease has lapsed: the client then waits as it does for a worker that is gone."""
+        with self._changed:
+            if not (lease := self._sessions.get(order.session)):
+                return None
+            ticket = self._tickets[order.ticket] = _Ticket(lease)
+        try:
+            remember_secrets("secret", list(order.secrets))
+            refusal = self._wait_for_admission(order, ticket)
+            receipt = self._run(order, ticket.attempt) if ticket.attempt else Receipt(refusal)
+            return None if lease.watchdog.has_lapsed else receipt._replace(events=ticket.news())
+        finally:
+            with self._changed:
+                self._site.release(order.ticket)
+                del self._tickets[order.ticket]
+                self._admit_what_fits()
+
+    def _wait_for_admission(self, order: Order, ticket: _Ticket) -> Outcome:
+        """Return how it ends if it is not admitted."""
+        step, lease = order.step.with_python(order.python, sys.executable), ticket.session
+        devices = devices_for(step, self._devices)
+        with self._changed:
+            if order.ticket not in lease.stops and not self._is_closed:
+                rank = (next(self._arrivals),)
+                self._site.add(step, Claim(rank, order.ticket, step.cores, order.memory, order.alone, devices))
+                self._admit_what_fits()
+            self._changed.wait_for(
+                lambda: ticket.attempt or order.ticket in lease.stops or lease.watchdog.has_lapsed or self._is_closed
+            )
+            if not ticket.attempt:
+                self._site.release(order.ticket)
+            return lease.stops.get(order.ticket, Outcome(Status.SKIPPED, "lost its worker", again=True))
+
+    def _run(self, order: Order, attempt: Attempt) -> Receipt:
+        step, patience = attempt.step, self._tickets[order.ticket].session.seconds
+        for path, digest in order.expected.items():
+            if not self._contents.comes_to_be(path, digest, patience):
+                return Receipt(Outcome(Status.FAILED, f"{path} is not what its step made; the next run makes it again"))
+        for lease in list(self._sessions.values()) if step.alone else ():
+            process_tree.kill_marked(lease.watchdog.variable)  # another client's daemons disturb a timing too
+        outcome = attempt.run()
+        made = [*step.outputs, *filter(os.path.exists, step.optional_outputs)] if outcome.succeeded else []
+        return Receipt(replace(outcome, worker=self._name), {path: self._contents.fingerprint(path) for path in made})
+
+    def _admit(self, step: Step, claim: Claim) -> Attempt:
+        ticket = self._tickets[claim.key]
+        ticket.attempt = Attempt(step, claim, ticket.session.watchdog, lambda event, _: ticket.events.append(event))
+        return ticket.attempt
+
+    def _admit_what_fits(self) -> None:
+        while not self._is_closed and self._site.next():
+            pass
+        self._changed.notify_all()
+
+    def _tend(self) -> None:
+        while self._sessions or not self._is_closed:
+            time.sleep(_TICK if len(self._tickets) > 1 else _SLOW_TICK)
+            with self._changed:
+                self._site.tend()
+                self._admit_what_fits()
+                over = [key for key, lease in self._sessions.items() if lease.watchdog.has_lapsed]
+                leases = [self._sessions.pop(key) for key in over]
+            for lease in leases:
+                lease.watchdog.close()
+                lease.oracle.close()

@@ -1,0 +1,110 @@
+"""A client's lease on one worker. Once it is over it stays so, and a worker that comes back gets a new one."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from distributed import Client
+
+from tpu_bench import __version__
+from tpu_bench.engine.admission import Admission
+from tpu_bench.engine.cluster import worker
+from tpu_bench.engine.cluster.messages import News, Welcome
+from tpu_bench.engine.needs import Question
+from tpu_bench.engine.relay import record_again
+from tpu_bench.engine.step import Outcome
+from tpu_bench.errors import BenchError
+
+_QUESTION_SECONDS = 120
+
+
+class Unreachable(Exception):
+    pass
+
+
+class Link:
+    def __init__(self, client: Client, address: str, seconds: float) -> None:
+        """The worker ends our steps `seconds` after the last reply that we got from it."""
+        self.client, self.address, self.seconds = client, address, seconds
+        self.session = os.urandom(8).hex()
+        self.welcome: Welcome = self._call("open", seconds, timeout=seconds)
+        self.name = self.welcome.name
+        self.admission = Admission(self.welcome.limits)  # of our own steps; the worker has the last word
+        self.answers: dict[Question, Any] = {}
+        self.news = News(self.welcome.clock, {}, (), 0)
+        self.heard = time.monotonic()
+        self.is_answering = True
+        self._stops: dict[str, Outcome] = {}
+        self._is_ended = False
+        self._asking = threading.Lock()
+        self._wake = threading.Event()
+        threading.Thread(target=self._keep_renewing, daemon=True).start()
+
+    @property
+    def is_over(self) -> bool:
+        self._is_ended = self._is_ended or time.monotonic() > self.heard + self.seconds
+        return self._is_ended
+
+    def learn(self, questions: Sequence[Question]) -> None:
+        with self._asking, suppress(Unreachable):
+            if new := [question for question in questions if question not in self.answers]:
+                self.answers.update(zip(new, self._call("ask", new, timeout=_QUESTION_SECONDS), strict=True))
+
+    def stop(self, ticket: str, outcome: Outcome) -> None:
+        self._stops[ticket] = outcome
+        self._wake.set()
+
+    def forget(self, ticket: str) -> None:
+        self._stops.pop(ticket, None)
+
+    def lapse(self) -> None:
+        self._is_ended = True
+
+    def end(self) -> None:
+        if not self.is_over and self.is_answering:
+            self.lapse()
+            with suppress(Unreachable):
+                self._call("end", timeout=2)
+
+    def _keep_renewing(self) -> None:
+        while True:
+            self._wake.wait(beat(self.seconds))
+            self._wake.clear()
+            if self.is_over:
+                return None
+            try:
+                news = self._call("renew", self.news.clock, dict(self._stops), timeout=self.seconds / 2)
+            except (Unreachable, BenchError):
+                self.is_answering = False
+                continue
+            if news is None or self.is_over:
+                return self.lapse()
+            self.news, self.heard, self.is_answering = news, time.monotonic(), True
+            for ticket, events in news.events.items():
+                for event in events:
+                    record_again(event, step=ticket.partition(" ")[2])
+
+    def _call(self, method: str, *arguments: object, timeout: float) -> Any:
+        sent = pickle.dumps((self.session, *arguments))
+        try:
+            replies = self.client.run(
+                worker.call, __version__, method, sent, workers=[self.address], callback_timeout=timeout
+            )
+        except ImportError:
+            raise BenchError("it has no tpu-bench") from None
+        except Exception as error:  # Dask has no one type for a peer that is gone
+            raise Unreachable from error
+        if isinstance(reply := pickle.loads(replies[self.address]), BenchError):
+            raise reply
+        return reply
+
+
+def beat(seconds: float) -> float:
+    """Return the time between two renewals."""
+    return min(1.0, seconds / 8)

@@ -1,0 +1,46 @@
+"""Checks that a file which one machine made is the same file where the next one uses it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatch
+
+from tpu_bench.engine.cache import Cache
+from tpu_bench.engine.commands import paths_in
+from tpu_bench.engine.step import Step
+
+
+class Products:
+    def __init__(self, cache: Cache) -> None:
+        self._cache, self._contents = cache, cache.contents
+        self._uncached: dict[str, list[str]] = {}  # the outputs of steps that the cache keeps no record of
+        self._digests: dict[str, str] = {}  # where the cache has none, or an outdated one
+
+    def expected(self, step: Step) -> dict[str, str]:
+        """Return the digests of what the steps that it needs have made."""
+        digests: dict[str, str] = {}
+        for need in step.needs:
+            digests |= self._cache.outputs(need) | dict.fromkeys(self._uncached.get(need, ()), "")
+        return {
+            path: self._digests.get(path, digest)
+            for path, digest in digests.items()
+            if not self._contents.is_cleared(path)
+        }
+
+    def take(self, step: Step, made: Mapping[str, tuple[str, str]], used: Iterable[str], patience: float) -> str:
+        """Note what a step made. Return a file that is something else here, if there is one."""
+        for path, (stamp, digest) in made.items():
+            self._contents.learn(path, stamp, digest)
+            if not self._contents.comes_to_be(path, digest, patience):
+                return path
+            self._digests.pop(path, None)
+        if not step.cacheable:
+            self._uncached[step.id] = list(made)
+            self._digests |= {path: digest for path, (_, digest) in made.items()}
+        if step.zoo_root:  # a user's command may rewrite what it names
+            named = paths_in(step)
+            rewritable = (
+                path for path in used if any(f"{path}/".startswith(f"{x}/") or fnmatch(path, x) for x in named)
+            )
+            self._digests |= {path: self._contents.digest(path) for path in rewritable}
+        return ""

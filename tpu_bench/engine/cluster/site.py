@@ -1,0 +1,138 @@
+"""Gives each ready step to a worker that has what it needs, and room for it."""
+
+from __future__ import annotations
+
+import bisect
+import time
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from tpu_bench.engine.admission import Claim
+from tpu_bench.engine.cache import Cache
+from tpu_bench.engine.cluster.attempt import RemoteAttempt
+from tpu_bench.engine.cluster.link import Link, beat
+from tpu_bench.engine.cluster.matching import Matching
+from tpu_bench.engine.cluster.messages import devices_for
+from tpu_bench.engine.cluster.products import Products
+from tpu_bench.engine.cluster.roster import Roster
+from tpu_bench.engine.lock import REMOTE_STEPS
+from tpu_bench.engine.site import warn_if_too_big
+from tpu_bench.engine.step import Outcome, Status, Step
+
+_MOST_LOSSES = 3  # then it is taken to be the step that brings its workers down
+_SCHEDULER_LOST = Outcome(Status.SKIPPED, "the scheduler was lost")
+
+
+class ClusterSite:
+    def __init__(
+        self, roster: Roster, matching: Matching, cache: Cache, outdir: Path, measured_on: dict[str, str]
+    ) -> None:
+        """`measured_on` holds the worker of each earlier timing, whose further samples must come from there too."""
+        self._roster, self._matching, self._products = roster, matching, Products(cache)
+        self._pinned, self.measured_on = dict(measured_on), dict(measured_on)
+        self._queues: dict[tuple[Link, ...], list[Claim]] = {}  # by the workers that may take them
+        self._waiting: dict[str, Step] = {}
+        self._attempts: dict[str, RemoteAttempt] = {}
+        self._stranded: dict[str, float] = {}  # since when no worker could take it
+        self._losses: Counter[str] = Counter()
+        self._has_strays = False
+        self.was_cut_off = False
+        self._mark = outdir / REMOTE_STEPS
+        self._mark.write_text(f"{2 * roster.seconds}\n")
+        self._next_beat = 0.0
+
+    def close(self) -> None:
+        if self._has_strays or any(attempt.may_be_running for attempt in self._attempts.values()):
+            self._mark.touch()
+        else:
+            self._mark.unlink(missing_ok=True)
+
+    def link_of(self, step: Step) -> Link:
+        return self._attempts[step.id].link
+
+    def add(self, step: Step, claim: Claim) -> None:
+        takers = () if self._losses[step.id] >= _MOST_LOSSES else self._takers(step, claim)
+        self._waiting[step.id] = step
+        bisect.insort(self._queues.setdefault(takers, []), claim)
+
+    def next(self) -> RemoteAttempt | None:
+        for takers, queue in sorted((each for each in self._queues.items() if each[1]), key=lambda each: each[1][0]):
+            for link in sorted((link for link in takers if link.is_answering and not link.is_over), key=_load):
+                if claim := link.admission.next({}, queue, partial(self._devices, link)):
+                    step = self._waiting.pop(claim.key)
+                    self._stranded.pop(step.id, None)
+                    self._attempts[step.id] = RemoteAttempt(step, claim, link, self._products)
+                    return self._attempts[step.id]
+        return None
+
+    def release(self, key: str) -> None:
+        attempt = self._attempts.pop(key)
+        attempt.link.admission.release(key)
+        self._has_strays |= attempt.may_be_running
+        self._losses[key] += attempt.was_lost
+        if not attempt.step.cacheable:
+            self.measured_on[key] = attempt.link.name
+
+    def withdraw(self) -> list[Step]:
+        steps, self._waiting, self._queues = list(self._waiting.values()), {}, {}
+        return steps
+
+    def tend(self) -> Iterator[tuple[Step, Outcome]]:
+        if self._roster.is_lost:
+            self.was_cut_off = True
+            for attempt in self._attempts.values():
+                attempt.stop(_SCHEDULER_LOST)
+            yield from ((step, _SCHEDULER_LOST) for step in self.withdraw())
+        if self._matching.refresh():
+            queues, self._queues = self._queues, {}
+            for claim in sorted(claim for queue in queues.values() for claim in queue):
+                self.add(self._waiting[claim.key], claim)
+        if time.monotonic() > self._next_beat:
+            self._next_beat = time.monotonic() + beat(self._roster.seconds)
+            self._mark.touch()
+            self._move_the_stuck()
+            yield from self._give_up_on_the_stranded()
+
+    def _devices(self, link: Link, claim: Claim) -> tuple[str, ...]:
+        return devices_for(self._waiting[claim.key], link.welcome.devices)
+
+    def _takers(self, step: Step, claim: Claim) -> tuple[Link, ...]:
+        links = [link for link in self._matching.takers(step) if self._pinned.get(step.id, link.name) == link.name]
+        most = max((link.welcome.limits.memory for link in links), default=claim.memory)
+        warn_if_too_big(step, claim, most)
+        return tuple(link for link in links if link.welcome.limits.memory >= min(most, claim.memory))
+
+    def _move_the_stuck(self) -> None:
+        """A step that waits behind another client's goes to a worker that has become idle."""
+        idle = {link for link in self._roster.links() if not _load(link)}
+        for attempt in self._attempts.values():
+            is_stuck = attempt.link.news.others and attempt.ticket in attempt.link.news.waiting
+            if is_stuck and (other := next((x for x in self._takers(attempt.step, attempt.claim) if x in idle), None)):
+                idle.remove(other)
+                attempt.stop(Outcome(Status.SKIPPED, f"waited for another client on {attempt.link.name}", again=True))
+
+    def _give_up_on_the_stranded(self) -> Iterator[tuple[Step, Outcome]]:
+        """A worker that was cut off gets as long to come back as its steps wait for it."""
+        now, staying, failed = time.monotonic(), [], []
+        may_return = any(attempt.link.is_over or not attempt.link.is_answering for attempt in self._attempts.values())
+        for claim in self._queues.get((), ()):
+            step, since = self._waiting[claim.key], self._stranded.setdefault(claim.key, now)
+            if self._losses[step.id] >= _MOST_LOSSES:
+                failed.append((step, f"its worker was lost {_MOST_LOSSES} times while it ran"))
+            elif may_return or not self._roster.is_answering:
+                del self._stranded[step.id]
+                staying.append(claim)
+            elif now > since + self._roster.seconds:
+                failed.append((step, f"{self._matching.what_lacks(step)}, after a wait of {self._roster.seconds:g} s"))
+            else:
+                staying.append(claim)
+        self._queues[()] = staying
+        for step, reason in failed:
+            del self._waiting[step.id]
+            yield step, Outcome(Status.FAILED, reason)
+
+
+def _load(link: Link) -> float:
+    return (len(link.admission.running) + link.news.others) / link.welcome.limits.cores

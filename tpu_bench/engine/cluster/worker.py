@@ -1,0 +1,146 @@
+"""Makes a Dask worker one of ours. `tpu-bench worker` does it, and so does a preload."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import pickle
+import platform
+import ssl
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import dask.config
+from distributed import Worker, WorkerPlugin, get_worker, secede
+from distributed.comm import connect
+from distributed.comm.core import FatalCommClosedError
+
+from tpu_bench import __version__, machine
+from tpu_bench.engine.admission import Limits
+from tpu_bench.engine.cluster.access import Access, refuse_if_open, why_unreachable
+from tpu_bench.engine.cluster.desk import Desk
+from tpu_bench.engine.cluster.messages import Order
+from tpu_bench.engine.execution import stop_signals
+from tpu_bench.errors import BenchError, note
+
+DEVICES_VARIABLE, INSECURE_VARIABLE = "TPU_BENCH_DEVICES", "TPU_BENCH_INSECURE"
+# Dask's own sampling of itself would disturb a timing.
+_QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.comm.timeouts.connect": "5s",
+}
+
+
+class _DeskPlugin(WorkerPlugin):  # type: ignore[misc]
+    name = "tpu-bench"
+
+    def __init__(self, desk: Desk) -> None:
+        self.desk = desk
+
+    async def teardown(self, worker: Worker) -> None:
+        await asyncio.to_thread(self.desk.close)
+
+
+async def dask_setup(worker: Worker) -> None:
+    """Dask calls this for a preload."""
+    for address in (worker.scheduler.address, worker.address):
+        refuse_if_open(address, os.environ.get(INSECURE_VARIABLE) == "1")
+    os.environ[machine.WORKER_VARIABLE] = name = str(worker.name)
+    limits = Limits(worker.state.nthreads, worker.memory_manager.memory_limit or machine.available_memory())
+    devices = os.environ.get(DEVICES_VARIABLE, "0").replace(",", " ").split()
+    await worker.plugin_add(_DeskPlugin(Desk(name, limits, devices)), catch_errors=False)
+
+
+async def call(version: str, method: str, arguments: bytes, dask_worker: Worker) -> bytes:
+    """What a client's `Link` runs here. It returns the desk's answer, or the error to show."""
+    if not isinstance(plugin := dask_worker.plugins.get(_DeskPlugin.name), _DeskPlugin):
+        return pickle.dumps(BenchError("it is a plain Dask worker; start it with `tpu-bench worker`"))
+    if version != __version__:
+        return pickle.dumps(BenchError(f"it has tpu-bench {__version__}, and this is {version}"))
+    return pickle.dumps(await asyncio.to_thread(getattr(plugin.desk, method), *pickle.loads(arguments)))
+
+
+def perform(order: Order) -> bytes:
+    """The task of a step. Its thread only supervises, so it leaves Dask's pool."""
+    secede()
+    plugin: Any = get_worker().plugins[_DeskPlugin.name]
+    return pickle.dumps(plugin.desk.perform(order))
+
+
+class _Worker(Worker):  # type: ignore[misc]
+    def start_http_server(self, *_: Any, **__: Any) -> None:
+        """Dask serves status pages to anyone, even with its dashboard off."""
+
+
+async def serve(
+    access: Access, limits: Limits, tools: Sequence[str], name: str | None, host: str | None, port: int | None
+) -> int:
+    """Work for a scheduler, joining again whenever it was lost. Return the signal that ended that."""
+    dask.config.set(_QUIET)
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    announced = {"toolchains": list(tools), "devices": os.environ[DEVICES_VARIABLE]}  # for `Client.scheduler_info`
+    options = {"name": name or f"{platform.node()}-{os.getpid()}", "host": host, "port": port}
+    working = asyncio.create_task(
+        _keep_working(access, limits, {**options, "startup_information": {_DeskPlugin.name: lambda _: announced}})
+    )
+    received: list[int] = []
+
+    def stop(number: int) -> None:
+        received.append(number)
+        if len(received) == 1:
+            working.cancel()
+
+    for number in stop_signals():
+        asyncio.get_running_loop().add_signal_handler(number, stop, number)
+    with suppress(asyncio.CancelledError):
+        await working
+    return received[0]
+
+
+async def _keep_working(access: Access, limits: Limits, options: dict[str, Any]) -> None:
+    has_joined = False
+    while True:
+        await _wait_for_scheduler(access)
+        worker = _Worker(
+            access.address,
+            security=access.security,
+            nthreads=limits.cores,
+            memory_limit=limits.memory,
+            dashboard=False,
+            preload=[__name__],
+            death_timeout=30,
+            **options,
+        )
+        try:
+            await worker
+            has_joined = True
+            note(f"{worker.name} has joined {access.address}")
+            await worker.finished()
+            note(f"lost {access.address}; its steps were ended")
+        except (RuntimeError, asyncio.TimeoutError) as error:
+            # After a partition, the scheduler may hold our name for a while yet.
+            if not has_joined:
+                raise BenchError(f"cannot join {access.address}: {error.__cause__ or error}") from error
+            await asyncio.sleep(1)
+        finally:
+            if isinstance(plugin := worker.plugins.get(_DeskPlugin.name), _DeskPlugin):
+                await plugin.teardown(worker)  # first, so that their clients hear of it
+                await asyncio.sleep(0.5)
+            await worker.close(timeout=5)
+
+
+async def _wait_for_scheduler(access: Access) -> None:
+    arguments = access.security.get_connection_args("worker")
+    while True:
+        try:
+            await (await connect(access.address, timeout=2, **arguments)).close()
+            return
+        except (FatalCommClosedError, ssl.SSLError) as error:
+            raise BenchError(f"cannot join {access.address}: {why_unreachable(error)}") from error
+        except OSError as error:
+            note(f"waiting for a scheduler at {access.address}: {why_unreachable(error)}")
