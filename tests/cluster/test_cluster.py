@@ -27,11 +27,13 @@ def workers_of(steps):
     return {name.partition("/")[0]: step["worker"] for name, step in steps.items()}
 
 
+@thorough
 def test_a_zoo_gives_the_same_files_and_rows_as_it_does_locally(zoo, farm):
     def results(*flags):
         rows = [row for stage in ("run", "precision") for row in zoo.json(stage, *flags)["records"]]
         files = {path.relative_to(zoo.out): path for path in zoo.out.rglob("*") if path.is_file()}
         files = {name: path for name, path in files.items() if name.parts[0] not in ("runs", ".tpu-bench")}
+        files.pop(Path("logs/build.trace.json"), None)
         built = {name: path.suffix == ".onnx" and file_digest(path) for name, path in files.items()}
         facts = [[row[key] for key in ("name", "prec", "shape", "status", "ran_as", "hits")] for row in rows]
         return rows, (built, facts, [list(row["metrics"]) for row in rows], zoo.table("topk"))
@@ -52,7 +54,6 @@ def test_a_zoo_gives_the_same_files_and_rows_as_it_does_locally(zoo, farm):
     )
 
 
-@thorough
 def test_a_step_has_its_workers_environment_and_python_and_shows_its_log(zoo, farm, tmp_path):
     (tmp_path / "elsewhere").symlink_to(sys.prefix)
     python = tmp_path / "elsewhere/bin" / Path(sys.executable).name

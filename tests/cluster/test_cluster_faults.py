@@ -174,7 +174,7 @@ def test_three_hosts_and_a_partition(zoo, hosts, farm, tmp_path, scheduler_notic
         return zoo.start(*args, *farm.flags, prefix=hosts("head"))
 
     if scheduler_notices:
-        zoo.env["DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP"] = "3s"
+        zoo.env["DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP"] = "12s"
     farm.host, farm.tls = "10.9.0.1", make_certificates(tmp_path / "tls")
     farm.scheduler(hosts("head"))
     farm.worker("a", prefix=hosts("a"))

@@ -52,6 +52,7 @@ class RemoteAttempt:
             return self._outlast_the_lease()
         self.may_be_running = False
         self.link.forget(self.ticket)
+        self.link.is_leaving |= receipt.is_last
         for event in receipt.events:
             record_again(event, self.step.id)
         outcome = replace(receipt.outcome, worker=self.link.name)

@@ -121,7 +121,9 @@ class Desk:
             remember_secrets("secret", list(order.secrets))
             refusal = self._wait_for_admission(order, ticket)
             receipt = self._run(order, ticket.attempt) if ticket.attempt else Receipt(refusal)
-            return None if lease.watchdog.has_lapsed else receipt._replace(events=ticket.news())
+            return (
+                None if lease.watchdog.has_lapsed else receipt._replace(events=ticket.news(), is_last=self._is_closed)
+            )
         finally:
             with self._changed:
                 self._site.release(order.ticket)

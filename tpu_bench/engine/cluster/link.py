@@ -39,7 +39,7 @@ class Link:
         self.answers: dict[Question, Any] = {}
         self.news = News(self.welcome.clock, {}, (), 0)
         self.heard = time.monotonic()
-        self.is_answering = True
+        self.is_answering, self.is_leaving = True, False
         self._stops: dict[str, Outcome] = {}
         self._is_ended = False
         self._asking = threading.Lock()
@@ -50,6 +50,10 @@ class Link:
     def is_over(self) -> bool:
         self._is_ended = self._is_ended or time.monotonic() > self.heard + self.seconds
         return self._is_ended
+
+    @property
+    def takes_steps(self) -> bool:
+        return self.is_answering and not self.is_leaving and not self.is_over
 
     def learn(self, questions: Sequence[Question]) -> None:
         with self._asking, suppress(Unreachable):

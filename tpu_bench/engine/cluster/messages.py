@@ -44,6 +44,7 @@ class Receipt(NamedTuple):
     outcome: Outcome
     made: Mapping[str, tuple[str, str]] = {}  # each output's fingerprint
     events: Sequence[Event] = ()
+    is_last: bool = False  # the worker is leaving
 
 
 class _Call(NamedTuple):

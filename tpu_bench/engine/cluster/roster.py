@@ -44,7 +44,7 @@ class Roster:
 
     def links(self) -> list[Link]:
         """Return the workers that can take a step now."""
-        answering = (link for link in self._live() if link.is_answering and link.address in self._listed)
+        answering = (link for link in self._live() if link.takes_steps and link.address in self._listed)
         return sorted((link for link in answering if len(link.answers) == len(self._questions)), key=lambda x: x.name)
 
     def ask(self, questions: Iterable[Question]) -> None:

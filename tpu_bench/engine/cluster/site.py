@@ -59,7 +59,7 @@ class ClusterSite:
 
     def next(self) -> RemoteAttempt | None:
         for takers, queue in sorted((each for each in self._queues.items() if each[1]), key=lambda each: each[1][0]):
-            for link in sorted((link for link in takers if link.is_answering and not link.is_over), key=_load):
+            for link in sorted((link for link in takers if link.takes_steps), key=_load):
                 if claim := link.admission.next({}, queue, partial(self._devices, link)):
                     step = self._waiting.pop(claim.key)
                     self._stranded.pop(step.id, None)
