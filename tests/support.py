@@ -43,6 +43,7 @@ def is_alive(pid):
 class Zoo:
     def __init__(self, root, config="default_target: cpu\n", **env):
         self.root = root
+        self.command = TPU_BENCH
         self.out = root / "output"
         self.env = {**os.environ, **{name: str(value) for name, value in env.items()}}
         root.mkdir(parents=True, exist_ok=True)
@@ -66,7 +67,7 @@ class Zoo:
 
     def start(self, *args, cwd=".", prefix=(), **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "errors": "replace"}
-        command = [*prefix, *TPU_BENCH, *map(str, args)]
+        command = [*prefix, *self.command, *map(str, args)]
         return subprocess.Popen(command, cwd=self.root / cwd, env=self.env, **(pipes | options))
 
     def run(self, *args, code=0, **options):

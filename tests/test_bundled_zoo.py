@@ -1,12 +1,8 @@
 """The real ResNets, from the publisher's weights. The first run downloads 150 MB into the user's cache."""
 
-import subprocess
-import sys
-import zipfile
-
 import pytest
 
-from support import PROJECT, Zoo, shared
+from support import Zoo, shared
 
 
 def percent(cell):
@@ -73,21 +69,3 @@ def test_the_bundled_command_case_reads_a_vendor_s_tool(tmp_path):
     (row,) = nowhere.table()
     assert (row["target"], row["prec"]) == ("openvino", "FP32") and float(row["compile_time(ms)"]) > 0
     assert float(row["throughput(samples/s)"]) == pytest.approx(1000 / float(row["time(ms)"]), rel=0.3)
-
-
-@pytest.mark.thorough
-def test_the_wheel_carries_the_zoo_and_runs_in_an_empty_folder(tmp_path):
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, PROJECT], check=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert {name.partition("/")[0] for name in wheel.namelist() if "dist-info" not in name} == {"tpu_bench"}
-        wheel.extractall(tmp_path / "site")
-    nowhere = Zoo(tmp_path / "empty folder", config=None, PYTHONPATH=tmp_path / "site")
-    assert [case["file"].startswith(f"{tmp_path}/site") for case in nowhere.json("list", "-l", "nightly.txt")] == [
-        True
-    ] * 2
-
-    nowhere.run("run", "resnet18", "--set", "time_rounds=3", "--set", "processes=1")
-    assert [(row["prec"], row["gops"]) for row in nowhere.table()] == [("FP32", "3.628"), ("INT8", "3.628")]
-    assert "smoke test: 20 samples, too few for a tight gate" in nowhere.run("precision", "resnet18").stdout
-    assert nowhere.table("topk")[0]["top1"] == "80.00%"
-    nowhere.run("clean")

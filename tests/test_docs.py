@@ -3,7 +3,7 @@
 import re
 
 from support import PROJECT
-from tpu_bench.cli.main import COMMANDS
+from tpu_bench.cli.parsers import COMMANDS
 from tpu_bench.data import image, text
 from tpu_bench.engine import events
 from tpu_bench.harness import agreement, coco, similarity, text_classification, topk

@@ -6,7 +6,11 @@ import difflib
 import importlib
 import logging
 import os
+import re
+import shlex
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 log = logging.getLogger("tpu_bench")
@@ -71,8 +75,16 @@ def import_extra(module: str, extra: str) -> Any:
         raise BenchError(f"{error}; {install_line(extra)}") from error
 
 
-def install_line(extra: str) -> str:
-    return f"in tpu-bench's source folder, run: pip install '.[{extra}]'"
+@cache
+def install_line(extra: str, *otherwise: str) -> str:
+    """Name the extra's own packages, since tpu-bench may have come from a wheel or a Git URL."""
+    from importlib import metadata  # slow to import
+
+    with suppress(metadata.PackageNotFoundError):
+        marked = (each.partition(";") for each in metadata.requires("tpu-bench") or ())
+        if needed := [name.strip() for name, _, marker in marked if extra and extra in re.split("['\"]", marker)[1::2]]:
+            return f"it is in the `{extra}` extra: pip install {shlex.join(needed)}"
+    return f"install the `{extra}` extra" if extra else f"pip install {shlex.join(otherwise)}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ GIB = 1 << 30
 STATE_FOLDER = ".tpu-bench"  # in an outdir: its lock and its record of finished steps
 
 _WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+_CONTROL_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def read_text(path: str | Path, max_bytes: int) -> str:
@@ -27,10 +29,10 @@ def read_text(path: str | Path, max_bytes: int) -> str:
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
             size = status.st_size if stat.S_ISREG(status.st_mode) else max_bytes
-            content = file.read(min(size, max_bytes) + 1)
+            content = file.read(size + 1) if size <= max_bytes else b""
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}", where) from error
-    if len(content) > max_bytes:
+    if max(size, len(content)) > max_bytes:
         raise InputError(f"the file is larger than the limit of {max_bytes // MIB} MiB", where)
     return as_text(content, path)
 
@@ -41,6 +43,11 @@ def as_text(content: bytes, path: str | Path) -> str:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError("this is not a text file (it holds a zero byte)", Location(str(path), line))
     return text.removesuffix("\x1a")  # the end-of-file mark of old Windows tools
+
+
+def without_colours(text: str) -> str:
+    """Remove a terminal's control sequences from a program's output."""
+    return _CONTROL_SEQUENCE.sub("", text)
 
 
 def wide_encoding(start: bytes) -> str | None:

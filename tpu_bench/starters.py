@@ -9,12 +9,12 @@ from pathlib import Path
 
 from tpu_bench.errors import InputError, Location, warn
 from tpu_bench.files import write_text
-from tpu_bench.tree import keys
 from tpu_bench.tree.config_file import CONFIG_NAME
 from tpu_bench.tree.discovery import SKIPPED_IN_ROOT
 from tpu_bench.tree.loader import Node
 from tpu_bench.tree.resolver import RESERVED_NAMES
 from tpu_bench.tree.root import bundled_root
+from tpu_bench.tree.values import file_name
 
 _EXAMPLE_FILES = (
     *(f"export/{name}.py" for name in ("__main__", "graph", "resnet")),
@@ -58,7 +58,7 @@ def example_case(root: Path) -> dict[Path, str]:
 def onnx_case(folder: Path, name: str, model_file: Path) -> dict[Path, str]:
     from tpu_bench.backends.graph import declared_shape, graph_inputs, load_model  # loads onnx
 
-    keys.file_name(Node(name, "--name"), "name")
+    file_name(Node(name, "--name"), "name")
     if name in (*SKIPPED_IN_ROOT, *RESERVED_NAMES):
         raise InputError(f"tpu-bench has its own use for a folder named {name!r}; give another --name")
     inputs = graph_inputs(load_model(str(model_file)))

@@ -73,9 +73,8 @@ def many(zoo: Path) -> None:
         memory = processes[0].memory_info().rss / 1e6
     each = 1000 / total
     print(f"{total:,} empty steps: {seconds * each:.1f} ms a step, {seconds / local.seconds:.1f}x the local pool")
-    print(
-        f"  CPU a step: client {client * each:.1f}, scheduler {scheduler * each:.1f}, worker {sum(workers) * each:.1f} ms"
-    )
+    shares = {"client": client, "scheduler": scheduler, "worker": sum(workers)}
+    print("  CPU a step:", ", ".join(f"{name} {cpu * each:.1f} ms" for name, cpu in shares.items()))
     print(f"  memory: client {remote.megabytes:.0f} MB ({local.megabytes:.0f} locally), scheduler {memory:.0f} MB")
 
 

@@ -62,3 +62,22 @@ def test_an_operator_that_it_lacks_fails_the_build_by_name(zoo, target):
     failure = zoo.error("run", "-t", target, code=1).partition("FAILED")[2]
     assert "build-FP32" in failure and "Unheardof" in failure.partition("log:")[0]
     assert zoo.table()[0]["time(ms)"] == "N/A"
+
+
+def test_names_survive_idle_operators_and_an_index_past_a_table_is_refused(zoo, target):
+    nodes = [
+        helper.make_node("Identity", ["ids"], ["/in"]),
+        helper.make_node("Gather", ["table", "/in"], ["rows"]),
+        helper.make_node("Flatten", ["rows"], ["/out"]),
+        helper.make_node("Identity", ["/out"], ["logits"]),
+    ]
+    weights = {"table": np.eye(4, dtype="f4")}
+    toy.save_graph(zoo.root / "m/model.onnx", nodes, {"ids": [1, 1]}, {"logits": [1, 4]}, weights, integers=["ids"])
+    data = {"preprocess": "arrays", "source": "data"}
+    zoo.case("m", onnx="model.onnx", input=data, harness={"type": "topk", "output": "logits"})
+    zoo.write("m/data/val.txt", "a.npz 3\n")
+    np.savez(zoo.root / "m/data/a.npz", ids=[3])
+    zoo.run("precision", "-t", target)
+    assert zoo.table("topk")[0]["top1"] == "100.00%"
+    np.savez(zoo.root / "m/data/a.npz", ids=[6])
+    assert "a.npz: its ids point past the model's 4 entries" in zoo.error("precision", "-t", target)

@@ -7,7 +7,8 @@ import pytest
 
 import toy
 from support import TPU_BENCH, Zoo
-from tpu_bench.cli.main import COMMANDS, main
+from tpu_bench.cli.main import main
+from tpu_bench.cli.parsers import COMMANDS
 
 
 @pytest.mark.parametrize("command", [*COMMANDS, "make_lmdb", "precision_benchmark"])

@@ -48,10 +48,8 @@ def test_a_zoo_gives_the_same_files_and_rows_as_it_does_locally(zoo, farm):
     assert zoo.table("topk")[0]["top1"] == "75.00%"
     assert zoo.ran("build") == zoo.ran("build", *farm.flags) == []
     assert results("--force")[1] == remote
-    assert (
-        len([each for each in psutil.Process(farm.processes["a"].pid).net_connections() if each.status == "LISTEN"])
-        == 1
-    )
+    sockets = psutil.Process(farm.processes["a"].pid).net_connections()
+    assert [each.laddr.ip for each in sockets if each.status == "LISTEN"] == ["127.0.0.1"]
 
 
 def test_a_step_has_its_workers_environment_and_python_and_shows_its_log(zoo, farm, tmp_path):
@@ -197,9 +195,22 @@ def test_beyond_loopback_nothing_starts_without_tls(zoo, farm):
 def test_dasks_own_worker_becomes_ours_with_the_preload(zoo, farm):
     add_commands(zoo, "m", "true")
     farm.scheduler()
-    stock = [*DASK, "worker", farm.address, "--nthreads", 1, "--dashboard-address", "127.0.0.1:0"]
+    stock = [
+        *DASK,
+        "worker",
+        farm.address,
+        "--nthreads",
+        1,
+        "--host",
+        "127.0.0.1",
+        "--dashboard-address",
+        "127.0.0.1:0",
+    ]
+    ours = [*stock, "--name", "ours", "--preload", "tpu_bench.worker"]
     farm.start("plain", [*stock, "--no-nanny"], "Registered to")
-    farm.start("ours", [*stock, "--name", "ours", "--preload", "tpu_bench.worker"], "Registered to")
+    farm.start("nanny", ours, "give --no-nanny").wait(60)
+    farm.start("ours", [*ours, "--no-nanny", "--memory-limit", "20MB"], "Start worker at")
+    wait_for(lambda: "name: ours" in farm.log("scheduler"))
     done = zoo.run("build", "--json", *farm.flags)
     assert json.loads(done.stdout)["steps"][0]["worker"] == "ours"
     assert "is left out: it is a plain Dask worker" in done.stderr

@@ -153,9 +153,8 @@ def hosts():
             ip(f"netns add {name}")
         ip(f"-n {names['switch']} link add bridge0 up type bridge")
         for number, host in enumerate(("head", "a", "b"), 1):
-            ip(
-                f"-n {names['switch']} link add to-{host} up master bridge0 type veth peer name eth0 netns {names[host]}"
-            )
+            cable = f"to-{host} up master bridge0 type veth peer name eth0 netns {names[host]}"
+            ip(f"-n {names['switch']} link add {cable}")
             for line in (f"addr add 10.9.0.{number}/24 dev eth0", "link set eth0 up", "link set lo up"):
                 ip(f"-n {names[host]} {line}")
         yield lambda host: ["ip", "netns", "exec", names[host]]

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from tpu_bench.compat.io import LMDB_Dataset, lmdb_data
 from tpu_bench.data import datum
 from tpu_bench.data.labels import read_labels
-from tpu_bench.errors import InputError
+from tpu_bench.errors import BenchError, InputError
 
 SCHEMA = """
 name: "datum.proto" syntax: "proto2"
@@ -85,3 +86,20 @@ def test_any_label_file_gives_labels_or_an_input_error(tmp_path_factory, content
     (file := tmp_path_factory.getbasetemp() / "val.txt").write_bytes(content)
     with contextlib.suppress(InputError):
         assert all(line.name and line.label >= 0 for line in read_labels(file))
+
+
+def test_a_database_has_several_readers_and_loses_no_write_quietly(tmp_path):
+    def write(count):
+        with LMDB_Dataset(tmp_path) as database:
+            database.put([np.full(2, number, "u1") for number in range(count)])
+
+    write(2)
+    assert [(a[0], b[1]) for (_, a), (_, b) in zip(lmdb_data(tmp_path), lmdb_data(tmp_path), strict=True)] == [
+        (0, 0),
+        (1, 1),
+    ]
+    with pytest.raises(BenchError, match="there is a database here already"):
+        write(3)
+    (tmp_path / "data.mdb").write_bytes(b"x" * 9000)
+    with pytest.raises(BenchError, match="this database is damaged"):
+        list(lmdb_data(tmp_path))

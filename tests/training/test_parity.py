@@ -99,7 +99,7 @@ def test_json_lines_under_other_names(tmp_path):
         "--jsonl",
         "--standalone-log=one.jsonl",
         "--trainer-logs=rank{N}.jsonl",
-        "--metrics=learning/loss",
+        "--metric=learning/loss",
     ]
     assert [main([*words, "--atol", atol]) for atol in ("0.25", "0.2")] == [0, 1]
 
@@ -138,4 +138,4 @@ def test_the_bundled_job_passes_until_its_gradient_averaging_is_broken(zoo):
 def test_no_difference_hides_in_a_line_of_another_form(parity, form):
     alone, other = (f"Epoch: 0, {form.format(digits)}\n" for digits in (693, 111))
     assert [parity("--atol", 0.01, alone=alone, trainers=[text])[0] for text in (alone, other)] == [0, 1]
-    assert parity("--atol", 1, "--metrics", "Loss,Acc", alone=alone, trainers=[alone])[0] == 2
+    assert parity("--atol", 1, "--metric", "Loss,Acc", alone=alone, trainers=[alone])[0] == 2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import onnx
@@ -17,7 +17,12 @@ from tpu_bench.errors import InputError, Location, counted
 from tpu_bench.files import whole_file, write_json
 
 _QUANTISED_OPERATORS = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits")
-_HALF_FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+_OTHER_FLOATS: dict[int, str] = {
+    onnx.TensorProto.FLOAT16: "half",
+    onnx.TensorProto.BFLOAT16: "half",
+    onnx.TensorProto.DOUBLE: "double",
+}
+_KEEPS_VALUES = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
 def fix_shapes(
@@ -27,6 +32,7 @@ def fix_shapes(
     model = load_model(source)
     try:
         _refuse_other_precisions(model)
+        _make_weights_constant(model)
         inputs = graph_inputs(model)
         if shapes is not None and len(shapes) != len(inputs):
             names = ", ".join(value.name for value in inputs)
@@ -40,7 +46,8 @@ def fix_shapes(
         raise InputError(error.message, Location(source)) from error
     inputs = graph_inputs(model)
     described = [tensor_of(value)[:3] for value in inputs]
-    write_json(facts, {"inputs": described, "gops": count_gops(model) or _gops_once_folded(model, destination)})
+    gops = count_gops(model) or _gops_once_folded(model, destination)
+    write_json(facts, {"inputs": described, "gops": gops, "table_sizes": _table_sizes(model)})
     if dynamic:
         for value, original in zip(inputs, declared, strict=True):
             for size, old in list(zip(value.type.tensor_type.shape.dim, original.tensor_type.shape.dim, strict=False))[
@@ -64,21 +71,62 @@ def _gops_once_folded(model: onnx.ModelProto, destination: str) -> float | None:
 
 def load_model(path: str) -> onnx.ModelProto:
     try:
+        _refuse_too_large([path])
         model = onnx.load(path, format="protobuf", load_external_data=False)
         if not model.graph.output:
             raise ValueError("it holds no graph")
         folder = os.path.dirname(path)
-        tensors = filter(external_data_helper.uses_external_data, model.graph.initializer)
+        tensors = filter(external_data_helper.uses_external_data, _tensors(model))
         files = {os.path.join(folder, external_data_helper.ExternalDataInfo(tensor).location) for tensor in tensors}
         for file in files:
             report_input(file)
-        if sum(map(os.path.getsize, [path, *files])) > onnx.checker.MAXIMUM_PROTOBUF:
-            raise ValueError("with its weights it is larger than the limit of 2 GiB")
+            if os.path.islink(file) or os.stat(file).st_nlink > 1:
+                raise ValueError(f"onnx reads no weights through a link, as {file} is; copy the folder with `cp -rL`")
+        _refuse_too_large([path, *files])
         external_data_helper.load_external_data_for_model(model, folder)
     except Exception as error:  # protobuf, onnx and the file system each have their own
         cause = "it is a Git LFS pointer; run `git lfs pull`" if _is_lfs_pointer(path) else error
         raise InputError(f"cannot be read as an ONNX model: {cause}", Location(path)) from error
     return model
+
+
+def _refuse_too_large(files: list[str]) -> None:
+    if sum(map(os.path.getsize, files)) > onnx.checker.MAXIMUM_PROTOBUF:
+        raise ValueError("with its weights it is larger than the limit of 2 GiB")
+
+
+def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Weights also stand in constants, in the branches of an `If` or a `Loop`, and in functions."""
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    yield from model.graph.initializer
+    while nodes:
+        for attribute in nodes.pop().attribute:
+            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                yield from graph.initializer
+                nodes += graph.node
+
+
+def _make_weights_constant(model: onnx.ModelProto) -> None:
+    """A weight that is listed as an input too could be replaced, so a runtime would not fuse or fold it."""
+    if len(inputs := graph_inputs(model)) < len(model.graph.input):
+        model.graph.ClearField("input")
+        model.graph.input.extend(inputs)
+        model.ir_version = max(model.ir_version, 4)
+
+
+def _table_sizes(model: onnx.ModelProto) -> dict[str, int]:
+    """Return, for each input that indexes a table of weights, the rows of that."""
+    rows = {tensor.name: tensor.dims[0] for tensor in model.graph.initializer if tensor.dims}
+    origins = {value.name: value.name for value in graph_inputs(model)}
+    sizes: dict[str, int] = {}
+    for node in model.graph.node:
+        if node.op_type in _KEEPS_VALUES and node.input[0] in origins:
+            origins[node.output[0]] = origins[node.input[0]]
+        elif node.op_type == "Gather" and not any(attribute.i for attribute in node.attribute):
+            table, index = node.input
+            sizes |= {origins[index]: rows[table]} if table in rows and index in origins else {}
+    return sizes
 
 
 def _is_lfs_pointer(path: str) -> bool:
@@ -146,6 +194,8 @@ def _with_inferred_shapes(model: onnx.ModelProto, declared: list[onnx.ValueInfoP
 def _refuse_other_precisions(model: onnx.ModelProto) -> None:
     """Its row would say FP32, and be wrong."""
     quantised = any(mark in node.op_type for node in model.graph.node for mark in _QUANTISED_OPERATORS)
-    if quantised or any(tensor.data_type in _HALF_FLOATS for tensor in model.graph.initializer):
-        kind = "already quantised" if quantised else "in half precision"
+    weights = (tensor for tensor in _tensors(model) if sum(size > 1 for size in tensor.dims) > 1)
+    other = next((_OTHER_FLOATS[tensor.data_type] for tensor in weights if tensor.data_type in _OTHER_FLOATS), None)
+    if quantised or other:
+        kind = "already quantised" if quantised else f"in {other} precision"
         raise InputError(f"the model is {kind}; give the FP32 model, from which each of `precisions` is built")

@@ -30,7 +30,7 @@ def runtime(*packages: str) -> str:
 
 class InProcessBackend(Backend):
     packages: tuple[str, ...]
-    extra: str  # the one that installs them
+    extra = ""  # the one of ours that installs them
 
     @abstractmethod
     def session(self, plan: Plan) -> dict[str, Any]:
@@ -43,7 +43,7 @@ class InProcessBackend(Backend):
     def tool(self, plan: Plan) -> Need:
         """Name the runtime and the processor, on both of which the artifacts and their answers depend."""
         what = " and ".join(self.packages)
-        message = f"the target {plan.case.target.name} takes {what}; {install_line(self.extra)}"
+        message = f"the target {plan.case.target.name} takes {what}; {install_line(self.extra, *self.packages)}"
         return plan.find(what, runtime, *self.packages, beside=[plan.measurer], or_else=message)
 
     def add_build(self, plan: Plan, model: Model, variant: Variant, function: str, *more_outputs: Path) -> None:
@@ -99,5 +99,6 @@ class InProcessBackend(Backend):
     def diagnose(self) -> list[Finding]:
         found = {package: installed_version(package) for package in self.packages}
         return [
-            Finding(package, bool(version), version or install_line(self.extra)) for package, version in found.items()
+            Finding(package, bool(version), version or install_line(self.extra, package))
+            for package, version in found.items()
         ]

@@ -73,7 +73,10 @@ def ran_as(session: Session, prec: str) -> str:
 def signed(record: Record, session: Session) -> Record:
     """Return the record with what measured it, and how."""
     return replace(
-        record, ran_as=ran_as(session, record.prec), machine=machine.describe(session.board), tools=session.tools
+        record,
+        ran_as=ran_as(session, record.prec),
+        machine=machine.describe(session.board),
+        tools={name: str(each) for name, each in session.tools.items()},
     )
 
 

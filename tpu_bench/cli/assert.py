@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterable
 
-from tpu_bench.cli import flags
+from tpu_bench.cli import flags, values
 from tpu_bench.cli.output import print_json
 from tpu_bench.errors import InputError, suggestion
 from tpu_bench.numerals import read_number
@@ -32,10 +32,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("file", metavar="FILE", help="JSON Lines, CSV, or TensorBoard events")
     add("rest", metavar="TARGET", nargs="+", help="or what else the scenario takes")
     add("--strict", action="store_true", help="refuse fewer than N values")
-    add("--key", action="append", help=f"determinism, resume: may be repeated (default: {LOSS})")
-    add("--atol", type=flags.tolerance, help="determinism, resume: the difference may be ATOL + RTOL * |first|")
-    add("--rtol", type=flags.tolerance, help="default: 0 for determinism, and 0.1 for resume")
-    add("--step", type=flags.tolerance, help="resume: the checkpoint's step, if the saved run went on after it")
+    add("--metric", type=values.words, action="extend", help=f"determinism, resume: the keys (default: {LOSS})")
+    add("--atol", type=values.tolerance, help="determinism, resume: the difference may be ATOL + RTOL * |first|")
+    add("--rtol", type=values.tolerance, help="default: 0 for determinism, and 0.1 for resume")
+    add("--step", type=values.tolerance, help="resume: the checkpoint's step, if the saved run went on after it")
     flags.add_json_flag(parser)
 
 
@@ -51,8 +51,8 @@ def main(args: argparse.Namespace) -> int:
 def _of_one_file(args: argparse.Namespace) -> Iterable[Verdict]:
     if args.scenario not in (known := [*SCENARIOS, "bounds"]):
         raise InputError(f"unknown scenario {args.scenario!r}{suggestion(args.scenario, [*known, *_OF_TWO], cutoff=0)}")
-    if any(value is not None for value in (args.key, args.atol, args.rtol, args.step)):
-        raise InputError("--key, --atol, --rtol and --step are for determinism and resume; `bounds` takes any key")
+    if any(value is not None for value in (args.metric, args.atol, args.rtol, args.step)):
+        raise InputError("--metric, --atol, --rtol and --step are for determinism and resume; `bounds` takes any key")
     if args.scenario == "bounds":
         claims = list(map(assertions.read_claim, args.rest))
     else:
@@ -67,7 +67,7 @@ def _of_one_file(args: argparse.Namespace) -> Iterable[Verdict]:
 def _of_two_files(args: argparse.Namespace) -> Iterable[Verdict]:
     if len(args.rest) != 1:
         raise InputError(f"{args.scenario} takes two files")
-    for key in args.key or [LOSS]:
+    for key in args.metric or [LOSS]:
         if args.scenario == "determinism":
             yield from assertions.determinism(args.file, args.rest[0], key, args.atol or 0, args.rtol or 0)
         else:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from tpu_bench.cli import flags
+from tpu_bench.cli import flags, values
 from tpu_bench.cli.output import report_broken
 from tpu_bench.engine.cache import Cache
 from tpu_bench.engine.lock import locked_outdir
@@ -30,7 +30,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--history",
         metavar="KEEP",
-        type=lambda text: 0 if text == "0" else flags.count(text),
+        type=lambda text: 0 if text == "0" else values.count(text),
         help="instead, delete all runs but the newest KEEP and those with a tag",
     )
     parser.add_argument("--dry-run", action="store_true", help="only say what would be deleted")

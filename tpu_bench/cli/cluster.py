@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
-from tpu_bench.cli import flags
+from tpu_bench.cli import flags, values
 from tpu_bench.errors import InputError, import_extra
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--cluster-timeout",
         metavar="SECONDS",
-        type=flags.seconds,
+        type=values.seconds,
         default=DEFAULT_TIMEOUT,
         help=f"the wait for a worker, and for one that is cut off to end its steps (default: {DEFAULT_TIMEOUT})",
     )

@@ -5,13 +5,14 @@ from __future__ import annotations
 import argparse
 from dataclasses import replace
 
-from tpu_bench.cli import flags
+from tpu_bench.cli import flags, values
 from tpu_bench.cli.output import print_json
 from tpu_bench.errors import InputError, suggestion
 from tpu_bench.redaction import redact
 from tpu_bench.report.verdicts import comparison_text
 from tpu_bench.results.comparison import compare
-from tpu_bench.results.sides import LATEST, PREVIOUS, Side
+from tpu_bench.results.lookup import LATEST, PREVIOUS
+from tpu_bench.results.sides import Side
 
 USAGE = "[OLD [NEW ...]]"
 
@@ -37,7 +38,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "-t",
         "--target",
-        type=flags.words,
+        type=values.words,
         action="extend",
         default=[],
         help="keep these; with --across-targets, OLD's and NEW's",

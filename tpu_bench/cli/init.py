@@ -7,7 +7,8 @@ import shlex
 from pathlib import Path
 
 from tpu_bench import starters
-from tpu_bench.errors import InputError, short_path
+from tpu_bench.cli.output import report_written
+from tpu_bench.errors import InputError
 from tpu_bench.tree.root import find_root, given_root
 
 USAGE = "[DIR | MODEL.onnx]"
@@ -34,7 +35,6 @@ def main(args: argparse.Namespace) -> int:
     else:
         files = starters.empty_zoo(path) | starters.example_case(path)
         advice = ("" if path == Path.cwd() else f"cd {shlex.quote(args.path)} && ") + "tpu-bench run"
-    for file in starters.write_new(files):
-        print(f"wrote {short_path(file)}")
+    report_written(*starters.write_new(files))
     print(f"next: {advice}")
     return 0

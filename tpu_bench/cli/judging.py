@@ -7,23 +7,23 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from tpu_bench.cli import flags
+from tpu_bench.cli import flags, values
 from tpu_bench.errors import InputError, log, short_path
 from tpu_bench.report.verdicts import comparison_text, gate_lines
-from tpu_bench.results.comparison import Comparison, compare, compare_alternated
+from tpu_bench.results.comparison import NEW, Comparison, compare, compare_alternated
 from tpu_bench.results.gates import MISSED, Verdict
-from tpu_bench.results.history import Run
+from tpu_bench.results.lookup import LATEST, PREVIOUS, History
 from tpu_bench.results.record import OK, Record
-from tpu_bench.results.sides import LATEST, PREVIOUS, History, Side
+from tpu_bench.results.sides import Side
 from tpu_bench.stages.gating import judge_cases
-from tpu_bench.stages.keeping import keep
-from tpu_bench.stages.work import WorkResult
-from tpu_bench.tree import Case
+from tpu_bench.stages.keeping import begin_run, keep
+from tpu_bench.stages.work import Work, WorkResult
+from tpu_bench.tree import BuildTree, Case, Selected
 
 
 def add_judging_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("history")
-    group.add_argument("--tag", type=flags.tag, action="append", default=[], help="label this run; may be repeated")
+    group.add_argument("--tag", type=values.tag, action="append", default=[], help="label this run; may be repeated")
     group.add_argument(
         "--baseline", metavar="OLD", help="compare with a run, a tag, `previous`, a folder or a stats.csv"
     )
@@ -31,13 +31,14 @@ def add_judging_flags(parser: argparse.ArgumentParser) -> None:
 
 
 class Judgement:
-    def __init__(self, run: Run, args: argparse.Namespace) -> None:
+    def __init__(self, tree: BuildTree, selected: Selected, work: Work, args: argparse.Namespace) -> None:
         """A baseline that is mistyped is an error now, and not after a night's work."""
-        self.run = run
+        self.run = run = begin_run(tree, selected, work, args.tag, args.rerun_failed)
         self._rules, self._against = flags.rules_from(args), getattr(args, "against", None)
         self._baseline: Side | None = None
         self._problem: InputError | None = None
         self.comparison: Comparison | None = None
+        self._compared: WorkResult | None = None
         self.gates: list[Verdict] = []
         self._history = History(lambda: run.folder.parent.parent)
         # A first night has no previous one, and still has to measure.
@@ -46,10 +47,14 @@ class Judgement:
             self._baseline = self._history.side(args.baseline)
 
     def suspects(self, result: WorkResult) -> Sequence[Record]:
-        """Compare, and return the rows that more samples could settle."""
-        new = Side(self.run.id, result.rows, [self.run])
-        if not new.records:  # a shard may be empty
-            return ()
+        """Return the rows that more samples could settle."""
+        self._compare(result)
+        return self.comparison.suspects if self.comparison and not result.was_cut_short else ()
+
+    def _compare(self, result: WorkResult) -> None:
+        if result is self._compared or not result.rows:  # a shard may be empty
+            return
+        self._compared, new = result, Side(self.run.id, result.rows, [self.run])
         try:
             if self._against:
                 self.comparison = compare_alternated(short_path(self._against), new, self._rules)
@@ -57,13 +62,12 @@ class Judgement:
                 self.comparison = compare(baseline, new, self._rules)
         except InputError as error:
             self._problem = error
-        return self.comparison.suspects if self.comparison and not result.was_cut_short else ()
 
     def conclude(self, result: WorkResult) -> None:
         if result.was_cut_short:
             self.comparison = None
         else:
-            self.suspects(result)
+            self._compare(result)
             cases = [(case.case, case.records) for case in result.cases if not (case.failed and case.passed)]
             self.gates = judge_cases(self.run.stage, cases, is_shard=bool(self.run.shard))
         if not result.signal or any(record.status == OK for record in result.records):
@@ -100,4 +104,6 @@ class Judgement:
     def exit_code(self) -> int:
         if any(gate.outcome == MISSED for gate in self.gates):
             return 1
+        if self.run.shard and self.comparison and self.comparison.counts.keys() <= {NEW}:
+            return 0  # its cases may all be new, while other shards have something to compare
         return 2 if self._problem else self.comparison.exit_code if self.comparison else 0

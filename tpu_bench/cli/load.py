@@ -9,9 +9,9 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from tpu_bench.cli import flags
-from tpu_bench.cli.output import print_json
-from tpu_bench.errors import InputError, Location, log, note, short_path
+from tpu_bench.cli import flags, values
+from tpu_bench.cli.output import print_json, report_written
+from tpu_bench.errors import InputError, Location, log
 from tpu_bench.load.campaign import Campaign
 from tpu_bench.load.config import KEY_VARIABLE, load_key, read_settings
 from tpu_bench.load.records import level_record, records_of
@@ -38,12 +38,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("-c", "--config", metavar="FILE", default="config.yaml", help="llm-load-test's, or ours (default: %(default)s)")
     add(
         "-log",
-        "--log_level",
+        "--log-level",
         choices=("warn", "warning", "info", "debug"),
         default="info",
         help="warn hides the progress",
     )
-    add("--workers", metavar="N", type=flags.count, help="spread the load over N processes")
+    add("--workers", metavar="N", type=values.count, help="spread the load over N processes")
     add("--set", metavar="KEY=VALUE", action="append", default=[], help="override a key, such as load_options.rate=5")
     flags.add_json_flag(parser)
 
@@ -81,8 +81,7 @@ def main(args: argparse.Namespace) -> int:
         print(redact(results_text([level_record(summary, blank) for summary in campaign.summaries])), flush=True)
         if campaign.best:
             print(f"the highest load that met the SLOs: {campaign.best[1]['load']}", flush=True)
-    for file in campaign.files:
-        note(f"wrote {short_path(file)}")
+    report_written(*campaign.files)
     problems = list(campaign.problems())
     for line in [*(f"tpu-bench: error: {problem}" for problem in problems), *gate_lines(verdicts)]:
         print(redact(line), file=sys.stderr)
@@ -105,7 +104,7 @@ def _output_file(output: dict[str, str], config: Config, level: Level) -> Path:
         name = output.get("file", "load-{load}.json").format(
             concurrency=level.users, duration=level.duration, rate=level.rate, load=level.name
         )
-        return flags.file_to_write(os.path.join(os.path.expanduser(output.get("dir", "output")), name))
+        return values.file_to_write(os.path.join(os.path.expanduser(output.get("dir", "output")), name))
     except argparse.ArgumentTypeError as error:
         raise InputError(str(error), where) from None
     except (LookupError, ValueError, AttributeError, TypeError) as error:

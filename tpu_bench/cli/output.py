@@ -5,14 +5,21 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 
-from tpu_bench.errors import InputError
+from tpu_bench.errors import InputError, short_path
 from tpu_bench.redaction import redact
 from tpu_bench.report.summary import broken_lines
 
 
 def print_json(data: object) -> None:
     print(redact(json.dumps(data, indent=2, default=str)))
+
+
+def report_written(*files: str | Path) -> None:
+    sys.stdout.flush()
+    for file in files:
+        print(f"wrote {short_path(file)}", file=sys.stderr)
 
 
 def report_broken(broken: Mapping[str, InputError]) -> int:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from tpu_bench.cli import flags
-from tpu_bench.cli.output import print_json
-from tpu_bench.errors import InputError, counted, note, short_path, warn
+from tpu_bench.cli import flags, values
+from tpu_bench.cli.output import print_json, report_written
+from tpu_bench.errors import InputError, counted, note, warn
 from tpu_bench.report.parity import plot, rows_text, step_rows, summary_rows
 from tpu_bench.report.verdicts import verdict_line
 from tpu_bench.results.gates import MISSED
 from tpu_bench.training.parity import Parity, Tolerance, step_text
-from tpu_bench.training.trainer_logs import METRICS, Layout
+from tpu_bench.training.trainer_logs import METRICS, Layout, plain_name
 
 USAGE = "DIR [EPOCH STEP [INDEX]]"
 
@@ -23,19 +23,19 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("epoch", metavar="EPOCH", type=int, nargs="?", help="with STEP: print each metric there")
     add("step", metavar="STEP", type=int, nargs="?")
     add("index", metavar="INDEX", nargs="?", help="print this metric at every step: its number from 1, or its name")
-    add("--atol", type=flags.tolerance, help="make it a gate: the error may be ATOL + RTOL * |standalone|")
-    add("--rtol", type=flags.tolerance)
+    add("--atol", type=values.tolerance, help="make it a gate: the error may be ATOL + RTOL * |standalone|")
+    add("--rtol", type=values.tolerance)
     add("--per-trainer", action="store_true", help="gate each trainer, and not only their mean")
     add(
         "--trainers",
         metavar="N",
-        type=flags.count,
+        type=values.count,
         help="how many there should be, so that a missing last one is noticed",
     )
-    add("--plot", metavar="FILE", type=flags.file_to_write, help="draw the curves into a .png, .svg or .pdf")
+    add("--plot", metavar="FILE", type=values.file_to_write, help="draw the curves into a .png, .svg or .pdf")
     add("--standalone-log", metavar="NAME", default=usual.standalone, help="default: %(default)s")
     add("--trainer-logs", metavar="PATTERN", default=usual.trainers, help="default: %(default)s")
-    add("--metrics", type=flags.words, default=usual.metrics, help=f"default: {','.join(usual.metrics)}")
+    add("--metric", type=values.words, action="extend", help=f"default: {','.join(usual.metrics)}")
     add("--jsonl", action="store_true", help="the logs are JSON Lines, with `step` and perhaps `epoch`")
     flags.add_json_flag(parser)
 
@@ -48,14 +48,16 @@ def main(args: argparse.Namespace) -> int:
         raise InputError("--per-trainer goes with --atol or --rtol")
     if args.plot and args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError("--plot takes a .png, .svg or .pdf")
+    if args.metric and len(set(map(plain_name, args.metric))) < len(args.metric):
+        raise InputError("--metric names one metric twice")
     tolerance = Tolerance(args.atol or 0, args.rtol or 0, args.per_trainer) if is_gate else None
     parity = Parity(
-        args.folder, Layout(args.standalone_log, args.trainer_logs, args.metrics, args.jsonl, args.trainers)
+        args.folder, Layout(args.standalone_log, args.trainer_logs, args.metric or METRICS, args.jsonl, args.trainers)
     )
 
     for name in (name for column, name in enumerate(parity.metrics) if not parity.is_logged[:, column].any()):
-        if args.metrics != METRICS:
-            raise InputError(f"--metrics: the standalone log has no {name!r}")
+        if args.metric:
+            raise InputError(f"--metric: the standalone log has no {name!r}")
         warn(f"the standalone log has no {name}, so that is not compared")
     rows = range(len(parity.steps)) if args.step is None or args.index else [_row(parity, (args.epoch, args.step))]
     columns = [column for column in range(len(parity.metrics)) if parity.is_logged[rows, column].any()]
@@ -78,7 +80,7 @@ def main(args: argparse.Namespace) -> int:
         note("nothing was judged; --atol or --rtol makes this a gate")
     if args.plot:
         plot(parity, columns, args.plot)
-        note(f"wrote {short_path(args.plot)}")
+        report_written(args.plot)
     return int(any(verdict.outcome == MISSED for verdict in verdicts))
 
 

@@ -6,8 +6,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from tpu_bench.cli import flags
-from tpu_bench.errors import InputError, note, short_path, warn
+from tpu_bench.cli import flags, values
+from tpu_bench.cli.output import report_written
+from tpu_bench.errors import InputError, warn
 from tpu_bench.files import whole_file
 from tpu_bench.report.findings import gather
 from tpu_bench.report.formats import FORMATS
@@ -17,7 +18,7 @@ _TO_STDOUT = ("markdown", "junit", "json")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "With no format, it prints Markdown. It exits 0 once the report is written, whatever that says."
+    parser.epilog = "With no format, it prints Markdown. It exits 0 whatever it reports, unless --exit-code is given."
     add = parser.add_argument
     add(
         "run",
@@ -29,10 +30,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_comparison_flags(add)
     flags.add_partial_flag(add)
     add("--strict", action="store_true", help="count a row that is inconclusive or not comparable as a failure")
+    add("--exit-code", action="store_true", help="exit 1 if the verdict is Failed, and 2 if nothing was judged")
     for name in FORMATS.names():
         default = Path("-" if name in _TO_STDOUT else f"report.{name}")
         where = "stdout" if name in _TO_STDOUT else default
-        add(f"--{name}", metavar="FILE", nargs="?", const=default, type=flags.file_to_write, help=f"default: {where}")
+        add(f"--{name}", metavar="FILE", nargs="?", const=default, type=values.file_to_write, help=f"default: {where}")
     flags.add_zoo_flags(parser)
 
 
@@ -40,6 +42,9 @@ def main(args: argparse.Namespace) -> int:
     files = {name: path for name in FORMATS.names() if (path := getattr(args, name))} or {"markdown": Path("-")}
     if len(set(files.values())) < len(files):
         raise InputError("two formats would go to the same place; give each a file")
+    for name, path in files.items():
+        if not path.suffix and path != Path("-") and path.parent == Path():
+            raise InputError(f"--{name} would write a file named {path}; name a run before the flags, or add a suffix")
     findings = gather(flags.history_from(args), args.run, args.baseline, flags.rules_from(args))
     for shard in () if args.partial else findings.side.missing:
         warn(f"{shard} is missing, so the report fails")
@@ -50,5 +55,5 @@ def main(args: argparse.Namespace) -> int:
         else:
             with whole_file(path) as partial:
                 partial.write_bytes(content)
-            note(f"wrote {short_path(path)}")
-    return 0
+            report_written(path)
+    return findings.exit_code if args.exit_code else 0

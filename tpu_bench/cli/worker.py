@@ -7,7 +7,7 @@ import asyncio
 import os
 
 from tpu_bench.backends import BACKENDS
-from tpu_bench.cli import flags
+from tpu_bench.cli import flags, values
 from tpu_bench.cli.cluster import access_from, add_tls_flags
 from tpu_bench.engine.needs import BOARD_VARIABLE, TARGETS_VARIABLE
 from tpu_bench.errors import counted, note, size_text
@@ -21,11 +21,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("address", metavar="ADDRESS", help="of a `dask scheduler`, such as tls://head:8786")
     add("--name", help="for messages and rows (default: the host's, with the process id)")
     flags.add_limit_flags(add)
-    add("-t", "--target", type=flags.words, action="extend", default=[], help="measure these, and no other target")
+    add("-t", "--target", type=values.words, action="extend", default=[], help="measure these, and no other target")
     flags.add_devices_flag(add)
     flags.add_board_flag(add)
     add("--host", help="the address to listen on (default: the one that faces the scheduler)")
-    add("--port", metavar="N", type=flags.count, help="the port to listen on (default: any that is free)")
+    add("--port", metavar="N", type=values.count, help="the port to listen on (default: any that is free)")
     add_tls_flags(parser.add_argument_group("security").add_argument)
 
 

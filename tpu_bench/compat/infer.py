@@ -36,10 +36,12 @@ class SGInfer:
 
     session: ClassVar[Mapping[str, Any]] = {}  # set by the step
     failures: ClassVar[list[str]] = []  # read by the step: metrics over failed inferences mean nothing
+    board: ClassVar[str | None] = None  # read by the step, for the row's machine
 
     def __init__(self, bmodel_path: str, batch: int = 1, devices: Sequence[int] | None = None) -> None:
         self.bmodel_path = bmodel_path
         self._session = open_session({**self.session, "artifact": str(bmodel_path)})
+        SGInfer.board = self._session.board
         self._results: deque[Result] = deque()
         self._changed = threading.Condition()
         self._ids = itertools.count(1)

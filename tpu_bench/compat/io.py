@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import lmdb
 import numpy as np
 from numpy.typing import NDArray
 
 from tpu_bench.data import datum
-from tpu_bench.data.database import Writer
+from tpu_bench.data.database import Writer, reading
 
 
 class LMDB_Dataset:
@@ -52,6 +51,6 @@ def _each(values: Any, count: int) -> list[Any]:
 
 def lmdb_data(path: str) -> Iterator[tuple[str, NDArray[Any]]]:
     """Yield each key with its array."""
-    with lmdb.open(str(path), readonly=True, lock=False) as environment, environment.begin() as transaction:
+    with reading(path) as transaction:
         for key, message in transaction.cursor():
             yield bytes(key).decode(errors="replace"), datum.decode(message)[0]

@@ -49,7 +49,7 @@ def run_harness(
         if SGInfer.failures:
             raise BenchError(f"{len(SGInfer.failures):,} of its inferences failed; the first: {SGInfer.failures[0]}")
         # The zoo's harness chooses its own data.
-        record = replace(record, metrics=metrics, details={}, machine=machine.describe())
+        record = replace(record, metrics=metrics, details={}, machine=machine.describe(SGInfer.board))
         save_records(records, [record.noting("--limit does not apply to a zoo's own harness" if limit else "")])
     elif built_in:
         score_variant(**built_in)

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tpu_bench.registry import Registry
+from tpu_bench.tree import checks
 from tpu_bench.tree.checks import Check
+from tpu_bench.tree.sources import data_source
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -39,3 +41,8 @@ PREPROCESSORS: Registry[Preprocessor] = Registry(
         "arrays": "tpu_bench.data.arrays",
     },
 )
+
+
+def input_check(preprocessor: Preprocessor) -> Check[dict[str, Any]]:
+    known = {"preprocess": checks.text, "source": data_source, "classes": checks.count, **preprocessor.options}
+    return checks.fields(known, required=["source", *preprocessor.required])

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import io
+import math
 import zipfile
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from tpu_bench.data.datasets import Dataset, Entry, in_folder
 from tpu_bench.errors import InputError, Location
@@ -39,11 +41,24 @@ def convert(content: bytes, options: Mapping[str, Any]) -> list[Feed]:
     from tpu_bench.data.database import UNNAMED
 
     try:
+        if not content.startswith(b"PK"):
+            _refuse_too_large([io.BytesIO(content)])
+            return [{UNNAMED: np.load(io.BytesIO(content))}]
         loaded = np.load(io.BytesIO(content))
-        if isinstance(loaded, np.ndarray):
-            return [{UNNAMED: loaded}]
-        if not 0 < sum(member.file_size for member in loaded.zip.infolist()) <= MAX_SAMPLE_BYTES:
-            raise InputError("it holds no array, or more than the limit of 1 GiB")
+        _refuse_too_large(map(loaded.zip.open, loaded.zip.namelist()))
         return [dict(loaded)]
-    except (ValueError, EOFError, zipfile.BadZipFile):
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise InputError("this is not a NumPy file of numbers, or it is corrupt") from None
+
+
+def _refuse_too_large(files: Iterable[IO[bytes]]) -> None:
+    """NumPy reserves what a header asks for before it reads on."""
+    from numpy.lib import format as npy
+
+    total = 0
+    for file in files:
+        read_header: Any = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+        total += math.prod(shape) * dtype.itemsize
+    if not 0 < total <= MAX_SAMPLE_BYTES:
+        raise InputError("it holds no array, or more than the limit of 1 GiB")

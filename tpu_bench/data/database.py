@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import io
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ from tpu_bench.files import MIB
 
 # Bounds what is held in memory, both of unwritten values and of mapped pages.
 _WINDOW_BYTES = 16 * MIB
+_open: dict[str, lmdb.Environment] = {}
+_readers: Counter[str] = Counter()
 
 
 Feed = Mapping[str, NDArray[Any]]  # what one run of a model takes for one sample, by input
@@ -80,7 +83,8 @@ class Writer:
         try:
             environment = lmdb.open(self._folder, map_size=self._map_size, lock=False, sync=False)
             with environment, environment.begin(write=True) as transaction:
-                transaction.cursor().putmulti(self._pending, append=True)
+                if transaction.cursor().putmulti(self._pending, append=True)[1] < len(self._pending):
+                    raise BenchError("there is a database here already; delete it first", Location(self._folder))
         except lmdb.MapFullError:
             self._map_size *= 2
             self._commit()
@@ -89,6 +93,25 @@ class Writer:
                 f"cannot write the database (is the disk full?): {error}", Location(self._folder)
             ) from error
         self._pending, self._pending_bytes = [], 0
+
+
+@contextmanager
+def reading(folder: str | Path) -> Iterator[lmdb.Transaction[memoryview]]:
+    """A process may have a database open only once, so its readers share that."""
+    path = os.path.realpath(folder)
+    try:
+        if path not in _open:
+            _open[path] = lmdb.open(path, readonly=True, lock=False)
+        _readers[path] += 1
+        try:
+            with _open[path].begin(buffers=True) as transaction:
+                yield transaction
+        finally:
+            _readers[path] -= 1
+            if not _readers[path]:
+                _open.pop(path).close()
+    except lmdb.Error as error:
+        raise BenchError(f"this database is damaged ({error}); run `tpu-bench lmdb`", Location(str(folder))) from error
 
 
 class Database:
@@ -110,10 +133,7 @@ class Database:
         index = next(remaining, None)
         while index is not None:
             # Reopening lets go of the pages that were read.
-            with (
-                lmdb.open(str(self.folder), readonly=True, lock=False) as environment,
-                environment.begin(buffers=True) as transaction,
-            ):
+            with reading(self.folder) as transaction:
                 cursor = transaction.cursor()
                 mapped = 0
                 while index is not None and mapped < _WINDOW_BYTES:

@@ -52,7 +52,13 @@ def encode(array: NDArray[Any], label: Any = None, encoded: bool = False) -> byt
 
 def decode(message: bytes | memoryview) -> tuple[NDArray[Any], Any, bool]:
     """Return the tensor, which does not share the message's memory, the label, and whether it is `encoded`."""
-    found = dict(_fields(memoryview(message)))
+    try:
+        return _decoded(dict(_fields(memoryview(message))))
+    except (TypeError, LookupError, OverflowError, RecursionError):  # a field is of another type, or out of range
+        raise ValueError("this is not a Datum") from None
+
+
+def _decoded(found: dict[int, Any]) -> tuple[NDArray[Any], Any, bool]:
     if _FLOAT_DATA in found:
         array = np.array(found[_FLOAT_DATA])
     else:

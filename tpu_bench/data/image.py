@@ -24,6 +24,7 @@ _LETTERBOX_GREY = "#727272"  # 114, on which the YOLO models are trained
 
 
 def _some(item: Check[Any], lengths: tuple[int, ...], wanted: str) -> Check[list[Any]]:
+    @checks.like(checks.list_of(item))
     def check(node: Node, key: str) -> list[Any]:
         if len(values := checks.list_of(item)(node, key)) not in lengths:
             raise checks.mismatch(node, key, wanted)

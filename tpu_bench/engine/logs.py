@@ -8,12 +8,12 @@ import shlex
 import sys
 
 from tpu_bench.engine.step import Step
-from tpu_bench.files import write_text
+from tpu_bench.files import without_colours, write_text
 from tpu_bench.redaction import redact
 
 _TAIL_BYTES = 8192
 _LINE_WIDTH = 300
-_UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def command_file(step: Step) -> str:
@@ -36,5 +36,5 @@ def last_lines(log: str, count: int) -> list[str]:
             text = file.read(_TAIL_BYTES).decode(errors="replace")
     except OSError:
         return []
-    lines = [_UNPRINTABLE.sub("", line).rstrip() for line in re.split(r"[\r\n]", redact(text))]
+    lines = [_UNPRINTABLE.sub("", line).rstrip() for line in re.split(r"[\r\n]", redact(without_colours(text)))]
     return [line if len(line) <= _LINE_WIDTH else line[:_LINE_WIDTH] + "..." for line in lines if line][-count:]

@@ -15,6 +15,11 @@ from contextlib import suppress
 from tpu_bench.engine import process_tree
 
 
+def lease_clock() -> float:
+    """Unlike `time.monotonic`, it goes on while the machine is suspended."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
 class Watchdog:
     def __init__(self, lock_descriptor: int | None = None) -> None:
         """The watchdog shares the outdir's lock, so the next invocation waits until the steps are gone."""
@@ -26,10 +31,10 @@ class Watchdog:
 
     @property
     def has_lapsed(self) -> bool:
-        return time.monotonic() > self._lapses_at
+        return lease_clock() > self._lapses_at
 
     def allow_until(self, moment: float, slack: float) -> None:
-        """Steps stop at a `time.monotonic()`, for good. If we are frozen then, the watchdog acts `slack` later."""
+        """Steps stop at a `lease_clock()`, for good. If we are frozen then, the watchdog acts `slack` later."""
         if not self.has_lapsed:
             self._lapses_at, self._kills_at = moment, moment + slack
             self._tell(f"until {self._kills_at}")
@@ -69,7 +74,7 @@ def _guard(variable: str) -> None:
     leaders: set[int] = set()
     deadline = math.inf
     with open(0, "rb", buffering=0) as orders:
-        while select.select([orders], [], [], None if deadline == math.inf else max(0, deadline - time.monotonic()))[0]:
+        while select.select([orders], [], [], None if deadline == math.inf else max(0, deadline - lease_clock()))[0]:
             word, _, value = orders.readline().partition(b" ")
             if not word:  # tpu-bench has ended
                 break

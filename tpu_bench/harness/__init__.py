@@ -33,7 +33,7 @@ class Harness(ABC):
     options: Mapping[str, Check[Any]] = {}  # the keys of `harness` that it takes
     required: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()  # a new version of one of these scores again
-    extra = "all"  # the one that installs them
+    extra = ""  # the one of ours that installs them
     compares_outputs = False  # with those of the FP32 graph on ONNX Runtime's CPU; it then needs no data
 
     @abstractmethod

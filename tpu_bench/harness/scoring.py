@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from tpu_bench.backends.batches import batch_size, in_batches, infer_samples, real_outputs
 from tpu_bench.backends.session import Session, example_inputs, inputs_in, open_session, signed
-from tpu_bench.data.database import Database, Sample
+from tpu_bench.data.database import UNNAMED, Database, Sample
 from tpu_bench.data.datasets import evenly_spaced
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError, InputError, Location, counted
@@ -48,7 +48,8 @@ def score_variant(
         record = replace(
             record, details={**record.details, "content": data_digest(sorted(digests[index] for index in indexes))[:16]}
         )
-        answers, info = answers_to(data.samples(indexes), data.info["origin"], model, original), data.info
+        samples = _within_tables(data.samples(indexes), read_json(facts).get("table_sizes", {}), data.info["origin"])
+        answers, info = answers_to(samples, data.info["origin"], model, original), data.info
     else:
         assert original
         indexes, notes = range(min(NOISE_BATCHES, limit or NOISE_BATCHES)), ["on seeded noise; `input` gives real data"]
@@ -65,6 +66,17 @@ def answers_to(
             outputs = infer_samples(model, batch)
             references = infer_samples(original, batch) if original else [None] * len(batch)
         yield from map(Answer, batch, outputs, references)
+
+
+def _within_tables(samples: Iterable[Sample], sizes: Mapping[str, int], origin: str) -> Iterator[Sample]:
+    """ONNX Runtime refuses an index past the end of a table. OpenVINO reads zeros there, and IREE whatever follows."""
+    for sample in samples:
+        for name, size in sizes.items():
+            arrays = (array for feed in sample.feeds for key, array in feed.items() if key in (name, UNNAMED))
+            if any(array.size and not -size <= array.min() <= array.max() < size for array in arrays):
+                message = f"its {name} point past the model's {size:,} entries; is the tokenizer this model's?"
+                raise InputError(message, Location(str(Path(origin, sample.name))))
+        yield sample
 
 
 def _answer_to_noise(seed: int, facts: str, model: Session, original: Session) -> Answer:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tpu_bench.errors import InputError, Location
-from tpu_bench.load.protocols import PROTOCOLS
+from tpu_bench.load.protocols import PROTOCOLS, Protocol
 from tpu_bench.redaction import remember_secrets
 from tpu_bench.tree import checks, sources
 from tpu_bench.tree.case import Config
@@ -23,6 +23,7 @@ MOST_OPEN = 100_000
 _BOUNDS = ("min_input_tokens", "max_input_tokens", "min_output_tokens", "max_output_tokens", "max_sequence_tokens")
 
 
+@checks.like(text)
 def _share(node: Node, key: str) -> float:
     written = str(node.data).strip()
     if not 0 < (share := checks.number(node.holding(written.rstrip("%")), key) / (100 if "%" in written else 1)) <= 1:
@@ -30,18 +31,20 @@ def _share(node: Node, key: str) -> float:
     return share
 
 
+@checks.like(positive)
 def _seconds(node: Node, key: str) -> float:
     """A whole number stays one, since it goes into file names."""
     return int(seconds) if (seconds := positive(node, key)).is_integer() else seconds
 
 
+@checks.like(text)
 def _template(node: Node, key: str) -> str:
     if "{prompt}" not in (template := text(node, key)):
         raise checks.mismatch(node, key, "a text with {prompt} in it")
     return template
 
 
-def _table(path: Check[str]) -> dict[str, Check[Any]]:
+def key_checks(path: Check[str] = checks.path) -> dict[str, Check[Any]]:
     return {
         "plugin": text,
         "plugin_options": anything,
@@ -89,26 +92,21 @@ def _table(path: Check[str]) -> dict[str, Check[Any]]:
     }
 
 
+def options_check(protocol: type[Protocol], path: Check[str] = checks.path) -> Check[dict[str, Any]]:
+    common = {"streaming": flag, "model_name": text, "authorization": text, "api_key_env": text, "ca_file": path}
+    return fields({**common, **protocol.options}, ["streaming", *protocol.required], others=lambda *_: None)
+
+
 def read_settings(config: Config, path: Check[str] = checks.path) -> tuple[Settings, str]:
     """Return the settings, and the API key if the config itself holds one."""
     settings = {
-        key: value for key, check in _table(path).items() if (value := config.get(key, check=check)) is not None
+        key: value for key, check in key_checks(path).items() if (value := config.get(key, check=check)) is not None
     }
     for key in ("plugin", "plugin_options", "load_options", "dataset"):
         if key not in settings:
             raise InputError(f"a load test needs `{key}`", Location(config.file))
     protocol = PROTOCOLS.get(settings["plugin"], config.where("plugin"))
-    known = {
-        "streaming": flag,
-        "model_name": text,
-        "authorization": text,
-        "api_key_env": text,
-        "ca_file": path,
-        **protocol.options,
-    }
-    options = config.get(
-        "plugin_options", check=fields(known, ["streaming", *protocol.required], others=lambda *_: None)
-    )
+    options = config.get("plugin_options", check=options_check(protocol, path))
     settings["plugin_options"] = options = {name: value for name, value in options.items() if value is not None}
     _check_shape(settings, config)
     if ("file" in settings["dataset"]) == ("synthetic" in settings["dataset"]):

@@ -20,6 +20,7 @@ class Reply:
     input_tokens: int
     start: float  # in an open loop, when it was due
     lag: float = 0.0  # of its sending, behind that
+    resent: int = 0  # after a kept connection turned out to be closed
     ack: float | None = None
     end: float = 0.0
     chunks: array[float] = field(default_factory=lambda: array("d"))  # when each piece of text came

@@ -17,6 +17,7 @@ from tpu_bench.load.protocols import PROTOCOLS
 from tpu_bench.load.reply import Reply
 from tpu_bench.load.shapes import Level
 from tpu_bench.redaction import hide_secrets, redact
+from tpu_bench.results.record import SIMULATED
 
 Result = dict[str, Any]
 DEFAULT_MAX_LAG, DEFAULT_ATTAINMENT = 50.0, 0.95
@@ -45,11 +46,12 @@ def output_of(settings: Mapping[str, Any], level: Level, applied: Applied) -> di
         "load": level.name,
         "peak_open_requests": applied.peak_open,
         "interrupted": bool(applied.signal),
+        "resent_requests": sum(reply.resent > 0 for reply in replies),
         "abandoned_requests": applied.abandoned,
     }
     summary |= _validity(applied, settings["load_options"].get("max_lag", DEFAULT_MAX_LAG))
-    if settings["plugin"].lower() == "dummy_plugin":
-        summary["measurement"] = "simulated"
+    if PROTOCOLS.get(settings["plugin"]).is_simulated:
+        summary["measurement"] = SIMULATED
     return {"results": results, "config": settings["written"], "summary": summary}
 
 

@@ -22,8 +22,9 @@ from tpu_bench.results.comparison import (
 )
 from tpu_bench.results.gates import MISSED, NO_ROW, NOT_JUDGED, Verdict
 from tpu_bench.results.history import DamagedRun, Run
+from tpu_bench.results.lookup import PREVIOUS, History, NoEarlierRun
 from tpu_bench.results.record import OK, SKIPPED, UNSUPPORTED
-from tpu_bench.results.sides import PREVIOUS, History, NoEarlierRun, Side
+from tpu_bench.results.sides import Side
 
 PASS, FAIL, UNDECIDED = "Passed", "Failed", "Undecided"
 
@@ -64,11 +65,19 @@ class Findings:
     def verdict(self) -> str:
         if self.failures or self.missed_gates or (self.comparison and any(map(self.comparison.fails, self.changes))):
             return FAIL
-        is_open = self.comparison and (
-            self.comparison.exit_code or self.comparison.counts.keys() & {INCONCLUSIVE, NOT_COMPARABLE}
-        )
-        has_results = any(record.status == OK for record in self.side.records) and not self.skipped_gates
-        return UNDECIDED if is_open or not has_results or any(run.interrupted for run in self.side.runs) else PASS
+        is_open = self.comparison and self.comparison.counts.keys() & {INCONCLUSIVE, NOT_COMPARABLE}
+        return UNDECIDED if is_open or self.skipped_gates or not self._is_judged else PASS
+
+    @property
+    def exit_code(self) -> int:
+        """As the stages and `compare` give it."""
+        return 1 if self.verdict == FAIL else 0 if self._is_judged else 2
+
+    @property
+    def _is_judged(self) -> bool:
+        is_whole = not any(run.interrupted for run in self.side.runs)
+        has_results = any(record.status == OK for record in self.side.records)
+        return is_whole and has_results and not (self.comparison and self.comparison.exit_code)
 
     @property
     def summary(self) -> str:

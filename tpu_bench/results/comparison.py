@@ -108,7 +108,7 @@ def compare(old: Side, new: Side, rules: Rules) -> Comparison:
             if b or new.was_to_measure(a, rules.across_targets):
                 note = ": ".join(filter(None, [b.status, b.note])) if b else "the new side has no such row"
                 changes.append(Change(a.label, VANISHED, a.table, note=note))
-            else:
+            elif not (len(new.runs) == 1 and new.runs[0].shard):
                 warnings["not compared, since they lie outside the new side's selection"] += 1
         elif b and b.status != UNSUPPORTED:
             warnings["no result on either side"] += 1

@@ -18,6 +18,7 @@ from tpu_bench.results.record import Record
 RUN_VERSION = 1
 RUNS_FOLDER, RUN_FILE = "runs", "run.json"
 MAX_FILE_BYTES = 1024 * MIB
+_HEAD = ("id", "stage", "started", "tags", "interrupted", "about")
 _BULKY = ("samples", "hits", "curves")  # each has a file of its own, so that the rows read quickly
 
 
@@ -64,53 +65,34 @@ class Run:
     @property
     def shard(self) -> tuple[int, int, str] | None:
         """For a run of `--shard`: its number, how many there are, and a digest that all of them have."""
-        number, of, split = self.about.get("shard") or (0, 0, "")
-        return (int(number), int(of), str(split)) if of else None
+        return tuple(self.about["shard"]) if "shard" in self.about else None
 
     @classmethod
     def open(cls, folder: Path) -> Run:
         data = _read(folder / RUN_FILE)
-        try:
-            if data["version"] > RUN_VERSION:
-                raise DamagedRun(f"a newer tpu-bench wrote this run (format {data['version']})", Location(str(folder)))
-            scope = Scope(list(data["scope"]["targets"]), list(data["scope"]["cases"]), data["scope"]["left_out"])
-            run = cls(
-                folder,
-                str(data["id"]),
-                str(data["stage"]),
-                str(data["started"]),
-                scope,
-                list(data["tags"]),
-                data["interrupted"],
-                dict(data["about"]),
-            )
-            _ = run.kind, run.shard  # so that damage to them shows now
-            return run
-        except (KeyError, TypeError, ValueError) as error:
-            raise _damaged(folder / RUN_FILE, error) from None
+        if isinstance(data, dict) and data.get("version") != RUN_VERSION:
+            message = f"a newer tpu-bench wrote this run (format {data.get('version')}), or it is damaged"
+            raise DamagedRun(message, Location(str(folder)))
+        _check(folder / RUN_FILE, data)
+        scope = Scope(*(data["scope"][key] for key in ("targets", "cases", "left_out")))
+        return cls(folder, scope=scope, **{key: data[key] for key in _HEAD})
 
     def records(self, *bulky: str) -> list[Record]:
         """`bulky` names those of `samples`, `hits` and `curves` that are wanted too."""
-        try:
-            records = [Record.from_json(row) for row in self.part("records")]
-            for name in bulky:
-                records = [
-                    replace(row, **{name: value}) if value else row
-                    for row, value in zip(records, self.part(name), strict=True)
-                ]
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise _damaged(self.folder, error) from None
+        records = list(map(Record.from_json, self.part("records")))
+        for name in bulky:
+            if len(values := self.part(name)) != len(records):
+                raise _damaged(self.folder / f"{name}.json", "it must have an entry for each row")
+            records = [replace(row, **{name: each}) if each else row for row, each in zip(records, values, strict=True)]
         return records
 
     def trend(self) -> dict[str, float]:
         """Return each row's main value by its series: all that a trend needs, and far quicker to read than the rows."""
-        values = self.part("trend")
-        if not isinstance(values, dict) or not all(isinstance(value, (int, float)) for value in values.values()):
-            raise _damaged(self.folder / "trend.json", ValueError("it must hold numbers by name"))
-        return values
+        return dict(self.part("trend"))
 
     def part(self, name: str) -> Any:
-        return _read(self.folder / f"{name}.json")
+        _check(file := self.folder / f"{name}.json", content := _read(file))
+        return content
 
     def save(self, records: Sequence[Record], **parts: object) -> None:
         """The folder appears whole or not at all."""
@@ -128,7 +110,7 @@ class Run:
             trend = {row.series: value for row in records if (value := row.value(row.trend_metric)) is not None}
             write_json(partial / "trend.json", trend)
             scope = {"targets": self.scope.targets, "cases": self.scope.cases, "left_out": self.scope.left_out}
-            head = {key: getattr(self, key) for key in ("id", "stage", "started", "tags", "interrupted", "about")}
+            head = {key: getattr(self, key) for key in _HEAD}
             write_text(
                 partial / RUN_FILE, json.dumps({"version": RUN_VERSION, **head, "scope": scope}, indent=1) + "\n"
             )
@@ -164,9 +146,18 @@ def _read(file: Path) -> Any:
         raise _damaged(file, error) from None
 
 
+def _check(file: Path, content: object) -> None:
+    from tpu_bench.results import run_format  # slow to import, and a stage with no baseline reads no run
+
+    try:
+        run_format.check(file.stem, content)
+    except ValueError as error:
+        raise _damaged(file, error) from None
+
+
 def _refuse(constant: str) -> None:
     raise ValueError(f"it holds {constant}")
 
 
-def _damaged(path: Path, error: Exception) -> DamagedRun:
-    return DamagedRun(f"this is damaged ({type(error).__name__}: {error})", Location(str(path)))
+def _damaged(path: Path, cause: object) -> DamagedRun:
+    return DamagedRun(f"this is damaged ({cause})", Location(str(path)))

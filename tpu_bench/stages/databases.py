@@ -5,14 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from tpu_bench.data import PREPROCESSORS
+from tpu_bench.data import PREPROCESSORS, input_check
 from tpu_bench.data.layout import database_files
 from tpu_bench.engine.step import ALL_CORES, call
 from tpu_bench.errors import InputError, Location
 from tpu_bench.files import GIB
 from tpu_bench.plan import Plan
 from tpu_bench.stages.fetching import fetch
-from tpu_bench.tree import Case, checks, sources
+from tpu_bench.tree import Case, sources
 from tpu_bench.tree.case import database_folder, input_description
 
 DEFAULT_CALIBRATION_SAMPLES = 64
@@ -20,8 +20,7 @@ DEFAULT_CALIBRATION_SAMPLES = 64
 
 def input_options(case: Case) -> dict[str, Any]:
     preprocessor = PREPROCESSORS.get(case.get("input")["preprocess"], case.where("input", "preprocess"))
-    known = {"preprocess": checks.text, "source": sources.data_source, "classes": checks.count, **preprocessor.options}
-    options: dict[str, Any] = case.get("input", check=checks.fields(known, required=["source", *preprocessor.required]))
+    options: dict[str, Any] = case.get("input", check=input_check(preprocessor))
     return options
 
 

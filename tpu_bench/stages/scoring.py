@@ -52,7 +52,7 @@ class Job:
             versions,
             *harness.packages,
             beside=[*fields.get("tools", ()), *fields.get("requires", ())],
-            or_else=f"this harness takes {packages}; {install_line(harness.extra)}",
+            or_else=f"this harness takes {packages}; {install_line(harness.extra, *harness.packages)}",
             where=case.where("harness", "type"),
         )
         self._plan, self._row = plan, row

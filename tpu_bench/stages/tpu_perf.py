@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,7 +19,7 @@ from tpu_bench.plan import Plan
 from tpu_bench.results.record import STATS
 from tpu_bench.stages.rows import accuracy_row, blank_row
 from tpu_bench.stages.zoo_harness import add_zoo_harness
-from tpu_bench.tree import Case, Kind, checks, keys
+from tpu_bench.tree import Case, Kind, checks, values
 from tpu_bench.tree.loader import Node
 
 
@@ -89,15 +88,9 @@ def run(plan: Plan) -> None:
     timed = []
     for deploy in mlir.deploys(case) if case.kind is Kind.MLIR else ():
         timed += [(case.defining(num_core=bmodel.cores), bmodel) for bmodel in deploy.bmodels]
-        if (
-            not deploy.bmodels
-            and re.search(r"model_deploy.*--model", deploy.line)
-            and not deploy.line.startswith("echo")
-        ):
-            raise InputError(
-                f"cannot tell which bmodel {deploy.title} writes; give `model_deploy --model FILE` plainly",
-                case.where("deploy"),
-            )
+        if deploy.is_unreadable:
+            message = f"cannot tell which bmodel {deploy.title} writes; give `model_deploy --model FILE` plainly"
+            raise InputError(message, case.where("deploy"))
     if case.kind is Kind.NNTC and case.get("time", True):
         timed = [(built.case, built.bmodel) for built in nntc.compilations(case)]
     for variant, bmodel in timed:
@@ -135,7 +128,7 @@ def _harness_entries(case: Case) -> tuple[str, list[dict[str, Node]]]:
     entries = checks.list_of(checks.nodes)(args, "harness.args")
     if not entries or not all("name" in entry for entry in entries):
         raise InputError("`harness.args` needs entries, each with a `name`", args.where)
-    return keys.file_name(case.expand(harness["type"]), "harness.type"), entries
+    return values.file_name(case.expand(harness["type"]), "harness.type"), entries
 
 
 STAGES: dict[str, Callable[[Plan], object]] = {"build": build, "lmdb": lmdb, "run": run, "precision": precision}

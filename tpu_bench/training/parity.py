@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from tpu_bench.errors import InputError, Location, counted
 from tpu_bench.results.gates import Verdict
 from tpu_bench.training.assertions import bounded
-from tpu_bench.training.trainer_logs import Layout, Step, Values
+from tpu_bench.training.trainer_logs import Layout, Step, Values, plain_name
 
 Table = NDArray[Any]  # a row for each step, and a column for each metric
 
@@ -22,10 +21,6 @@ class Tolerance(NamedTuple):
     atol: float
     rtol: float
     per_trainer: bool = False
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name.lower())
 
 
 def step_text(step: Step) -> str:
@@ -92,8 +87,10 @@ class Parity:
 
     def column(self, name: str) -> int:
         """Return a metric's place, given its name or its number from 1."""
-        places = {key: place for place, metric in enumerate(self.metrics) for key in (str(place + 1), _plain(metric))}
-        if (place := places.get(_plain(name))) is None or not self.is_logged[:, place].any():
+        places = {
+            key: place for place, metric in enumerate(self.metrics) for key in (str(place + 1), plain_name(metric))
+        }
+        if (place := places.get(plain_name(name))) is None or not self.is_logged[:, place].any():
             logged = (
                 f"{place + 1} ({metric})" for place, metric in enumerate(self.metrics) if self.is_logged[:, place].any()
             )

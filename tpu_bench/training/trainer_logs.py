@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tpu_bench.errors import InputError, Location, suggestion
+from tpu_bench.files import without_colours
 from tpu_bench.numerals import read_float
 from tpu_bench.training.lines import Lines
 
@@ -19,7 +20,6 @@ Values = tuple[float | None, ...]  # None where a line lacks a metric
 
 _PLACE = re.compile(r"\bEpoch:\s*([0-9]{1,9})(?:/[0-9]+)?[,;|\s]+Step:\s*([0-9]{1,12})(?:/[0-9]+)?\b", re.IGNORECASE)
 _FIELD = re.compile(r"\b([A-Za-z][A-Za-z0-9_/ -]{0,60}?) *: *\[?([^\s,;|\]]+(?:,[0-9]+\b)?)")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Layout:
         return steps
 
     def _text_parser(self) -> Callable[[str], list[tuple[Step, Values]]]:
-        names = list(map(_plain, self.metrics))
+        names = {plain_name(name): name for name in self.metrics}
         number = r"(-?[0-9]+\.[0-9]+)"
         usual = re.compile(
             r"Epoch: ([0-9]{1,9}), Step: ([0-9]{1,12}), (?:Time: [^,]*, )?"
@@ -81,22 +81,22 @@ class Layout:
                 epoch, step, *values = match.groups()
                 return [((int(epoch), int(step)), tuple(map(float, values)))]
             found = []
-            for part in _COLOUR.sub("", line).split("\r"):
+            for part in without_colours(line).split("\r"):
                 if place := _PLACE.search(part):
-                    texts = {_plain(name): value for name, value in _FIELD.findall(part, place.end())}
+                    texts = {plain_name(name): value for name, value in _FIELD.findall(part, place.end())}
                     if not texts.keys().isdisjoint(names):
-                        numbers = (_number(texts[name], name) if name in texts else None for name in names)
+                        numbers = (_number(texts[x], name) if x in texts else None for x, name in names.items())
                         found.append(((int(place[1]), int(place[2])), tuple(numbers)))
             return found
 
         return parse
 
     def _json_parser(self) -> Callable[[str], list[tuple[Step, Values]]]:
-        names, decoder = list(map(_plain, self.metrics)), json.JSONDecoder()
+        names, decoder = {plain_name(name): name for name in self.metrics}, json.JSONDecoder()
 
         def parse(line: str) -> list[tuple[Step, Values]]:
             try:
-                row = {_plain(key): value for key, value in decoder.raw_decode(line, line.index("{"))[0].items()}
+                row = {plain_name(key): value for key, value in decoder.raw_decode(line, line.index("{"))[0].items()}
             except (ValueError, RecursionError):  # other output; if it was a step, that is missed and named
                 return []
             if "step" not in row or row.keys().isdisjoint(names):
@@ -107,7 +107,7 @@ class Layout:
             return [
                 (
                     (int(epoch), int(step)),
-                    tuple(_number(str(row[name]), name) if name in row else None for name in names),
+                    tuple(_number(str(row[x]), name) if x in row else None for x, name in names.items()),
                 )
             ]
 
@@ -118,5 +118,6 @@ def _number(text: str, name: str) -> float:
     return read_float(text, f"`{name}`", None, decimal_comma=True)
 
 
-def _plain(name: str) -> str:
-    return name.lower().replace("_", " ")
+def plain_name(name: str) -> str:
+    """`Test Loss`, `test_loss` and `test-loss` are one metric."""
+    return name.lower().replace("_", "").replace("-", "").replace(" ", "")

@@ -16,11 +16,12 @@ from typing import Any
 from tpu_bench.errors import InputError, Location
 from tpu_bench.tree import checks, keys, sources
 from tpu_bench.tree.checks import Check
-from tpu_bench.tree.keys import Kind, Shape
+from tpu_bench.tree.keys import Kind
 from tpu_bench.tree.loader import Node
 from tpu_bench.tree.merging import Settings, merge
 from tpu_bench.tree.targets import Target
 from tpu_bench.tree.templates import Expansion
+from tpu_bench.tree.values import Shape
 
 _DEFAULT_VARIABLES = {"python": Node(sys.executable, "tpu-bench")}
 
@@ -43,7 +44,7 @@ class Config:
         """Return a key's value, checked as the table of keys says unless another check is given."""
         if key not in self or (node := self.expand(self.settings[key])).data is None:
             return default
-        return (check or keys.KEYS[key])(node, key)
+        return (check or keys.KEYS[key].check)(node, key)
 
     def get_inherited(self, key: str, default: Any = None) -> Any:
         """For the few keys that a tpu-perf case takes from the root."""

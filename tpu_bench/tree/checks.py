@@ -13,6 +13,35 @@ from tpu_bench.tree.loader import Node
 
 T = TypeVar("T")
 Check = Callable[[Node, str], T]
+Schema = dict[str, Any]  # JSON Schema
+
+VARIABLE: Schema = {"type": "string", "pattern": r"\$\("}
+
+
+def described(schema: Schema | Callable[[], Schema]) -> Callable[[Check[T]], Check[T]]:
+    """Say what a check takes, for editors. A function is called only when that is asked for."""
+
+    def decorate(check: Check[T]) -> Check[T]:
+        vars(check)["schema"] = schema
+        return check
+
+    return decorate
+
+
+def schema_of(check: Check[Any]) -> Schema:
+    """Any value may be left empty, or come from a variable."""
+    schema = vars(check).get("schema", {})
+    schema = schema() if callable(schema) else schema
+    return {"anyOf": [*schema.get("anyOf", [schema]), VARIABLE, {"type": "null"}]} if schema else {}
+
+
+def _numeric(kind: str = "number", **bounds: float) -> Schema:
+    return {"anyOf": [{"type": kind, **bounds}, {"type": "string", "pattern": "^[-+.0-9eE]+$"}]}
+
+
+def _one_or_list(item: Check[Any], **bounds: int) -> Schema:
+    one = schema_of(item)
+    return one and {"anyOf": [{"type": "array", "items": one, **bounds}, *one["anyOf"][:-2]]}
 
 
 def mismatch(node: Node, key: str, wanted: str) -> InputError:
@@ -25,17 +54,20 @@ def anything(node: Node, key: str) -> Any:
     return node.plain()
 
 
+@described({"type": ["string", "number"]})
 def text(node: Node, key: str) -> str:
     if isinstance(node.data, bool) or not isinstance(node.data, (str, int, float)) or "\0" in str(node.data):
         raise mismatch(node, key, "text")
     return str(node.data)
 
 
+@described({"type": ["string", "number", "boolean"]})
 def word(node: Node, key: str) -> str:
     """Text for another program, to which `true` is a word like any other."""
     return str(node.data).lower() if isinstance(node.data, bool) else text(node, key)
 
 
+@described({"enum": [True, False, "yes", "no", 1, 0]})
 def flag(node: Node, key: str) -> bool:
     answer = str(node.data).lower()
     if answer not in ("true", "false", "yes", "no", "1", "0"):
@@ -43,6 +75,7 @@ def flag(node: Node, key: str) -> bool:
     return answer in ("true", "yes", "1")
 
 
+@described(_numeric())
 def number(node: Node, key: str) -> float:
     """Text is accepted too: YAML reads `1e3` as text, and so does `$(env:N)`."""
     try:
@@ -53,12 +86,14 @@ def number(node: Node, key: str) -> float:
     raise mismatch(node, key, "a number")
 
 
+@described(_numeric(exclusiveMinimum=0))
 def positive(node: Node, key: str) -> float:
     if (value := number(node, key)) <= 0:
         raise mismatch(node, key, "above 0")
     return value
 
 
+@described(_numeric(minimum=0))
 def not_negative(node: Node, key: str) -> float:
     if (value := number(node, key)) < 0:
         raise mismatch(node, key, "0 or more")
@@ -66,6 +101,7 @@ def not_negative(node: Node, key: str) -> float:
 
 
 def whole(minimum: int, maximum: int = 10**12) -> Check[int]:
+    @described(lambda: _numeric("integer", minimum=minimum, maximum=maximum))
     def check(node: Node, key: str) -> int:
         if not re.fullmatch(r"-?[0-9]{1,18}(\.0+)?", str(node.data)):
             raise mismatch(node, key, "a whole number")
@@ -79,6 +115,7 @@ def whole(minimum: int, maximum: int = 10**12) -> Check[int]:
 count = whole(1)
 
 
+@described({"type": "string"})
 def path(node: Node, key: str) -> str:
     """An absolute path. A relative one starts at the folder of the file that it is written in."""
     if not isinstance(node.data, str) or not text(node, key).strip():
@@ -87,6 +124,7 @@ def path(node: Node, key: str) -> str:
 
 
 def matching(pattern: str, wanted: str) -> Check[str]:
+    @described({"type": ["string", "number"], "description": wanted})
     def check(node: Node, key: str) -> str:
         if not re.fullmatch(pattern, value := text(node, key), re.DOTALL):
             raise mismatch(node, key, wanted)
@@ -98,6 +136,7 @@ def matching(pattern: str, wanted: str) -> Check[str]:
 def one_of(*choices: str) -> Check[str]:
     by_lower_case = {choice.lower(): choice for choice in choices}
 
+    @described(lambda: {"enum": list(dict.fromkeys([*choices, *by_lower_case, *map(str.upper, choices)]))})
     def check(node: Node, key: str) -> str:
         if (choice := str(node.data).lower()) not in by_lower_case:
             raise mismatch(node, key, f"one of {', '.join(choices)}")
@@ -109,6 +148,7 @@ def one_of(*choices: str) -> Check[str]:
 def list_of(item: Check[T]) -> Check[list[T]]:
     """A single value counts as a list of one."""
 
+    @described(lambda: _one_or_list(item))
     def check(node: Node, key: str) -> list[T]:
         return [item(entry, key) for entry in (node.data if isinstance(node.data, list) else [node])]
 
@@ -118,6 +158,7 @@ def list_of(item: Check[T]) -> Check[list[T]]:
 def some_of(item: Check[T]) -> Check[list[T]]:
     """At least one value. Repeats are dropped."""
 
+    @described(lambda: _one_or_list(item, minItems=1))
     def check(node: Node, key: str) -> list[T]:
         if not (values := list_of(item)(node, key)):
             raise mismatch(node, key, "at least one value")
@@ -126,6 +167,7 @@ def some_of(item: Check[T]) -> Check[list[T]]:
     return check
 
 
+@described({"type": "object"})
 def nodes(node: Node, key: str) -> dict[str, Node]:
     if not isinstance(node.data, dict):
         raise mismatch(node, key, "a map of keys to values")
@@ -133,6 +175,7 @@ def nodes(node: Node, key: str) -> dict[str, Node]:
 
 
 def map_of(item: Check[T]) -> Check[dict[str, T]]:
+    @described(lambda: {"type": "object", "additionalProperties": schema_of(item)})
     def check(node: Node, key: str) -> dict[str, T]:
         return {name: item(value, f"{key}.{name}") for name, value in nodes(node, key).items()}
 
@@ -144,6 +187,12 @@ def fields(
 ) -> Check[dict[str, Any]]:
     """A map with fixed keys. A misspelt option is an error, since ignoring it would change the numbers."""
 
+    def schema() -> Schema:
+        properties = {name: schema_of(each) for name, each in known.items()}
+        rest = schema_of(others) if others else False
+        return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": rest}
+
+    @described(schema)
     def check(node: Node, key: str) -> dict[str, Any]:
         result = {}
         for written, value in nodes(node, key).items():
@@ -159,3 +208,8 @@ def fields(
         return result
 
     return check
+
+
+def like(*forms: Check[Any]) -> Callable[[Check[T]], Check[T]]:
+    """Describe a check that takes what any of these do."""
+    return described(lambda: {"anyOf": [each for form in forms for each in schema_of(form)["anyOf"][:-2]]})

@@ -11,6 +11,7 @@ from tpu_bench.tree.loader import Node
 BOUNDS = ("at_least", "above", "at_most", "below", "reference", "tolerance")
 
 
+@checks.like(checks.text)
 def _amount(node: Node, key: str) -> tuple[float, bool]:
     """Return the number, and whether it was written as a percentage."""
     if isinstance(node.data, str) and node.data.rstrip().endswith("%"):
@@ -18,10 +19,14 @@ def _amount(node: Node, key: str) -> tuple[float, bool]:
     return checks.number(node, key), False
 
 
+_VARIANT = checks.fields(dict.fromkeys(("prec", "target"), checks.text))
+
+
+@checks.like(checks.text, _VARIANT)
 def _other_variant(node: Node, key: str) -> dict[str, str]:
     if not isinstance(node.data, dict):
         return {"prec": checks.text(node, key)}
-    if not (variant := checks.fields(dict.fromkeys(("prec", "target"), checks.text))(node, key)):
+    if not (variant := _VARIANT(node, key)):
         raise checks.mismatch(node, key, "a precision, or a map with `prec` or `target`")
     return variant
 
@@ -38,6 +43,7 @@ _FIELDS = checks.fields(
 )
 
 
+@checks.like(_FIELDS)
 def expectation(node: Node, key: str) -> dict[str, Any]:
     entry = _FIELDS(node, key)
     if empty := next((name for name, value in node.data.items() if value.data is None), None):

@@ -1,22 +1,18 @@
-"""The table of the config keys that tpu-bench reads. Any other key is a user's variable."""
+"""The table of the config keys that tpu-bench reads. Any other key is a user's variable.
+
+The manual's tables of keys and the JSON Schema are made from it.
+"""
 
 from __future__ import annotations
 
 import enum
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from tpu_bench.errors import InputError
-from tpu_bench.redaction import remember_secrets
-from tpu_bench.tree import checks, sources
-from tpu_bench.tree.checks import Check, count, fields, flag, list_of, map_of, path, positive, some_of, text
+from tpu_bench.tree import checks, sources, values
+from tpu_bench.tree.checks import Check, anything, count, fields, flag, list_of, map_of, path, positive, some_of, text
 from tpu_bench.tree.expectations import expectation
-from tpu_bench.tree.loader import Node
 
-Shape = tuple[tuple[int, ...], ...]  # the dimensions of each of a model's inputs
-
-STAGES = ("build", "lmdb", "run", "precision")
-PRECISIONS = ("FP32", "FP16", "BF16", "INT8")
 PRESETS = ("root", "home", "outdir", "target", "devices", "workdir", "lmdb_out")
 # Only a root sets these, so they mark it.
 ROOT_MARKS = ("default_cases", "default_target", "targets")
@@ -45,165 +41,221 @@ TPU_PERF_KEYS = KIND_KEYS[Kind.MLIR] | KIND_KEYS[Kind.NNTC]
 CASE_KEYS = frozenset().union(*KIND_KEYS.values())
 
 
-def file_name(node: Node, key: str) -> str:
-    name = text(node, key).strip()
-    if not name or len(name.encode()) > 150 or name.startswith(".") or "/" in name or not name.isprintable():
-        raise checks.mismatch(node, key, "usable as a folder name (no `/`, no leading dot, at most 150 bytes)")
-    return name
+class Key(NamedTuple):
+    check: Check[Any]
+    meaning: str  # Markdown, with links from docs/
 
 
-def _shapes(node: Node, key: str) -> list[Shape]:
-    def is_nested(item: Node) -> bool:
-        return isinstance(item.data, list) and bool(item.data) and all(isinstance(x.data, list) for x in item.data)
-
-    def shape(entry: Node) -> Shape:
-        inputs = entry.data if is_nested(entry) else [entry]
-        return tuple(tuple(count(size, key) for size in sizes.data) for sizes in inputs)
-
-    if not is_nested(node):
-        raise checks.mismatch(node, key, "a list of shapes, such as [[1, 3, 224, 224]]")
-    return [shape(entry) for entry in node.data]
-
-
-def _gops(node: Node, key: str) -> float | list[float]:
-    return (list_of(checks.not_negative) if isinstance(node.data, list) else checks.not_negative)(node, key)
-
-
-def _requirement(node: Node, key: str) -> dict[str, Any]:
-    kinds = {"variable": text, "path": path, "program": text}
-    requirement = fields({**kinds, "how": text, "stages": some_of(checks.one_of(*STAGES))}, required=["how"])(node, key)
-    if len(requirement.keys() & kinds) != 1:
-        raise InputError(f"each entry of `{key}` takes one of: {', '.join(kinds)}", node.where)
-    return requirement
-
-
-def _environment(node: Node, key: str) -> dict[str, str]:
-    entries = list_of(checks.matching(r"[^=\s]+=.*", "a list of NAME=value"))(node, key)
-    remember_secrets(key, entries)
-    return dict(entry.split("=", 1) for entry in entries)
-
-
-def _expected_failures(node: Node, key: str) -> dict[str, str]:
-    """One reason for every stage, or a reason for each of some."""
-    reason = checks.matching(r".*\S.*", "the reason why it fails")
-    if isinstance(node.data, dict):
-        return fields(dict.fromkeys(STAGES, reason))(node, key)
-    return dict.fromkeys(STAGES, reason(node, key))
-
-
-def _peaks(node: Node, key: str) -> dict[str, float]:
-    peaks = {precision.upper(): tops for precision, tops in map_of(positive)(node, key).items()}
-    if unknown := peaks.keys() - set(PRECISIONS):
-        raise InputError(f"`{key}` takes {', '.join(PRECISIONS)}, not {min(unknown)}", node.where)
-    return peaks
-
-
-ROOT: dict[str, Check[Any]] = {
-    "default_cases": list_of(text),
-    "default_target": text,
-    "data_dir": path,
-    "listeners": fields(dict.fromkeys(("event", "duration", "time_span", "scalar"), list_of(text))),
-    "targets": map_of(
-        fields(
-            {"backend": text, "tops": _peaks, "bandwidth": positive, "provider": text, "options": map_of(checks.word)}
-        )
+ROOT = {
+    "default_cases": Key(list_of(text), "The models to take when the command line names none."),
+    "default_target": Key(text, "The target when `--target` is not given."),
+    "data_dir": Key(path, "Where databases go. It defaults to `$(root)/data`."),
+    "listeners": Key(
+        fields(dict.fromkeys(("event", "duration", "time_span", "scalar"), list_of(text))),
+        "Functions that get the [events](monitoring.md).",
+    ),
+    "targets": Key(
+        map_of(
+            fields(
+                {
+                    "backend": text,
+                    "tops": values.peaks,
+                    "bandwidth": positive,
+                    "provider": text,
+                    "options": map_of(checks.word),
+                }
+            )
+        ),
+        "[More targets](targets.md#your-own-targets), or other peaks for ours.",
     ),
 }
 
-EVERY_CASE: dict[str, Check[Any]] = {
-    "name": file_name,
-    "shapes": _shapes,
-    "gops": _gops,
-    "tags": list_of(text),
-    "ignore": flag,
-    "time": flag,
-    "time_rounds": count,
-    "processes": checks.whole(1, 1000),
-    "expect": list_of(expectation),
-    "input": fields({"preprocess": text}, required=["preprocess"], others=checks.anything),
-    "harness": fields({"type": file_name}, required=["type"], others=checks.anything),
-    "build_env": _environment,
-    "run_env": _environment,
-    "inputs": list_of(path),
-    "memory_hint": positive,
-    "build_single_process": flag,
-    "timeout": positive,
-    "retries": checks.whole(0, 100),
-    "xfail": _expected_failures,
-    "iter_opt": text,
-    "runtime_cmp": flag,
-    "parallel": flag,
+EVERY_CASE = {
+    "name": Key(values.file_name, "It defaults to the folder's name. `logs` and `runs` are taken."),
+    "shapes": Key(
+        values.shapes,
+        "Each entry is measured by itself. An entry is one shape, or a list with one shape for each input.",
+    ),
+    "gops": Key(
+        values.gops,
+        "Billions of operations in one batch: one number, or one for each shape. For a portable case it is "
+        "[counted](results.md) if omitted.",
+    ),
+    "tags": Key(list_of(text), "Words for `--with-tag` and `--without-tag`."),
+    "ignore": Key(flag, "`true` passes the case over."),
+    "time": Key(flag, "`false` leaves the case out of `run` (MLIR cases ignore it)."),
+    "time_rounds": Key(count, "The number of rounds to [time](results.md#how-a-model-is-timed) in each process."),
+    "processes": Key(checks.whole(1, 1000), "The number of fresh processes that a timing is repeated in."),
+    "expect": Key(list_of(expectation), "[Gates](gates.md) on any metric."),
+    "input": Key(
+        fields({"preprocess": text}, required=["preprocess"], others=anything),
+        "The [data](data.md) to calibrate and to score on.",
+    ),
+    "harness": Key(
+        fields({"type": values.file_name}, required=["type"], others=anything), "How to [score](accuracy.md) the model."
+    ),
+    "build_env": Key(values.environment, "A list of `NAME=value`, for the build."),
+    "run_env": Key(values.environment, "A list of `NAME=value`, for measuring."),
+    "inputs": Key(list_of(path), "Files that the case's commands read without naming them."),
+    "memory_hint": Key(positive, "A step's expected memory in KiB, until it has been measured."),
+    "build_single_process": Key(flag, "`true` builds the case with nothing else running."),
+    "timeout": Key(positive, "Seconds allowed for each step. It wins over `--timeout`."),
+    "retries": Key(checks.whole(0, 100), "How often to try a failed step again."),
+    "xfail": Key(
+        values.expected_failures,
+        "Why the case is expected to fail: one reason, or one for each stage, as in `{run: hangs the chip}`.",
+    ),
+    "iter_opt": Key(text, "On a SOPHGO chip: the flag of `bmrt_test` that sets the [rounds](sophgo.md#timing)."),
+    "runtime_cmp": Key(flag, "On a SOPHGO chip: `false` skips the check against the compiler's reference data."),
+    "parallel": Key(flag, "On BM1688: `true` also times a copy on each core, as `--parallel` does."),
 }
 
 # A zoo written for tpu-perf may use these names for variables of its own.
 NEW_TO_TPU_PERF = frozenset({"tags", "inputs", "timeout", "retries", "xfail", "processes", "expect"})
 
-_NOT_TPU_PERF: dict[str, Check[Any]] = {
-    "downloads": map_of(sources.file_source),
-    "batch_sizes": some_of(count),
-    "requires": list_of(_requirement),
-    "runs_on": some_of(text),
+NOT_TPU_PERF = {
+    "downloads": Key(
+        map_of(sources.file_source),
+        "[File sources](#file-sources) by name. Each name becomes a variable that holds the local path, and that "
+        "`--set` can replace.",
+    ),
+    "batch_sizes": Key(
+        some_of(count),
+        "Measures each entry of `shapes` at each of these. It replaces the first size of every input that starts "
+        "with the same one, and scales `gops`.",
+    ),
+    "requires": Key(
+        list_of(values.requirement),
+        "What only the user can supply: a list of `{variable: NAME}`, `{path: PATH}` or `{program: NAME}`, each "
+        "with `how` to get it, and optionally the `stages` that need it.",
+    ),
+    "runs_on": Key(
+        some_of(text),
+        "The only targets that the case is for. With no `--target`, the first stands in for a default that is not "
+        "among them.",
+    ),
 }
 
-COMMAND = _NOT_TPU_PERF | {"commands": checks.nodes}
+PORTABLE = {
+    "onnx": Key(
+        sources.file_source,
+        "The FP32 model, as a [file source](#file-sources). With `export`, the file that the command writes in the "
+        "workdir.",
+    ),
+    "export": Key(
+        sources.command,
+        "A command that writes the model. It runs in the workdir. Give a shell line, or a list of arguments, which "
+        "also works in paths with spaces.",
+    ),
+    "precisions": Key(
+        some_of(checks.one_of(*values.PRECISIONS)),
+        "Any of `FP32` (the default), `FP16`, `BF16` and `INT8`. One that the target lacks is listed as "
+        "unsupported. See [Targets](targets.md).",
+    ),
+    "dynamic_axes": Key(
+        flag,
+        "`true` keeps open what the model leaves open, except the batch size, so that each sample is scored at its "
+        "own size. It is timed at `shapes`. SOPHGO chips do not support it.",
+    ),
+    "time_budget": Key(
+        positive, "Seconds to spend on timing one row, if its interval does not get tight sooner. It defaults to 20."
+    ),
+    "calibration": Key(
+        fields({"source": sources.data_source, "samples": count}),
+        "The data that calibrates INT8: see [Data](data.md#calibration).",
+    ),
+    "threads": Key(
+        some_of(checks.whole(1, 4096)),
+        "Threads for timing on the CPU; a list times each. It defaults to the usable physical cores.",
+    ),
+}
+
+# `backends/command/spec.py` checks it.
+COMMAND = {
+    "commands": Key(checks.nodes, "A command case's [commands](command-cases.md), for any of the four stages."),
+}
 
 # `load/config.py` checks these.
-LOAD = _NOT_TPU_PERF | dict.fromkeys(
-    (
-        "plugin",
-        "plugin_options",
-        "load_options",
-        "dataset",
-        "tokenizer",
-        "slo",
-        "server",
-        "warmup",
-        "warmup_options",
-        "output",
-        "storage",
-        "extra_metadata",
+LOAD = {
+    "plugin": Key(anything, "The server's [protocol](load.md#plugin-and-plugin_options)."),
+    "plugin_options": Key(anything, "Where the server is, and whether it streams."),
+    "load_options": Key(anything, "[How much load](load.md#load_options) to apply, and for how long."),
+    "dataset": Key(
+        anything,
+        "`file` is JSON Lines, up to 1 GiB: a line of metadata, then `index`, `question`, `system_prompt`, "
+        "`tok_input_length` and `tok_output_length` on each. `max_queries`, `custom_prompt_format` and the "
+        "exclusive bounds `min_input_tokens`, `max_input_tokens`, `min_output_tokens`, `max_output_tokens` and "
+        "`max_sequence_tokens` are llm-load-test's. Or `synthetic`: random common words, each about one token, and "
+        "exactly one under `tokenizer`.",
     ),
-    checks.anything,
-)
-
-PORTABLE = _NOT_TPU_PERF | {
-    "onnx": sources.file_source,
-    "export": sources.command,
-    "precisions": some_of(checks.one_of(*PRECISIONS)),
-    "dynamic_axes": flag,
-    "time_budget": positive,
-    "calibration": fields({"source": sources.data_source, "samples": count}),
-    "threads": some_of(checks.whole(1, 4096)),
+    "tokenizer": Key(anything, "A `tokenizer.json`."),
+    "slo": Key(
+        anything,
+        "Milliseconds for any of `ttft`, `itl` and `response_time`, and the `attainment` (95%): the share of "
+        "requests that must meet them all. A request that failed, or got no token, meets none. Outside a search a "
+        "miss is only noted; gate `slo_attainment` with `expect`.",
+    ),
+    "warmup": Key(anything, "`true` sends unrecorded requests before each level. A failure ends the run."),
+    "warmup_options": Key(anything, "How many `requests` (10), within `timeout_sec` (120)."),
+    "server": Key(
+        anything,
+        "A `command` to start, which is always stopped again. It is ready when its port is open, or when the URL "
+        "`ready` answers, within `timeout` (120 s). `{port}` there and in `plugin_options` stands for a free port.",
+    ),
+    "output": Key(
+        anything,
+        "`dir` (`output`) and `file`, which may use `{concurrency}`, `{duration}`, `{rate}` and `{load}`. Levels "
+        "that would share a name get a suffix.",
+    ),
+    "storage": Key(anything, "Only copied to the output."),
+    "extra_metadata": Key(anything, "Only copied to the output."),
 }
 
-TPU_PERF: dict[str, Check[Any]] = {
-    "num_core": map_of(list_of(count)),
-    "concat_files": list_of(fields({"inputs": list_of(text), "output": text}, required=["inputs", "output"])),
-    "mlir_transform": text,
-    "mlir_calibration": text,
-    "mlir_build_env": _environment,
-    "deploy": list_of(text),
-    "precision": flag,
-    "model": text,
-    "cali": text,
-    "time_only_cali": text,
-    "fp_compile_options": text,
-    "fp_loops": list_of(checks.nodes),
-    "fp_batch_sizes": list_of(count),
-    "fp_outdir_template": text,
-    "bmnetu_options": text,
-    "int8_loops": list_of(checks.nodes),
-    "bmnetu_batch_sizes": list_of(count),
-    "int8_outdir_template": text,
-    "prec": text,
-    "dataset": checks.nodes,
+TPU_PERF = {
+    "num_core": Key(map_of(list_of(count)), "Core counts by chip, as in `{BM1688: [1, 2]}`."),
+    "concat_files": Key(
+        list_of(fields({"inputs": list_of(text), "output": text}, required=["inputs", "output"])),
+        "Entries of `inputs` (globs, joined in sorted order) and `output`. They run first.",
+    ),
+    "mlir_transform": Key(text, "MLIR: it runs first, in the workdir."),
+    "mlir_calibration": Key(text, "MLIR: it runs next, in the workdir."),
+    "mlir_build_env": Key(values.environment, "MLIR: a list of `NAME=value`, for all its commands."),
+    "deploy": Key(
+        list_of(text),
+        "MLIR: each entry J runs for each core count N in `mlir_deploy_coreN.J/`, with a copy of the workdir's "
+        "`*npz`. Consecutive `model_deploy` calls run side by side; any other command keeps its place in the order.",
+    ),
+    "precision": Key(
+        flag,
+        "NNTC: `true` builds the case without `--time`. Without it, `precision` passes over a case that has no bmodel.",
+    ),
+    "model": Key(text, "NNTC: it is copied into the workdir before a calibration."),
+    "cali": Key(text, "NNTC: the calibration without `--time`."),
+    "time_only_cali": Key(text, "NNTC: the calibration with `--time`."),
+    "fp_compile_options": Key(
+        text, "NNTC: runs for each of `fp_loops` and `fp_batch_sizes`, into `fp_outdir_template`."
+    ),
+    "fp_loops": Key(list_of(checks.nodes), "NNTC: maps of keys, each merged over the case for one float build."),
+    "fp_batch_sizes": Key(list_of(count), "NNTC: the float builds' batch sizes."),
+    "fp_outdir_template": Key(text, "NNTC: a float build's folder, with `{}` for the batch size."),
+    "bmnetu_options": Key(
+        text, "NNTC: runs for each of `int8_loops` and `bmnetu_batch_sizes`, into `int8_outdir_template`."
+    ),
+    "int8_loops": Key(list_of(checks.nodes), "NNTC: as `fp_loops`, for INT8."),
+    "bmnetu_batch_sizes": Key(list_of(count), "NNTC: the INT8 builds' batch sizes."),
+    "int8_outdir_template": Key(text, "NNTC: as `fp_outdir_template`, for INT8."),
+    "prec": Key(text, "In a loop entry: the row's precision."),
+    "dataset": Key(
+        checks.nodes,
+        "For the built-in `topk`: `image_path`, `image_label`, `mean`, `scale`, `size`, and optionally "
+        "`resize_dims` (256), `crop_dims`, `bgr2rgb` (false) and `trans` (true). It resizes with OpenCV.",
+    ),
 }
 
-KEYS = ROOT | EVERY_CASE | PORTABLE | COMMAND | LOAD | TPU_PERF
+KEYS = ROOT | EVERY_CASE | NOT_TPU_PERF | PORTABLE | COMMAND | LOAD | TPU_PERF
 
 
 @cache
 def keys_read_by(kind: Kind) -> frozenset[str]:
-    return frozenset(
-        ROOT | EVERY_CASE | {Kind.PORTABLE: PORTABLE, Kind.COMMAND: COMMAND, Kind.LOAD: LOAD}.get(kind, TPU_PERF)
-    )
+    own = {Kind.PORTABLE: PORTABLE, Kind.COMMAND: COMMAND, Kind.LOAD: LOAD}.get(kind)
+    return frozenset(ROOT | EVERY_CASE | (NOT_TPU_PERF | own if own else TPU_PERF))

@@ -11,14 +11,16 @@ from urllib.parse import urlsplit
 
 from tpu_bench.errors import InputError, suggestion
 from tpu_bench.tree import checks
-from tpu_bench.tree.checks import Check, fields, matching, path, text
+from tpu_bench.tree.checks import Check, fields, like, matching, path, text
 from tpu_bench.tree.loader import Node
 
 
+@like(text)
 def _sha256(node: Node, key: str) -> str:
     return matching("[0-9a-fA-F]{64}", "64 hexadecimal digits, as `sha256sum` prints them")(node, key).lower()
 
 
+@like(checks.list_of(text))
 def command(node: Node, key: str) -> str | list[str]:
     """A shell line, or a list of arguments that needs no shell."""
     words = checks.list_of(text)(node, key) if isinstance(node.data, list) else text(node, key).strip()
@@ -34,6 +36,7 @@ def _all_of(**known: Check[Any]) -> Check[dict[str, Any]]:
 def _path_or(forms: dict[str, Check[dict[str, Any]]]) -> Check[dict[str, Any]]:
     """A path, which becomes `{"path": ...}`, or the one of several maps whose leading key is present."""
 
+    @like(path, *forms.values())
     def check(node: Node, key: str) -> dict[str, Any]:
         if isinstance(node.data, str) and "://" in node.data:
             form = "{url: ..., sha256: ...}" if "url" in forms else "a local path"

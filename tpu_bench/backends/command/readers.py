@@ -10,15 +10,14 @@ from typing import Any
 
 from tpu_bench.delimited import read_lines
 from tpu_bench.errors import InputError, Location, suggestion
+from tpu_bench.files import without_colours
 from tpu_bench.numerals import read_number
-
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def values_in(text: str, file: str, metric: Mapping[str, Any]) -> list[float]:
     """Finding none is an error. `file` names the text in messages."""
     reader = next(name for name in _READERS if name in metric)
-    return _READERS[reader](_COLOUR.sub("", text), file, metric[reader])
+    return _READERS[reader](without_colours(text), file, metric[reader])
 
 
 def _by_regex(text: str, file: str, pattern: str) -> list[float]:

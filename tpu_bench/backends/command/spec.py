@@ -9,7 +9,7 @@ from tpu_bench.backends.command.units import convert
 from tpu_bench.errors import InputError
 from tpu_bench.results.record import ESTIMATED, HIGHER, LOWER, MEASURED, SIMULATED
 from tpu_bench.results.statistics import statistic_named
-from tpu_bench.tree import checks, keys, sources
+from tpu_bench.tree import checks, sources, values
 from tpu_bench.tree.checks import fields, list_of, text
 from tpu_bench.tree.loader import Node
 
@@ -24,6 +24,7 @@ _READERS = {
 }
 
 
+@checks.like(text)
 def _pattern(node: Node, key: str) -> str:
     try:
         groups = re.compile(pattern := text(node, key)).groups
@@ -34,6 +35,7 @@ def _pattern(node: Node, key: str) -> str:
     return pattern
 
 
+@checks.like(text)
 def _statistic(node: Node, key: str) -> str:
     statistic_named(name := text(node, key).lower(), node.where)
     return name
@@ -54,6 +56,7 @@ _METRIC = fields(
 )
 
 
+@checks.like(checks.map_of(_METRIC))
 def _metrics(node: Node, key: str) -> dict[str, dict[str, Any]]:
     metrics = {}
     for name, entry in checks.nodes(node, key).items():
@@ -76,7 +79,7 @@ def _metrics(node: Node, key: str) -> dict[str, dict[str, Any]]:
 _COMMAND = fields(
     {
         "command": sources.command,
-        "name": keys.file_name,
+        "name": values.file_name,
         "inputs": list_of(text),
         "outputs": list_of(text),
         "needs": list_of(text),
@@ -88,9 +91,10 @@ _COMMAND = fields(
 )
 
 
+@checks.like(_COMMAND, sources.command)
 def _command(node: Node, key: str) -> dict[str, Any]:
     entry = _COMMAND(node, key) if isinstance(node.data, dict) else {"command": sources.command(node, key)}
     return entry | {"where": node.where}
 
 
-COMMANDS = fields(dict.fromkeys(keys.STAGES, list_of(_command)))
+COMMANDS = fields(dict.fromkeys(values.STAGES, list_of(_command)))

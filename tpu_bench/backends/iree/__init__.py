@@ -8,6 +8,7 @@ from typing import Any
 from tpu_bench.backends import Model, Variant
 from tpu_bench.backends.in_process import InProcessBackend
 from tpu_bench.engine.step import ALL_CORES, call
+from tpu_bench.errors import InputError
 from tpu_bench.plan import Plan
 
 
@@ -19,6 +20,8 @@ class Iree(InProcessBackend):
 
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
         artifact, options = plan.case.workdir / "FP32.vmfb", plan.case.target.options
+        if lower := next((name for name, value in options.items() if "demote" in name and "16" in name + value), None):
+            raise InputError(f"with {lower}, the row would say FP32 and be wrong", plan.case.target.where)
         plan.add_build(
             "build-FP32",
             call(f"{__name__}.build:build", source=model.onnx, facts=model.facts, options=options, artifact=artifact),

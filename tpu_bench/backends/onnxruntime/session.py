@@ -22,7 +22,8 @@ from tpu_bench.results.record import Metric
 from tpu_bench.tree.targets import CPU_PROVIDER
 
 _CUDA, _TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
-_HEAVY = re.compile("Conv|MatMul|Gemm|Attention")
+_HEAVY = re.compile("Conv|MatMul|Gemm|Attention|LSTM|GRU|RNN|Einsum")
+_TOO_NEW = re.compile("ValidateOpsetForDomain|Unsupported model IR version")
 _INTEGER = re.compile("^Q|Integer|Quantize")
 _PRECISIONS = {
     "float": "FP32",
@@ -51,9 +52,15 @@ class Session(session.Session):
             onnxruntime.preload_dlls()  # finds CUDA and cuDNN where pip puts them
         # This fusion turns a quantised product with a float bias back into a float one.
         unwanted = ["MatMulAddFusion"] if artifact.endswith("INT8.onnx") else []
-        self._session = onnxruntime.InferenceSession(
-            artifact, settings, self._providers(options), disabled_optimizers=unwanted
-        )
+        try:
+            self._session = onnxruntime.InferenceSession(
+                artifact, settings, self._providers(options), disabled_optimizers=unwanted
+            )
+        except Exception as error:  # its errors have no common type
+            if not _TOO_NEW.search(str(error)):
+                raise
+            message = f"the model's opset or IR version is newer than ONNX Runtime {onnxruntime.__version__} reads"
+            raise BenchError(f"{message}; export it at a lower one, or upgrade") from error
         self._session.disable_fallback()
         if provider not in self._session.get_providers():
             raise BenchError(f"{provider} did not start, and ONNX Runtime fell back to the CPU; the log says why")

@@ -8,6 +8,7 @@ from typing import Any
 from tpu_bench.backends import Model, Variant
 from tpu_bench.backends.in_process import InProcessBackend
 from tpu_bench.backends.probe import ask
+from tpu_bench.errors import InputError
 from tpu_bench.plan import Plan
 from tpu_bench.tree import Case
 
@@ -38,7 +39,9 @@ class OpenVino(InProcessBackend):
 
 
 def _device(case: Case) -> str:
-    return case.target.options.get("device", "CPU").upper()
+    if (device := case.target.options.get("device", "CPU").upper()).startswith(("AUTO", "HETERO", "MULTI", "BATCH")):
+        raise InputError(f"{device} would hide which device is measured; name one, such as GPU.0", case.target.where)
+    return device
 
 
 BACKEND = OpenVino()

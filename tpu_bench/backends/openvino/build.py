@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import onnx
 import openvino
 
+from tpu_bench.backends.graph import graph_inputs
 from tpu_bench.backends.onnxruntime.quantize import quantize
 from tpu_bench.backends.openvino.session import PRECISION_NOTE
 from tpu_bench.backends.session import open_session, prove_it_runs
@@ -21,9 +23,18 @@ def build(
         if calibration:
             quantize(source, quantised, calibration)
         model = openvino.Core().read_model(quantised if calibration else source)
+        _restore_names(model, source)
         model.set_rt_info(prec, PRECISION_NOTE)
         openvino.save_model(model, artifact, compress_to_fp16=False)
     finally:
         if calibration:
             quantised.unlink(missing_ok=True)
     prove_it_runs(open_session({**session, "artifact": artifact}), facts, prec)
+
+
+def _restore_names(model: Any, source: str) -> None:
+    """An input or an output also gets the names of the idle operators that OpenVINO removes beside it."""
+    graph = onnx.load(source)
+    for ports, values in ((model.inputs, graph_inputs(graph)), (model.outputs, graph.graph.output)):
+        for port, value in zip(ports, values, strict=True):
+            port.get_tensor().set_names({value.name})

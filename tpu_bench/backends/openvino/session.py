@@ -6,17 +6,19 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import openvino
 
 from tpu_bench import machine
 from tpu_bench.backends import session
 from tpu_bench.backends.session import OPEN, Arrays, Tensor
 from tpu_bench.engine.child import granted_cores
+from tpu_bench.errors import BenchError
 
 PRECISION_NOTE = "tpu_bench_precision"  # the float variants differ only in how they are to be compiled
 _HINTS = {"FP32": "f32", "FP16": "f16", "BF16": "bf16", "INT8": "f32"}
 _PRECISIONS = {"f32": "FP32", "f16": "FP16", "bf16": "BF16", "i8": "INT8", "u8": "INT8"}
-_HEAVY = ("convolution", "deconvolution", "fullyconnected", "matmul", "gemm")
+_HEAVY = ("convolution", "deconvolution", "fullyconnected", "matmul", "gemm", "rnnseq", "rnncell")
 
 
 class Session(session.Session):
@@ -29,6 +31,8 @@ class Session(session.Session):
         if device == "CPU":
             settings["INFERENCE_NUM_THREADS"] = threads or min(granted_cores(), machine.physical_cores())
         self._model = core.compile_model(model, device, settings | dict(properties))
+        if "NUM_STREAMS" in self._model.get_property("SUPPORTED_PROPERTIES") and self._streams() > 1:
+            raise BenchError("these options split the device into streams, and a timing would use only one of them")
         self._request = self._model.create_infer_request()
         self.inputs = [_tensor(port) for port in self._model.inputs]
         self.outputs = [_tensor(port) for port in self._model.outputs]
@@ -38,7 +42,12 @@ class Session(session.Session):
         else:
             self.tools |= {"device": core.get_property(device, "FULL_DEVICE_NAME")}
 
+    def _streams(self) -> int:
+        return int(str(self._model.get_property("NUM_STREAMS")))
+
     def infer(self, arrays: Arrays) -> Arrays:
+        if any(array.dtype == np.int64 and (array != array.astype(np.int32)).any() for array in arrays):
+            raise BenchError("OpenVINO works out int64 in 32 bits, and an input does not fit those")
         return list(self._request.infer(list(arrays), share_inputs=True).to_tuple())
 
     def bind(self, arrays: Arrays) -> Callable[[], object]:

@@ -53,7 +53,7 @@ class Bmodel:
         own, validated = Path(self.path), self.context / CONTEXT_BMODEL
         file = own if own.is_file() or not validated.is_file() else validated
         stamp = check_stamp(file, {"target": self.target, "prec": self.prec, "cores": self.cores})
-        if validated.is_file() and (not stamp or file_digest(validated) == stamp["sha256"]):
+        if validated.is_file() and (not stamp or validated == file or file_digest(validated) == stamp["sha256"]):
             file = validated
         if stamp:
             return file, stamp["profile"] and Profile(**stamp["profile"])

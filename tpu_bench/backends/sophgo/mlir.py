@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -28,6 +29,12 @@ class Deploy(NamedTuple):
     bmodels: list[Bmodel]
     copies: list[str]  # the workdir's files that it names by their copies
     only_deploys: bool  # it holds `model_deploy` calls and nothing else
+
+    @property
+    def is_unreadable(self) -> bool:
+        """It seems to write a bmodel, but not in a way that tells which."""
+        seems_to = re.search(r"model_deploy.*--model", self.line) and not self.line.startswith("echo")
+        return bool(seems_to) and not self.bmodels
 
 
 def core_counts(case: Case) -> list[int]:

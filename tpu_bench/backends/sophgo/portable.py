@@ -28,7 +28,7 @@ def bmodel_of(case: Case, prec: str) -> Bmodel:
 def build(plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
     case, workdir = plan.case, plan.case.workdir
     if case.presets["num_core"] > (2 if case.target.multi_core_bandwidth else 1):
-        raise InputError(f"--num_core: {case.target.name} does not have {case.presets['num_core']} cores")
+        raise InputError(f"--num-core: {case.target.name} does not have {case.presets['num_core']} cores")
     plan.refuse_awkward_paths(str(workdir))  # the compiler's own scripts do not quote them
     tool = toolchain.compiler(plan, f"building for {case.target.name} takes TPU-MLIR, which was not found")
 

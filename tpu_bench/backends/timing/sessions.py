@@ -70,7 +70,7 @@ def time_session(
             "least_traffic": Metric(weights / MIB, "MiB"),
         }
         timings.append(with_timing(timing, mean, rounds, batch, metrics))
-        print(f"process {len(timings)}: {len(rounds)} rounds, median {timing.repeats[0]:.4g} ms", flush=True)
+        print(f"process {len(timings)}: {len(rounds)} rounds, median {statistics.median(rounds):.4g} ms", flush=True)
         report_progress(len(timings), processes or 0, "processes")
 
     result = pooled(timings)
@@ -110,7 +110,6 @@ def time_process(builds: list[Worker], yardstick: Worker | None, time_rounds: in
     return replace(
         record,
         samples=[rounds],
-        repeats=[statistics.median(rounds)],
         yardstick=[statistics.median(machine)] if machine else [],
         against=[statistics.median(ratios)] if ratios else [],
     )

@@ -21,7 +21,7 @@ from tpu_bench.engine.contents import Contents
 from tpu_bench.engine.needs import Question
 from tpu_bench.engine.site import LocalSite
 from tpu_bench.engine.step import Outcome, Status, Step
-from tpu_bench.engine.watchdog import Watchdog
+from tpu_bench.engine.watchdog import Watchdog, lease_clock
 from tpu_bench.redaction import remember_secrets
 
 _TICK, _SLOW_TICK = 0.1, 0.5
@@ -69,7 +69,7 @@ class Desk:
             if self._is_closed:
                 raise ConnectionError("the worker is leaving")
             self._sessions[session] = _Session(seconds)
-            self._sessions[session].extend(clock := time.monotonic())
+            self._sessions[session].extend(clock := lease_clock())
         hardware = f"{machine.processor_name()} with {machine.usable_cores()} cores"
         return Welcome(self._name, self._limits, self._devices, hardware, clock)
 
@@ -86,7 +86,7 @@ class Desk:
                     attempt.stop(stops[key])
             self._changed.notify_all()
             return News(
-                time.monotonic(),
+                lease_clock(),
                 {key: ticket.news() for key, ticket in own.items() if ticket.events},
                 [key for key, ticket in own.items() if not ticket.attempt],
                 len(self._tickets) - len(own),

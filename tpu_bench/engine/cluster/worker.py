@@ -8,14 +8,16 @@ import os
 import pickle
 import platform
 import ssl
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import dask.config
 from distributed import Worker, WorkerPlugin, get_worker, secede
-from distributed.comm import connect
+from distributed.comm import connect, get_address_host
 from distributed.comm.core import FatalCommClosedError
+from distributed.utils import get_ip
 
 from tpu_bench import __version__, machine
 from tpu_bench.engine.admission import Limits
@@ -23,17 +25,9 @@ from tpu_bench.engine.cluster.access import Access, refuse_if_open, why_unreacha
 from tpu_bench.engine.cluster.desk import Desk
 from tpu_bench.engine.cluster.messages import Order
 from tpu_bench.engine.execution import stop_signals
-from tpu_bench.errors import BenchError, note
+from tpu_bench.errors import BenchError, InputError, note
 
 DEVICES_VARIABLE, INSECURE_VARIABLE = "TPU_BENCH_DEVICES", "TPU_BENCH_INSECURE"
-# Dask's own sampling of itself would disturb a timing.
-_QUIET = {
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.tick.interval": "500ms",
-    "distributed.admin.system-monitor.interval": "5s",
-    "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.comm.timeouts.connect": "5s",
-}
 
 
 class _DeskPlugin(WorkerPlugin):  # type: ignore[misc]
@@ -47,13 +41,31 @@ class _DeskPlugin(WorkerPlugin):  # type: ignore[misc]
 
 
 async def dask_setup(worker: Worker) -> None:
-    """Dask calls this for a preload."""
-    for address in (worker.scheduler.address, worker.address):
-        refuse_if_open(address, os.environ.get(INSECURE_VARIABLE) == "1")
+    """Dask calls this for a preload. After a plain exception it would go on, as a worker that is open to all."""
+    try:
+        for address in (worker.scheduler.address, worker.listen_address):
+            refuse_if_open(address, os.environ.get(INSECURE_VARIABLE) == "1")
+        if worker.nanny:
+            raise InputError("a nanny sets OMP_NUM_THREADS=1 and the like for every step; give --no-nanny")
+    except InputError as error:
+        print(error.diagnostic(), file=sys.stderr, flush=True)
+        os._exit(error.exit_code)
+    _quieten(worker)
     os.environ[machine.WORKER_VARIABLE] = name = str(worker.name)
     limits = Limits(worker.state.nthreads, worker.memory_manager.memory_limit or machine.available_memory())
     devices = os.environ.get(DEVICES_VARIABLE, "0").replace(",", " ").split()
     await worker.plugin_add(_DeskPlugin(Desk(name, limits, devices)), catch_errors=False)
+
+
+def _quieten(worker: Worker) -> None:
+    """Dask's sampling of itself would disturb a timing. The memory limit is for the steps, and not for this process."""
+    for name in ("profile", "profile-cycle", "memory_monitor"):
+        worker.periodic_callbacks.pop(name, None)
+    for name, milliseconds in (("tick", 500), ("monitor", 5000)):
+        if callback := worker.periodic_callbacks.get(name):
+            callback.callback_time = milliseconds
+    logger = logging.getLogger("distributed.worker")  # it has a line for each renewal
+    logger.setLevel(max(logger.getEffectiveLevel(), logging.WARNING))
 
 
 async def call(version: str, method: str, arguments: bytes, dask_worker: Worker) -> bytes:
@@ -81,7 +93,7 @@ async def serve(
     access: Access, limits: Limits, tools: Sequence[str], name: str | None, host: str | None, port: int | None
 ) -> int:
     """Work for a scheduler, joining again whenever it was lost. Return the signal that ended that."""
-    dask.config.set(_QUIET)
+    dask.config.set({"distributed.admin.system-monitor.gil.enabled": False, "distributed.comm.timeouts.connect": "5s"})
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     announced = {"toolchains": list(tools), "devices": os.environ[DEVICES_VARIABLE]}  # for `Client.scheduler_info`
     options = {"name": name or f"{platform.node()}-{os.getpid()}", "host": host, "port": port}
@@ -106,6 +118,8 @@ async def _keep_working(access: Access, limits: Limits, options: dict[str, Any])
     has_joined = False
     while True:
         await _wait_for_scheduler(access)
+        # Left to itself, Dask listens on every interface, even for a scheduler on loopback.
+        facing = get_ip(get_address_host(access.address))
         worker = _Worker(
             access.address,
             security=access.security,
@@ -114,7 +128,7 @@ async def _keep_working(access: Access, limits: Limits, options: dict[str, Any])
             dashboard=False,
             preload=[__name__],
             death_timeout=30,
-            **options,
+            **options | {"host": options["host"] or facing},
         )
         try:
             await worker

@@ -20,6 +20,7 @@ class Protocol(ABC):
     options: ClassVar[Mapping[str, Check[Any]]] = {}  # the keys of `plugin_options` that it takes
     required: ClassVar[tuple[str, ...]] = ()
     counts_late_tokens: ClassVar[bool] = False  # llm-load-test's `output_tokens_before_timeout` is measured for it
+    is_simulated: ClassVar[bool] = False
 
     def __init__(self, options: Mapping[str, Any], key: str) -> None:
         self.settings, self.key = options, key

@@ -35,7 +35,7 @@ class Caikit(Protocol):
             )
         else:
             method = f"{'ServerStreaming' * self.streams}TextGenerationTaskPredict"
-            self._request, answer = _reflected(options, method)
+            self._request, answer = _reflected(options, self.key, method)
             self._client = grpc.Client(
                 options, self.key, f"/{_SERVICE}/{method}", answer, [("mm-model-id", options["model_name"])]
             )
@@ -60,7 +60,7 @@ class Caikit(Protocol):
             await self._client.call(self._request(text=prompt.text, **lengths), on_answer)
         else:
             body = {"model_id": self.settings["model_name"], "inputs": prompt.text, "parameters": lengths}
-            await self._client.post(body, on_answer, self.streams)
+            await self._client.post(body, on_answer, self.streams, reply)
         # A whole answer need not say why it ended.
         if end in _BAD_ENDS and (self.streams or end or not reply.chunks):
             raise RequestFailed(
@@ -73,12 +73,12 @@ def _field(message: Any, name: str) -> Any:
     return message.get(name) if isinstance(message, dict) else getattr(message, name, None)
 
 
-def _reflected(options: Mapping[str, Any], method: str) -> tuple[Any, Any]:
+def _reflected(options: Mapping[str, Any], key: str, method: str) -> tuple[Any, Any]:
     """The fields' numbers differ from server to server, so it is asked for them."""
     from google.protobuf import descriptor_pool, message_factory
 
     reflection = import_extra("grpc_reflection.v1alpha.proto_reflection_descriptor_database", "load")
-    with grpc.channel(options, is_async=False) as channel:
+    with grpc.blocking_channel(options, key) as channel:
         try:
             pool = descriptor_pool.DescriptorPool(reflection.ProtoReflectionDescriptorDatabase(channel))
             found = pool.FindServiceByName(_SERVICE).methods_by_name[method]

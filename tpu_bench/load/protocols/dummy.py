@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class Dummy(Protocol):
+    is_simulated = True
+
     async def send(self, prompt: Prompt, reply: Reply) -> None:
         if not self.streams:
             await asyncio.sleep(1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import ssl
 import time
 from collections.abc import Callable, Mapping
@@ -13,7 +14,7 @@ from urllib.parse import urlsplit
 from tpu_bench.errors import InputError, Location, import_extra
 from tpu_bench.files import MIB
 from tpu_bench.load.protocols.sse import EventSplitter
-from tpu_bench.load.reply import RequestFailed
+from tpu_bench.load.reply import Reply, RequestFailed
 from tpu_bench.redaction import hide_secrets
 from tpu_bench.tree import checks
 
@@ -24,7 +25,7 @@ OPTIONS: Mapping[str, checks.Check[Any]] = {
 }
 MAX_BODY_BYTES = 64 * MIB
 DONE = b"[DONE]"
-_STALE_WITHIN = 0.25  # seconds
+_STALE_WITHIN = 0.025  # seconds, beyond the way there and back
 
 OnEvent = Callable[[Any, float], None]
 
@@ -55,6 +56,8 @@ class Client:
         self._url, self._extra = url, options.get("extra_body", {})
         tracing = aiohttp.TraceConfig()
         tracing.on_connection_reuseconn.append(_note_reuse)
+        tracing.on_connection_create_end.append(self._note_connection)
+        self._round_trip = math.inf  # the quickest time in which a connection was made
         self._session = aiohttp.ClientSession(
             # Its default of 100 connections would queue the other users in the client.
             connector=aiohttp.TCPConnector(limit=0, ssl=tls_of(options) if urlsplit(url).scheme == "https" else True),
@@ -67,11 +70,11 @@ class Client:
     async def close(self) -> None:
         await self._session.close()
 
-    async def post(self, body: Mapping[str, Any], on_event: OnEvent, streams: bool) -> bool:
+    async def post(self, body: Mapping[str, Any], on_event: OnEvent, streams: bool, reply: Reply) -> bool:
         """Hand each event, or the whole answer, to `on_event` with its time. Return whether `[DONE]` came."""
         try:
             async with await self._begin(
-                {key: value for key, value in {**body, **self._extra}.items() if value is not None}
+                {key: value for key, value in {**body, **self._extra}.items() if value is not None}, reply
             ) as response:
                 if response.status != 200:
                     raise RequestFailed(f"HTTP {response.status}: {_complaint(await _body(response))}", response.status)
@@ -89,15 +92,23 @@ class Client:
         except (self._aiohttp.ClientError, OSError) as error:
             raise RequestFailed(f"{type(error).__name__}: {error}") from None
 
-    async def _begin(self, body: Mapping[str, Any]) -> Any:
-        """A server may close an idle connection just as it is used again. That is no failure of the request."""
+    async def _begin(self, body: Mapping[str, Any], reply: Reply) -> Any:
+        """A server may close an idle connection just as it is used again. That is no failure of the request.
+
+        One that it closes any later, it has dropped. The time in which the client itself was busy does not count.
+        """
         while True:
-            trace, started = SimpleNamespace(reused=False), time.monotonic()
+            trace, cpu = SimpleNamespace(reused=False, started=time.monotonic()), time.process_time()
             try:
                 return await self._session.post(self._url, json=body, allow_redirects=False, trace_request_ctx=trace)
             except self._aiohttp.ClientConnectionError:
-                if not trace.reused or time.monotonic() - started > _STALE_WITHIN:
+                waited = time.monotonic() - trace.started - (time.process_time() - cpu)
+                if not trace.reused or waited > _STALE_WITHIN + self._round_trip:
                     raise
+                reply.resent += 1
+
+    async def _note_connection(self, _: object, context: Any, __: object) -> None:
+        self._round_trip = min(self._round_trip, time.monotonic() - context.trace_request_ctx.started)
 
 
 async def _note_reuse(_: object, context: Any, __: object) -> None:

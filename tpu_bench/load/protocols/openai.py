@@ -56,7 +56,7 @@ class OpenAi(Protocol):
             if usage := event.get("usage"):
                 reply.count(usage.get("prompt_tokens"), usage.get("completion_tokens"))
 
-        is_done = await self._client.post(body, on_event, self.streams)
+        is_done = await self._client.post(body, on_event, self.streams, reply)
         if reply.stop_reason in ("abort", "error"):
             raise RequestFailed(f"the server gave up: finish_reason is {reply.stop_reason}", 200)
         if self.streams and not is_done and (self.settings.get("require_done", True) or not reply.stop_reason):

@@ -40,6 +40,6 @@ class Tgi(Protocol):
                 reply.count(details.get("input_length"), details.get("generated_tokens"))
 
         parameters = {"max_new_tokens": prompt.output_tokens, "temperature": 1.0, "details": True}
-        await self._client.post({"inputs": prompt.text, "parameters": parameters}, on_event, self.streams)
+        await self._client.post({"inputs": prompt.text, "parameters": parameters}, on_event, self.streams, reply)
         if not is_whole:
             raise RequestFailed("the reply was cut short: no event had `generated_text`", 200)

@@ -1,0 +1,71 @@
+"""The table of commands, and each one's parser. The help and the shell completion both come from here."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+from typing import Any
+
+from tpu_bench import __version__
+
+# Only the chosen command's module is imported, so that `--help` is quick.
+COMMANDS = {
+    "build": "build each case's variants",
+    "lmdb": "decode and preprocess data sets into LMDB",
+    "run": "time each variant, and write stats.csv",
+    "precision": "check each variant's accuracy",
+    "compare": "say what got worse between two runs, or two targets",
+    "report": "write a run as HTML, xlsx, Markdown, JUnit or JSON",
+    "history": "list the runs that are kept",
+    "assert": "gate a training run on its metrics file",
+    "parity": "check that a cluster trains as one machine does",
+    "load": "load-test an LLM server",
+    "worker": "run the steps that a cluster sends to this machine",
+    "list": "print the selected cases, one a line",
+    "show": "print a case's values, and where each comes from",
+    "check": "look for mistakes in the configs, without running anything",
+    "init": "start a zoo, or a case from an ONNX file",
+    "doctor": "say what this machine can run, and what is missing",
+    "clean": "delete builds, to reclaim disk space",
+    "completion": "print the script that lets a shell complete these commands",
+    "schema": "print a JSON Schema of config.yaml, for editors",
+    "make-table": "turn a stats.csv into tpu-perf's spreadsheet",
+    "eject": "pack an outdir, to carry it to a board",
+}
+TPU_PERF_NAMES = {"make-lmdb": "lmdb", "precision-benchmark": "precision"}
+
+
+def general_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tpu-bench",
+        usage="tpu-bench [--version] [--debug] COMMAND ...",
+        description="Build, time and check a zoo of models on accelerators.\n\ncommands:\n"
+        + "\n".join(f"  {name:12}{summary}" for name, summary in COMMANDS.items()),
+        epilog="`tpu-bench COMMAND --help` lists a command's flags. tpu-perf's spellings work too, such as make_lmdb.\n"
+        "Exit codes: 0 all passed; 1 a step or a gate failed; 2 bad usage, config or input; 128+N after signal N.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"tpu-bench {__version__}")
+    _add_debug_flag(parser)
+    return parser
+
+
+def module_of(name: str) -> Any:
+    return importlib.import_module(f"{__package__}.{name.replace('-', '_')}")
+
+
+def command_parser(name: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=f"tpu-bench {name}",
+        usage=f"tpu-bench {name} {getattr(module_of(name), 'USAGE', '[MODEL ...]')} [flags]".replace("  ", " "),
+        description=COMMANDS[name][0].upper() + COMMANDS[name][1:] + ".",
+        allow_abbrev=False,
+    )
+    module_of(name).add_flags(parser)
+    _add_debug_flag(parser)
+    return parser
+
+
+def _add_debug_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--debug", action="store_true", help="show a traceback with each error")

@@ -1,0 +1,78 @@
+"""Checks for the values that only one or two keys have."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tpu_bench.errors import InputError
+from tpu_bench.redaction import remember_secrets
+from tpu_bench.tree import checks
+from tpu_bench.tree.checks import count, fields, like, list_of, map_of, path, positive, some_of, text
+from tpu_bench.tree.loader import Node
+
+Shape = tuple[tuple[int, ...], ...]  # the dimensions of each of a model's inputs
+
+STAGES = ("build", "lmdb", "run", "precision")
+PRECISIONS = ("FP32", "FP16", "BF16", "INT8")
+
+
+@like(text)
+def file_name(node: Node, key: str) -> str:
+    name = text(node, key).strip()
+    if not name or len(name.encode()) > 150 or name.startswith(".") or "/" in name or not name.isprintable():
+        raise checks.mismatch(node, key, "usable as a folder name (no `/`, no leading dot, at most 150 bytes)")
+    return name
+
+
+@like(list_of(list_of(list_of(count))))
+def shapes(node: Node, key: str) -> list[Shape]:
+    def is_nested(item: Node) -> bool:
+        return isinstance(item.data, list) and bool(item.data) and all(isinstance(x.data, list) for x in item.data)
+
+    def shape(entry: Node) -> Shape:
+        inputs = entry.data if is_nested(entry) else [entry]
+        return tuple(tuple(count(size, key) for size in sizes.data) for sizes in inputs)
+
+    if not is_nested(node):
+        raise checks.mismatch(node, key, "a list of shapes, such as [[1, 3, 224, 224]]")
+    return [shape(entry) for entry in node.data]
+
+
+@like(list_of(checks.not_negative))
+def gops(node: Node, key: str) -> float | list[float]:
+    return (list_of(checks.not_negative) if isinstance(node.data, list) else checks.not_negative)(node, key)
+
+
+_REQUIRABLE = {"variable": text, "path": path, "program": text}
+_REQUIREMENT = fields({**_REQUIRABLE, "how": text, "stages": some_of(checks.one_of(*STAGES))}, required=["how"])
+
+
+@like(_REQUIREMENT)
+def requirement(node: Node, key: str) -> dict[str, Any]:
+    if len((entry := _REQUIREMENT(node, key)).keys() & _REQUIRABLE) != 1:
+        raise InputError(f"each entry of `{key}` takes one of: {', '.join(_REQUIRABLE)}", node.where)
+    return entry
+
+
+@like(list_of(text))
+def environment(node: Node, key: str) -> dict[str, str]:
+    entries = list_of(checks.matching(r"[^=\s]+=.*", "a list of NAME=value"))(node, key)
+    remember_secrets(key, entries)
+    return dict(entry.split("=", 1) for entry in entries)
+
+
+@like(text, fields(dict.fromkeys(STAGES, text)))
+def expected_failures(node: Node, key: str) -> dict[str, str]:
+    """One reason for every stage, or a reason for each of some."""
+    reason = checks.matching(r".*\S.*", "the reason why it fails")
+    if isinstance(node.data, dict):
+        return fields(dict.fromkeys(STAGES, reason))(node, key)
+    return dict.fromkeys(STAGES, reason(node, key))
+
+
+@like(map_of(positive))
+def peaks(node: Node, key: str) -> dict[str, float]:
+    peaks = {precision.upper(): tops for precision, tops in map_of(positive)(node, key).items()}
+    if unknown := peaks.keys() - set(PRECISIONS):
+        raise InputError(f"`{key}` takes {', '.join(PRECISIONS)}, not {min(unknown)}", node.where)
+    return peaks
