@@ -22,6 +22,7 @@ def test_topk_gives_the_known_answer_at_every_batch_size(zoo):
     assert {tuple(row.values())[1:8] for row in rows} == {expected}
 
 
+@pytest.mark.thorough
 def test_calibration_images_are_never_scored(zoo):
     toy.add_scored_case(zoo, count=24, precisions=["FP32", "INT8"], calibration={"samples": 9})
     zoo.run("precision")

@@ -1,6 +1,9 @@
+import pytest
+
 import toy
 
 
+@pytest.mark.thorough
 def test_batches_and_threads_are_swept_and_targets_stand_side_by_side(zoo):
     toy.add_case(zoo, shapes=[[2, 3, 16, 16]], gops=4, batch_sizes=[1, 8], threads=1, precisions=["FP32", "BF16"])
     lines = [line.split() for line in zoo.run("run", "-t", "cpu,openvino").stdout.splitlines()]

@@ -38,7 +38,9 @@ def start_afresh(zoo):
         shutil.rmtree(zoo.root / folder)
 
 
-@pytest.mark.parametrize("kills", [5, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "kills", [pytest.param(5, marks=pytest.mark.thorough), pytest.param(50, marks=pytest.mark.slow)]
+)
 def test_a_run_killed_at_random_moments_ends_with_the_same_files(zoo, kills):
     export = "head -c 100 $(home)/model.onnx >$(onnx); sleep 0.2; cat $(home)/model.onnx >$(onnx)"
     toy.add_scored_case(zoo, count=200, precisions=["FP32", "INT8"], export=export, onnx="exported.onnx")

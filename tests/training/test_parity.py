@@ -116,6 +116,7 @@ def test_any_log_gives_steps_or_a_message(tmp_path_factory, parts, jsonl):
         assert error.where.line
 
 
+@pytest.mark.thorough
 def test_the_bundled_job_passes_until_its_gradient_averaging_is_broken(zoo):
     shutil.copytree(PROJECT / "cases/training/digits", zoo.root / "digits")
     assert [gate["outcome"] for gate in zoo.json("run", "--set", "trainers=3")["gates"]] == ["passed"] * 5
