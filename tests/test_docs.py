@@ -3,13 +3,14 @@
 import re
 
 from support import PROJECT
-from tpu_bench.cli.parsers import COMMANDS
+from tpu_bench.cli.parsers import COMMANDS, command_parser
 from tpu_bench.data import image, text
 from tpu_bench.engine import events
 from tpu_bench.harness import agreement, coco, similarity, text_classification, topk
 from tpu_bench.report.tables import tables_of
 from tpu_bench.results.record import STATS, Record
 from tpu_bench.tree import keys
+from update_docs import updated
 
 PAGES = [PROJECT / "README.md", *(PROJECT / "docs").glob("*.md")]
 
@@ -22,6 +23,20 @@ def test_every_command_key_column_and_event_is_documented():
         names += [*module.HARNESS.options, *module.HARNESS.metrics]
     names += [value for name, value in vars(events).items() if name.isupper()]
     assert [name for name in names if f"`{name}`" not in manual] == []
+
+
+def test_the_tables_of_keys_are_those_of_the_code():
+    assert sum("<!-- keys: " in page.read_text() for page in PAGES) == 3
+    for page in PAGES:
+        assert updated(page.read_text()) == page.read_text(), "run scripts/update_docs.py"
+
+
+def test_every_flag_in_the_manual_exists():
+    known = {flag for name in COMMANDS for flag in command_parser(name)._option_string_actions}
+    for page in PAGES:
+        for name, words in re.findall(r"tpu-bench ([a-z-]+)( [^`#\n]*)", page.read_text()):
+            own = command_parser(name)._option_string_actions if name in COMMANDS else known
+            assert [flag for flag in re.findall(r" (--?[a-z][a-z-]*)", words) if flag not in own] == [], (page, words)
 
 
 def test_every_link_leads_somewhere():

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tpu_bench.errors import InputError, Location
-from tpu_bench.files import MIB, read_text
+from tpu_bench.files import MIB, parse_json, read_text
 from tpu_bench.tree import checks, sources
 
 if TYPE_CHECKING:
@@ -52,25 +52,36 @@ class Text:
 
 
 @cache
-def load_tokenizer(file: str, length: int | None) -> Any:
-    from tokenizers import Padding, Tokenizer, Truncation
+def load_tokenizer(file: str, length: int | None, may_cut: bool = True) -> Any:
+    """Padding and cutting are set in its description, which `tokenizers` 0.x and 1.x read alike."""
+    from tokenizers import Tokenizer
 
-    description = read_text(file, MAX_TOKENIZER_BYTES)
+    def loaded() -> Any:
+        tokenizer: Any = Tokenizer.from_str(json.dumps(description))
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+    description = parse_json(read_text(file, MAX_TOKENIZER_BYTES), Location(file))
     try:
-        tokenizer = Tokenizer.from_str(description)
+        own_padding = description.pop("padding", None)
+        description |= {} if may_cut else {"truncation": None}
         if length:
-            pads = ((tokenizer.compile().token_to_id(token), token) for token in ("[PAD]", "<pad>"))
-            pad_id, pad_token = next((pad for pad in pads if pad[0] is not None), (0, ""))
-            if own := tokenizer.padding:
-                tokenizer.padding = Padding(own.direction, own.pad_id, own.pad_type_id, own.pad_token, length)
-            else:
-                tokenizer.padding = Padding(pad_id=pad_id or 0, pad_token=pad_token, length=length)
-            tokenizer.truncation = Truncation(length)
-        else:
-            tokenizer.padding = None
-        return tokenizer.compile()
-    except ValueError as error:
+            padding = own_padding or _usual_padding(loaded())
+            description["padding"] = {**padding, "strategy": {"Fixed": length}, "pad_to_multiple_of": None}
+            description["truncation"] = {
+                "direction": "Right",
+                "max_length": length,
+                "strategy": "LongestFirst",
+                "stride": 0,
+            }
+        return loaded()
+    except Exception as error:  # 0.x raises no narrower type
         raise InputError(f"cannot be read as a tokenizer.json: {error}", Location(file)) from error
+
+
+def _usual_padding(tokenizer: Any) -> dict[str, Any]:
+    pads = ((tokenizer.token_to_id(token), token) for token in ("[PAD]", "<pad>"))
+    pad_id, pad_token = next((pad for pad in pads if pad[0] is not None), (0, ""))
+    return {"direction": "Right", "pad_id": pad_id, "pad_type_id": 0, "pad_token": pad_token}
 
 
 SINGLE, PAIR = Text(1), Text(2)

@@ -116,5 +116,5 @@ class _Synthetic:
 
 
 def token_counter(file: str) -> Callable[[str], int]:
-    tokenizer = load_tokenizer(file, None)
-    return lambda text: len(tokenizer.encode(text, add_special_tokens=False, truncation=None))
+    tokenizer = load_tokenizer(file, None, may_cut=False)
+    return lambda text: len(tokenizer.encode(text, add_special_tokens=False))
