@@ -33,7 +33,7 @@ def test_an_installation_runs_resnet50_in_an_empty_folder_and_then_offline(tmp_p
         ("FP32", "8.178", "ok"),
         ("INT8", "8.178", "ok"),
     ]
-    assert "pip install 'Jinja2>=" in here.error("report", "--html", code=1)
+    assert "pip install 'jinja2>=" in here.error("report", "--html", code=1)
 
     shutil.rmtree(here.out)
     nowhere = f"http://127.0.0.1:{free_port()}"
