@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tpu_bench.errors import InputError, Location
+from tpu_bench.numerals import Comma
 
 _SEPARATORS = "\t;,|"
 _LINES_TO_JUDGE_BY = 200
@@ -20,7 +21,7 @@ _QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
 class Line(NamedTuple):
     cells: list[str]  # stripped, and with no empty one at the end
     where: Location
-    decimal_comma: bool = False  # where semicolons separate, commas mark decimals
+    comma: Comma = Comma.UNKNOWN
 
 
 def read_lines(text: str, file: str, is_data: Callable[[list[str]], bool] = lambda cells: True) -> list[Line]:
@@ -41,12 +42,13 @@ def read_lines(text: str, file: str, is_data: Callable[[list[str]], bool] = lamb
 
 
 def _split(text: str, separator: str, file: str) -> Iterator[Line]:
+    comma = Comma.in_table(text, separator)
     for number, cells in _tabbed(text) if separator == "\t" else _separated(text, separator, file):
         cells = [cell.strip() for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            yield Line(cells, Location(file, number), separator == ";")
+            yield Line(cells, Location(file, number), comma)
 
 
 def _tabbed(text: str) -> Iterator[tuple[int, list[str]]]:

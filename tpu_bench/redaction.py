@@ -38,6 +38,10 @@ def remember_secrets(name: str, value: object) -> None:
                 _secrets[:] = sorted([*_secrets, text], key=len, reverse=True)
 
 
+def known_secrets() -> list[str]:
+    return list(_secrets)
+
+
 def secrets_in(text: str) -> list[str]:
     return [secret for secret in _secrets if secret in text or json.dumps(secret)[1:-1] in text]
 

@@ -36,9 +36,9 @@ precisions: [FP32]
 # For INT8 and for accuracy, add INT8 above and describe your images:
 # input:
 #   preprocess: image
-#   source: images        # a folder with a val.txt, or with one folder for each class
-#   resize: 256
-#   crop: 224
+#   source: ../images     # from this folder; it has a val.txt, or one folder for each class
+#   resize: {resize}
+#   crop: {crop}
 #   mean: [0.485, 0.456, 0.406]
 #   std: [0.229, 0.224, 0.225]
 # harness: {{type: topk}}
@@ -76,8 +76,9 @@ def onnx_case(folder: Path, name: str, model_file: Path) -> dict[Path, str]:
         "onnx": os.path.relpath(model_file, folder),
         "shape": shapes[0] if len(shapes) == 1 else shapes,
     }
+    crop = next((shape[-2] for shape in declared[:1] if len(shape) == 4), None) or 224
     quoted = {key: json.dumps(value, ensure_ascii=False).replace("$(", "$$(") for key, value in values.items()}
-    return {folder / CONFIG_NAME: _CASE_CONFIG.format(remark=remark, **quoted)}
+    return {folder / CONFIG_NAME: _CASE_CONFIG.format(remark=remark, resize=crop * 8 // 7, crop=crop, **quoted)}
 
 
 def write_new(files: Mapping[Path, str]) -> list[Path]:

@@ -214,3 +214,19 @@ def test_dasks_own_worker_becomes_ours_with_the_preload(zoo, farm):
     done = zoo.run("build", "--json", *farm.flags)
     assert json.loads(done.stdout)["steps"][0]["worker"] == "ours"
     assert "is left out: it is a plain Dask worker" in done.stderr
+
+
+@thorough
+def test_rows_come_from_one_version_of_a_program_and_scripts_may_rewrite_their_inputs(zoo, farm):
+    farm.scheduler()
+    for name, ms in (("a", 10), ("b", 200), ("c", 10)):
+        zoo.write(f".{ms}/tool", f"#!/bin/sh\necho {ms} >>result; sleep 0.5").chmod(0o755)
+        farm.worker(name, PATH=f"{zoo.root}/.{ms}:{zoo.env['PATH']}")
+    for name in "xyz":
+        build = [{"command": ": >result", "outputs": ["result"]}, "tool"]
+        run = [{"command": "cat result", "metrics": {"time": {"regex": "(.+)", "unit": "ms"}}}]
+        zoo.case(name, commands={"build": build, "run": run})
+    assert "the workers differ in tool; such steps go to a, c" in zoo.run("run", *farm.flags).stderr
+    assert [row["time(ms)"] for row in zoo.table()] == ["10.000"] * 3
+    assert zoo.ran("build", *farm.flags) == []
+    assert "go with --cluster" in zoo.error("run", "--insecure")

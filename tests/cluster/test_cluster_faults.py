@@ -15,6 +15,7 @@ pytestmark = pytest.mark.thorough
 
 # Until there is a file `go`, it writes its worker's name and the time, and has a daemon that does nothing.
 WRITER = """#!/bin/sh
+echo "key=$THEIR_TOKEN"
 cd "$STATE"; [ -e go ] || { setsid sleep 300 & echo $! $$ >"pids-$WHO"; }
 until echo "$WHO $(date +%s.%N)" >>beats; [ -e go ]; do sleep 0.1; done
 echo "$WHO" >"$1"
@@ -60,11 +61,14 @@ def assert_it_moved_cleanly(zoo, first="a", second="b"):
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
 def test_a_lost_worker_costs_only_its_step(zoo, farm, fault):
     farm.scheduler()
-    worker = farm.worker("a")
+    worker = farm.worker("a", THEIR_TOKEN="hunter2")
     client = zoo.start("build", *farm.flags)
     pids = running_on(zoo, "a")
     farm.worker("b")
+    log = zoo.out / "m/cpu/build-2.log"
     worker.send_signal(fault)
+    wait_for(lambda: "hunter2" not in log.read_text())
+    assert fault == signal.SIGTERM or log.read_text() == "key=*******\n"
     running_on(zoo, "b")
     assert not any(map(is_alive, pids))
     error = finish(zoo, client)
@@ -123,14 +127,14 @@ def test_the_next_invocation_outwaits_the_steps_of_a_killed_client(zoo, farm):
 
 def test_an_output_that_was_overwritten_is_not_used(zoo, farm):
     make = {"name": "make", "command": "echo good >model", "outputs": ["model"]}
-    pause = {"name": "pause", "command": "pause", "needs": ["make"]}
+    pause = {"name": "pause", "command": "pause", "needs": []}
     zoo.program("pause", '#!/bin/sh\n[ -e "$STATE/go" ] || { touch "$STATE/waiting"; sleep 3; }')
     use = {"command": "cp model used", "needs": ["make", "pause"]}
     zoo.case("m", commands={"build": [make, pause, use]})
     farm.scheduler()
     farm.worker("a")
     client = zoo.start("build", *farm.flags)
-    wait_for((zoo.state / "waiting").exists)
+    wait_for(lambda: (zoo.state / "waiting").exists() and (zoo.out / "m/cpu/model").exists())
     zoo.write("output/m/cpu/model", "evil\n")  # as an attempt would that outlived its lease
     assert "model is not what its step made" in finish(zoo, client, code=1)
     assert not (zoo.out / "m/cpu/used").exists()

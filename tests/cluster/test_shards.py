@@ -52,7 +52,7 @@ def test_shards_read_as_one_run_and_a_missing_one_fails(zoo):
     # One more case moves the others, so last night's second shard does not complete tonight's first.
     add_reporter(zoo, "0", 10)
     run_shards(zoo, "new", numbers=[1])
-    assert "of another selection, split or commit" in zoo.error("report", "new", code=0)
+    assert "is of another selection or split" in zoo.error("report", "new", code=0)
 
 
 @pytest.mark.thorough
@@ -96,3 +96,40 @@ def test_an_empty_shard_passes_and_a_groups_gate_is_judged_over_all(zoo):
     add_reporter(zoo, "b", 10, precs=["INT8"])
     assert "Nothing is wrong. 2 results" in verdict("INT8")
     assert "matches no row of any shard" in verdict("FP16")
+
+
+@pytest.mark.thorough
+def test_a_night_does_not_pass_on_what_it_lost_or_never_compared(zoo):
+    def failure(night):
+        return zoo.run("report", night, "--exit-code", code=1).stdout
+
+    for name in "ab":
+        add_reporter(zoo, name, 10)
+    run_shards(zoo, "base")
+    run_shards(zoo, "half", "--baseline", "base", numbers=[1])
+    run_shards(zoo, "half", numbers=[2])
+    assert "was not compared with base as the others were" in zoo.error("report", "half")
+    run_shards(zoo, "stale", "--tag", "monday")
+    run_shards(zoo, "stale", "--tag", "tuesday", numbers=[1])
+    assert "has other tags" in failure("stale")
+
+    # A shard that has nothing left to do, and one whose only config is broken.
+    zoo.case("b", commands={"build": ["true"]})
+    run_shards(zoo, "idle", "--baseline", "base", numbers=[1])
+    run_shards(zoo, "idle", "--baseline", "base", numbers=[2], code=1)
+    assert "1 vanished row" in failure("idle")
+    zoo.write("b/config.yaml", "commands: [")
+    run_shards(zoo, "idle", numbers=[1])
+    run_shards(zoo, "idle", numbers=[2], code=2)
+    assert "invalid YAML" in failure("idle")
+
+
+@pytest.mark.thorough
+def test_a_case_that_moves_to_another_shard_keeps_its_history(zoo):
+    for name in "bc":
+        add_reporter(zoo, name, 10)
+    run_shards(zoo, "nights")
+    add_reporter(zoo, "a", 10)
+    zoo.write("b/FP32.txt", "99\n")
+    run_shards(zoo, "nights", "--baseline", "previous")
+    assert "1 regression" in zoo.run("report", "nights", "--exit-code", code=1).stdout

@@ -184,3 +184,13 @@ def test_a_later_command_that_consumes_an_earlier_ones_files_settles(zoo, last, 
     zoo.run(*BUILD)
     assert (zoo.out / "m/a.bmodel").read_text() == content
     assert zoo.ran(*BUILD) == []
+
+
+def test_a_script_that_rewrites_an_earlier_output_without_naming_it_keeps_its_effect(zoo):
+    zoo.write("m/post.sh", "echo two >>f.txt")
+    zoo.case("m", commands={"build": [{"command": "echo one >f.txt", "outputs": ["f.txt"]}, "sh $(home)/post.sh"]})
+    zoo.run("build")
+    assert zoo.ran("build") == []
+    zoo.write("m/post.sh", "echo three >>f.txt")
+    assert zoo.ran("build") == ["build-1", "build-2"]
+    assert (zoo.out / "m/cpu/f.txt").read_text() == "one\nthree\n"

@@ -154,3 +154,31 @@ def test_a_rerun_of_one_target_makes_the_night_whole(zoo):
     down.unlink()
     assert "compared: 1 same" in zoo.run(*words, "--rerun-failed").stdout
     assert "Passed\n\nNothing is wrong. 2 results" in zoo.run("report").stdout
+
+
+def test_a_rerun_is_held_to_the_baseline_of_the_run_that_it_completes(zoo):
+    add_reporter(zoo, "m", 10)
+    zoo.run("run", "--tag", "good")
+    zoo.write("m/FP32.txt", "20\n")
+    zoo.run("run", "--baseline", "good", code=1)
+    assert "regression" in zoo.run("run", "--rerun-failed", code=1).stdout
+    zoo.write("m/FP32.txt", "10\n")
+    zoo.run("run", "--rerun-failed")
+    zoo.run("report", "--exit-code")
+    zoo.write("m/config.yaml", "commands: [")
+    zoo.run("run", code=2)
+    assert "invalid YAML" in zoo.run("report", "--exit-code", code=1).stdout
+
+
+@pytest.mark.thorough
+def test_timings_that_fail_when_they_are_taken_again_keep_their_first_samples(zoo):
+    def case(script):
+        metrics = {"time": {"regex": "(.+)", "unit": "ms"}}
+        run = [{"command": script, "prec": prec, "metrics": dict(metrics)} for prec in ("FP32", "INT8")]
+        zoo.case("m", commands={"run": run}, processes=2)
+
+    case("echo 10")
+    zoo.run("run", "--tag", "good")
+    case("echo >>count; [ $$(grep -c '' count) -le 4 ] && echo 20")
+    assert "could not be timed again" in zoo.error("run", "--baseline", "good", code=1)
+    assert [row["time(ms)"] for row in zoo.table()] == ["20.000"] * 2

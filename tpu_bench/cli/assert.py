@@ -29,9 +29,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.formatter_class, parser.epilog = argparse.RawDescriptionHelpFormatter, _FORMS
     add = parser.add_argument
     add("scenario", metavar="SCENARIO", help="see below")
-    add("file", metavar="FILE", help="JSON Lines, CSV, or TensorBoard events")
+    add("file", metavar="FILE", help="JSON Lines, CSV, a trainer_state.json, or TensorBoard events")
     add("rest", metavar="TARGET", nargs="+", help="or what else the scenario takes")
-    add("--strict", action="store_true", help="refuse fewer than N values")
+    add("--strict", action="store_true", help="refuse what is doubtful, such as fewer than N values")
     add("--metric", type=values.words, action="extend", help=f"determinism, resume: the keys (default: {LOSS})")
     add("--atol", type=values.tolerance, help="determinism, resume: the difference may be ATOL + RTOL * |first|")
     add("--rtol", type=values.tolerance, help="default: 0 for determinism, and 0.1 for resume")

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tpu_bench.backends import BACKENDS
 from tpu_bench.cli import flags
+from tpu_bench.cli.diagnostics import has_warned
 from tpu_bench.cli.output import print_json, report_broken
 from tpu_bench.errors import InputError, counted
 from tpu_bench.report.summary import broken_lines
@@ -15,17 +16,21 @@ from tpu_bench.stages import check_case
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_selection_flags(parser)
+    parser.add_argument("--strict", action="store_true", help="fail on a warning too, such as one of a misspelt key")
     flags.add_json_flag(parser)
 
 
 def main(args: argparse.Namespace) -> int:
     selection = replace(flags.selection_from(args, whole_zoo_by_default=True), mlir=args.mlir or None)
     tree = flags.tree_from(args)
-    tree.check_default_cases()
     for target in tree.zoo.targets.all():
         BACKENDS.get(target.backend, target.where)
     selected = tree.select(selection)
     broken = dict(selected.broken)
+    try:
+        tree.check_default_cases(args.ignore_missing)
+    except InputError as error:
+        broken[tree.zoo.file.path] = error
     for case in selected.cases:
         try:
             check_case(case)
@@ -36,4 +41,4 @@ def main(args: argparse.Namespace) -> int:
         print_json({"checked": checked, "broken": list(broken), "errors": broken_lines(broken)})
     else:
         print(f"checked {counted(checked, 'config')}: {len(broken) or 'none'} broken")
-    return report_broken(broken)
+    return report_broken(broken) or (2 if args.strict and has_warned() else 0)

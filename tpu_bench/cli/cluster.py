@@ -23,11 +23,16 @@ def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--cluster-timeout",
         metavar="SECONDS",
-        type=values.seconds,
-        default=DEFAULT_TIMEOUT,
+        type=_timeout,
         help=f"the wait for a worker, and for one that is cut off to end its steps (default: {DEFAULT_TIMEOUT})",
     )
     add_tls_flags(add)
+
+
+def _timeout(text: str) -> float:
+    if (seconds := values.tolerance(text)) < LEAST_TIMEOUT:
+        raise argparse.ArgumentTypeError(f"expected {LEAST_TIMEOUT} seconds or more, not {text!r}")
+    return seconds
 
 
 def add_tls_flags(add: Callable[..., object]) -> None:
@@ -46,12 +51,12 @@ def access_from(address: str, role: str, args: argparse.Namespace) -> Access:
 
 def cluster_from(args: argparse.Namespace) -> AbstractContextManager[Cluster | None]:
     if args.cluster is None:
+        if args.tls_ca_file or args.tls_cert or args.tls_key or args.insecure or args.cluster_timeout:
+            raise InputError("--cluster-timeout, --insecure and the certificates go with --cluster")
         return nullcontext()
     if args.jobs or args.memory or flags.devices_from(args) != [0]:
         raise InputError("with --cluster, each worker has its own --jobs, --memory and --devices; give them there")
-    if args.cluster_timeout < LEAST_TIMEOUT:
-        raise InputError(f"--cluster-timeout must be at least {LEAST_TIMEOUT}")
     access = access_from(args.cluster, "client", args)
     from tpu_bench.engine.cluster.client import Cluster
 
-    return Cluster(access, args.cluster_timeout)
+    return Cluster(access, args.cluster_timeout or DEFAULT_TIMEOUT)

@@ -8,6 +8,7 @@ from typing import Any
 import shtab
 
 from tpu_bench.cli.parsers import COMMANDS, command_parser, general_parser
+from tpu_bench.tree.targets import Targets
 
 USAGE = "SHELL"
 _NAMES = "tpu-bench list --full 2>/dev/null | awk '!seen[$1]++ {print $1}'"
@@ -35,6 +36,8 @@ def main(args: argparse.Namespace) -> int:
         for action in own._actions:
             if action.metavar in _BY_METAVAR:
                 vars(action)["complete"] = _BY_METAVAR[action.metavar]
+            elif action.dest == "target":
+                action.choices = [target.name for target in Targets({}).all()]
         commands.add_parser(name, parents=[own], add_help=False, help=summary)
     parser.description = None
     print(shtab.complete(parser, args.shell, preamble=_PREAMBLE[args.shell]))

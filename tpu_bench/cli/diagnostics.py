@@ -19,12 +19,18 @@ class _Stderr(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._said: set[str] = set()
+        self.worst = logging.NOTSET
 
     def emit(self, record: logging.LogRecord) -> None:
+        self.worst = max(self.worst, record.levelno)
         if (text := redact(self.format(record))) not in self._said:
             self._said.add(text)
             # On a terminal, first wipe the progress bar's line.
             print("\r\x1b[K" if sys.stderr.isatty() else "", text, sep="", file=sys.stderr, flush=True)
+
+
+def has_warned() -> bool:
+    return any(isinstance(handler, _Stderr) and handler.worst >= logging.WARNING for handler in log.handlers)
 
 
 def guarded(command: Callable[[], int], debug: bool) -> int:

@@ -6,8 +6,9 @@ import argparse
 
 from tpu_bench.cli import flags
 from tpu_bench.cli.output import print_json
-from tpu_bench.errors import counted, note
+from tpu_bench.errors import note
 from tpu_bench.report.terminal import aligned
+from tpu_bench.results.history import Run
 
 USAGE = ""
 
@@ -26,13 +27,18 @@ def main(args: argparse.Namespace) -> int:
             (
                 run.id,
                 ",".join(run.scope.targets),
-                counted(len(run.scope.cases), "case"),
+                f"{len(run.scope.cases):,}",
                 (run.about.get("commit") or "-")[:10],
-                " ".join([*run.tags, *["(interrupted)"] * run.interrupted]),
+                " ".join([*run.tags, *_remarks(run)]),
             )
             for run in runs
         ]
-        print(aligned(rows))
+        print(aligned([("run", "targets", "cases", "commit", "tags"), *rows]))
     else:
         note("there is no run yet; `run` and `precision` keep one each time")
     return 0
+
+
+def _remarks(run: Run) -> list[str]:
+    shard = [f"(shard {run.shard[0]}/{run.shard[1]})"] if run.shard else []
+    return shard + ["(rerun)"] * bool(run.completes) + ["(interrupted)"] * run.interrupted

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tpu_bench.cli import flags, values
-from tpu_bench.errors import InputError, log, short_path
+from tpu_bench.errors import InputError, log, note, short_path, warn
 from tpu_bench.report.verdicts import comparison_text, gate_lines
 from tpu_bench.results.comparison import NEW, Comparison, compare, compare_alternated
 from tpu_bench.results.gates import MISSED, Verdict
+from tpu_bench.results.history import Run
 from tpu_bench.results.lookup import LATEST, PREVIOUS, History
 from tpu_bench.results.record import OK, Record
 from tpu_bench.results.sides import Side
@@ -33,18 +36,32 @@ def add_judging_flags(parser: argparse.ArgumentParser) -> None:
 class Judgement:
     def __init__(self, tree: BuildTree, selected: Selected, work: Work, args: argparse.Namespace) -> None:
         """A baseline that is mistyped is an error now, and not after a night's work."""
-        self.run = run = begin_run(tree, selected, work, args.tag, args.rerun_failed)
+        run = begin_run(tree, selected, work, args.tag, args.rerun_failed)
         self._rules, self._against = flags.rules_from(args), getattr(args, "against", None)
+        baseline = PREVIOUS if args.baseline == LATEST else args.baseline
         self._baseline: Side | None = None
         self._problem: InputError | None = None
         self.comparison: Comparison | None = None
         self._compared: WorkResult | None = None
         self.gates: list[Verdict] = []
         self._history = History(lambda: run.folder.parent.parent)
+        if run.completes and baseline is None and not self._against:
+            baseline = self._inherit_baseline(run)
         # A first night has no previous one, and still has to measure.
-        self._takes_previous = args.baseline in (LATEST, PREVIOUS)
-        if args.baseline is not None and not self._takes_previous:
-            self._baseline = self._history.side(args.baseline)
+        self._takes_previous = baseline == PREVIOUS
+        if baseline is not None and not self._takes_previous:
+            self._baseline = self._history.side(baseline)
+            baseline = os.path.abspath(baseline) if os.path.exists(baseline) else baseline
+        self.run = replace(run, about={**run.about, "baseline": baseline}) if baseline else run
+
+    def _inherit_baseline(self, rerun: Run) -> str | None:
+        """Otherwise a case that got worse would pass for being run again."""
+        earlier = [run for run in self._history.runs if run.stage == rerun.stage][-1]
+        if (baseline := earlier.about.get("baseline")) and (comparison := earlier.part("verdicts")["comparison"]):
+            note(f"comparing with {short_path(baseline)}, as the last `{rerun.stage}` did")
+            self._rules = Comparison.from_json(comparison).rules
+            return str(baseline)
+        return None
 
     def suspects(self, result: WorkResult) -> Sequence[Record]:
         """Return the rows that more samples could settle."""
@@ -52,7 +69,7 @@ class Judgement:
         return self.comparison.suspects if self.comparison and not result.was_cut_short else ()
 
     def _compare(self, result: WorkResult) -> None:
-        if result is self._compared or not result.rows:  # a shard may be empty
+        if result is self._compared:
             return
         self._compared, new = result, Side(self.run.id, result.rows, [self.run])
         try:
@@ -61,7 +78,7 @@ class Judgement:
             elif baseline := self._history.before(new) if self._takes_previous else self._baseline:
                 self.comparison = compare(baseline, new, self._rules)
         except InputError as error:
-            self._problem = error
+            self._problem = error if result.rows else None  # a shard may be empty
 
     def conclude(self, result: WorkResult) -> None:
         if result.was_cut_short:
@@ -91,12 +108,14 @@ class Judgement:
         }
 
     def print_comparison(self) -> None:
-        if self.comparison:
+        if self.comparison and self.comparison.changes:
             print(f"\n{comparison_text(self.comparison)}", flush=True)
 
     def print_failures(self) -> None:
         for line in gate_lines(self.gates):
             print(line, file=sys.stderr)
+        if self.run.shard and self._takes_previous and self.comparison and self.comparison.counts[NEW]:
+            warn("a case that is new here may have been in another shard; `report` of all shards compares it")
         if self._problem:
             log.error("%s", InputError(f"cannot compare: {self._problem}").diagnostic())
 

@@ -14,7 +14,7 @@ from tpu_bench.cli.output import print_json, report_written
 from tpu_bench.errors import InputError, Location, log
 from tpu_bench.load.campaign import Campaign
 from tpu_bench.load.config import KEY_VARIABLE, load_key, read_settings
-from tpu_bench.load.records import level_record, records_of
+from tpu_bench.load.records import level_record, records_of, search_verdict
 from tpu_bench.load.shapes import Level
 from tpu_bench.redaction import redact
 from tpu_bench.report.load_progress import LoadProgress
@@ -74,13 +74,14 @@ def main(args: argparse.Namespace) -> int:
                 "levels": campaign.summaries,
                 "files": campaign.files,
                 "max_load": best,
+                "reached_search_limit": campaign.reached_its_limit,
                 "gates": [each.to_json() for each in verdicts],
             }
         )
     elif campaign.summaries:
         print(redact(results_text([level_record(summary, blank) for summary in campaign.summaries])), flush=True)
         if campaign.best:
-            print(f"the highest load that met the SLOs: {campaign.best[1]['load']}", flush=True)
+            print(search_verdict(campaign), flush=True)
     report_written(*campaign.files)
     problems = list(campaign.problems())
     for line in [*(f"tpu-bench: error: {problem}" for problem in problems), *gate_lines(verdicts)]:

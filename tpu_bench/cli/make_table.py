@@ -23,6 +23,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--root", "--model-zoo", metavar="DIR", help="the zoo's root, for each model's class")
     parser.add_argument("-t", "--target", help=f"the sheet's name (default: the rows' target, or {DEFAULT_CHIP})")
     parser.add_argument(
+        "-O",
+        "--out",
         "--table-name",
         metavar="FILE",
         type=values.file_to_write,
@@ -39,6 +41,6 @@ def main(args: argparse.Namespace) -> int:
     if not rows:
         raise InputError(f"no row is for {target.name}", Location(str(args.stat)))
     classes = {name: Path(file).relative_to(zoo.root).parts[0] for file, name in BuildTree(zoo).names()}
-    write_sheet(args.table_name, target.name, rows, classes, has_fp16=target.name != "BM1684")
-    report_written(args.table_name)
+    write_sheet(args.out, target.name, rows, classes, has_fp16=target.name != "BM1684")
+    report_written(args.out)
     return 0

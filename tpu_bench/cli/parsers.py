@@ -32,6 +32,7 @@ COMMANDS = {
     "make-table": "turn a stats.csv into tpu-perf's spreadsheet",
     "eject": "pack an outdir, to carry it to a board",
 }
+_EXIT_CODES = "Exit codes: 0 all passed; 1 a step or a gate failed; 2 bad usage, config or input; 128+N after signal N."
 TPU_PERF_NAMES = {"make-lmdb": "lmdb", "precision-benchmark": "precision"}
 
 
@@ -42,7 +43,7 @@ def general_parser() -> argparse.ArgumentParser:
         description="Build, time and check a zoo of models on accelerators.\n\ncommands:\n"
         + "\n".join(f"  {name:12}{summary}" for name, summary in COMMANDS.items()),
         epilog="`tpu-bench COMMAND --help` lists a command's flags. tpu-perf's spellings work too, such as make_lmdb.\n"
-        "Exit codes: 0 all passed; 1 a step or a gate failed; 2 bad usage, config or input; 128+N after signal N.",
+        + _EXIT_CODES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
@@ -60,6 +61,7 @@ def command_parser(name: str) -> argparse.ArgumentParser:
         prog=f"tpu-bench {name}",
         usage=f"tpu-bench {name} {getattr(module_of(name), 'USAGE', '[MODEL ...]')} [flags]".replace("  ", " "),
         description=COMMANDS[name][0].upper() + COMMANDS[name][1:] + ".",
+        epilog=_EXIT_CODES,
         allow_abbrev=False,
     )
     module_of(name).add_flags(parser)

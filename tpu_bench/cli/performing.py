@@ -51,12 +51,15 @@ def perform_work(
     epilogue: Epilogue | None,
 ) -> int:
     stage, outdir, started = work.stage, tree.zoo.outdir, time.monotonic()
+    judgement = judge(tree, selected, work, args) if judge else None
     if work.broken and (not work.steps or args.exit_on_error):
+        result = WorkResult(Work(stage, broken=work.broken), {}, None)
+        if judgement:  # with no run of tonight's, a report would pass on last night's
+            judgement.conclude(result)
         if args.report:
-            write_report(args.report, WorkResult(Work(stage, broken=work.broken), {}, None))
+            write_report(args.report, result)
         return report_broken(work.broken)
 
-    judgement = judge(tree, selected, work, args) if judge else None
     with locked_outdir(outdir, stage) as lock, listening(tree.zoo, args.events):
         cache = Cache(outdir, cluster)
         site = partial(cluster.site, cache, outdir) if cluster else lambda: this_machine(flags.limits_from(args), lock)
@@ -109,8 +112,9 @@ def _announce(result: WorkResult, judgement: Judgement | None, files: list[Path]
             | {"exit_code": code}
             | ({"run": judgement.run.id, **judgement.to_json()} if judgement else {})
         )
-    elif result.records:
-        print(results_text(result.records), flush=True)
+    else:
+        if result.records:
+            print(results_text(result.records), flush=True)
         if judgement:
             judgement.print_comparison()
     report_written(*files)

@@ -46,8 +46,8 @@ def main(args: argparse.Namespace) -> int:
         if not path.suffix and path != Path("-") and path.parent == Path():
             raise InputError(f"--{name} would write a file named {path}; name a run before the flags, or add a suffix")
     findings = gather(flags.history_from(args), args.run, args.baseline, flags.rules_from(args))
-    for shard in () if args.partial else findings.side.missing:
-        warn(f"{shard} is missing, so the report fails")
+    for shard, why in () if args.partial else findings.side.missing.items():
+        warn(f"{shard} {why}, so the report fails")
     for name, path in files.items():
         content = FORMATS.get(name)(findings)
         if path == Path("-"):

@@ -61,6 +61,8 @@ def run_stage(
         work = plan_work(
             stage, selected, Options(args.timeout, flags.devices_from(args), strict=args.strict, hosts=hosts, **options)
         )
+        if cluster and cluster.devices != {("0",)} and tree.mentions("devices"):
+            raise InputError("$(devices) cannot follow the workers' --devices; a command has $TPU_BENCH_DEVICE")
         if cluster:
             configs = [tree.zoo.file.path, *dict.fromkeys(case.file for case in selected.cases)]
             cluster.prepare(work.steps.values(), _written_folders(tree.zoo, work), configs)

@@ -10,7 +10,8 @@ from tpu_bench.backends import BACKENDS
 from tpu_bench.cli import flags, values
 from tpu_bench.cli.cluster import access_from, add_tls_flags
 from tpu_bench.engine.needs import BOARD_VARIABLE, TARGETS_VARIABLE
-from tpu_bench.errors import counted, note, size_text
+from tpu_bench.errors import counted, note, size_text, suggestion, warn
+from tpu_bench.tree.targets import Targets
 
 USAGE = "ADDRESS"
 
@@ -41,5 +42,12 @@ def main(args: argparse.Namespace) -> int:
     os.environ[worker.INSECURE_VARIABLE] = "1" if args.insecure else ""
     limits = flags.limits_from(args)
     tools = [finding.subject for name in BACKENDS.names() for finding in BACKENDS.get(name).diagnose() if finding.ok]
-    note(f"offering {counted(limits.cores, 'core')}, {size_text(limits.memory)}, devices {devices}; {', '.join(tools)}")
+    offer = f"{counted(limits.cores, 'core')}, {size_text(limits.memory)}, devices {devices}; {', '.join(tools)}"
+    note(f"offering {offer}; measuring {', '.join(args.target) or 'any target that no worker names'}")
+    built_in = Targets({})
+    for name in args.target:
+        if name.lower() not in built_in.lower_case_names and (
+            hint := suggestion(name, (x.name for x in built_in.all()))
+        ):
+            warn(f"only a zoo can have the target {name!r}{hint}")
     return 128 + asyncio.run(worker.serve(access, limits, tools, args.name, args.host, args.port))

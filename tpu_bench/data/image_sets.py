@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
@@ -58,10 +59,10 @@ def _in_wheel(wheel: Path, pattern: str) -> Dataset:
 def listed_in(label_file: Path, folder: Path) -> Dataset:
     @cache
     def in_any_case(parent: Path) -> dict[str, str]:
-        return {os.path.relpath(path, parent).lower(): os.path.relpath(path, parent) for path in _images_below(parent)}
+        return {_folded(os.path.relpath(path, parent)): os.path.relpath(path, parent) for path in _images_below(parent)}
 
     def locate(parent: Path, name: str) -> str | None:
-        return name if os.path.isfile(parent / name) else in_any_case(parent).get(name.lower())
+        return name if os.path.isfile(parent / name) else in_any_case(parent).get(_folded(name))
 
     parents = [folder / name for name in _IMAGE_FOLDERS if (folder / name).is_dir()]
     lines = read_labels(label_file, lambda name: any(os.path.isfile(parent / name) for parent in parents))
@@ -76,6 +77,11 @@ def listed_in(label_file: Path, folder: Path) -> Dataset:
             raise InputError(f"there is no image {line.name} in {parent}", line.where)
         entries.append(Entry(name, line.label, line.where))
     return in_folder(parent, entries)
+
+
+def _folded(name: str) -> str:
+    """macOS and Windows take these spellings for one name."""
+    return unicodedata.normalize("NFC", name).lower()
 
 
 def _in_folders(folder: Path, class_file: Path | None) -> Dataset:

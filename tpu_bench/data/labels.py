@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from tpu_bench.delimited import read_lines
 from tpu_bench.errors import InputError, Location
 from tpu_bench.files import MIB, read_text
 
@@ -18,6 +19,10 @@ _SEPARATORS = " \t\u00a0\u3000,;|"
 _LAST_WORD = re.compile(rf"[^{_SEPARATORS}]*")
 _WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,18}(\.0+)?")
 _MAX_HEADER_LINES = 5
+_TITLES = (
+    re.compile(r"(image|img|file)?[ _]?(name|path|file)|image|img"),
+    re.compile(r"(label|class|target)([ _](id|index))?"),
+)
 
 
 class LabelLine(NamedTuple):
@@ -30,7 +35,7 @@ def read_labels(path: Path, exists: Callable[[str], bool] = lambda name: False) 
     """`exists` says whether there is an image of some name, which tells a first entry from a header."""
     lines: dict[str, LabelLine] = {}
     header_lines = 0
-    for number, written in enumerate(read_text(path, MAX_LABEL_FILE_BYTES).split("\n"), 1):
+    for number, written in _name_and_label_lines(read_text(path, MAX_LABEL_FILE_BYTES), path):
         if not (text := written.strip(_SEPARATORS + "\"'")) or text.startswith("#"):
             continue
         where = Location(str(path), number)
@@ -55,6 +60,21 @@ def read_labels(path: Path, exists: Callable[[str], bool] = lambda name: False) 
     if not lines:
         raise InputError("no line gives an image's name and its class number", Location(str(path)))
     return list(lines.values())
+
+
+def _name_and_label_lines(text: str, path: Path) -> Iterable[tuple[int, str]]:
+    """Where a header shows further columns, or another order, only these two are kept."""
+    start = "\n".join(text[:10_000].split("\n", _MAX_HEADER_LINES)[:_MAX_HEADER_LINES])
+    for header in re.findall(r"^.*[,;\t].*$", start, re.MULTILINE):
+        titles = [title.strip(' "').lower() for title in re.split("[,;\t]", header.rstrip(_SEPARATORS))]
+        name, label = (next((n for n, x in enumerate(titles) if known.fullmatch(x)), None) for known in _TITLES)
+        if name is not None and label is not None and (name, label, len(titles)) != (0, 1, 2):
+            first = start.count("\n", 0, start.index(header)) + 1
+            rows = (line for line in read_lines(text, str(path)) if line.where.line > first)
+            return (
+                (row.where.line, " ".join(row.cells[name : name + 1] + row.cells[label : label + 1])) for row in rows
+            )
+    return enumerate(text.split("\n"), 1)
 
 
 def _is_first_entry(text: str, name: str, is_entry: bool) -> bool:

@@ -14,7 +14,7 @@ from tpu_bench.data.labels import MAX_LABEL, MAX_LABEL_FILE_BYTES
 from tpu_bench.delimited import Line, read_lines
 from tpu_bench.errors import InputError, Location, counted, suggestion
 from tpu_bench.files import as_text, read_text
-from tpu_bench.numerals import read_number
+from tpu_bench.numerals import Comma, read_number
 
 _FASTTEXT = re.compile(r"__label__(\S+)\s+(.*)")
 _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+(e[-+]?[0-9]+)?", re.IGNORECASE)
@@ -144,7 +144,7 @@ def _columns(
 def _label(cell: str, names: Mapping[str, int], sentences: int, where: Location) -> int | float:
     if cell.lower() in names:
         return names[cell.lower()]
-    value = read_number(cell, "the label", where, decimal_comma=True)
+    value = read_number(cell, "the label", where, Comma.MAY_BE_DECIMAL)
     if sentences == 1 and not (value.is_integer() and 0 <= value <= MAX_LABEL):
         raise InputError(f"the label must be a class number from 0, not {cell!r}", where)
     return int(value) if sentences == 1 else value

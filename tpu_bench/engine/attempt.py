@@ -141,7 +141,7 @@ class Attempt:
                 pass_fds=[child_end] if is_ours else [],
                 start_new_session=True,
             )
-            self._watchdog.watch(process.pid)
+            self._watchdog.watch(process.pid, step.log)
             stack.callback(self._watchdog.forget, process.pid)
             stack.callback(process_tree.send, [-process.pid], signal.SIGKILL)  # what it left in the background
             wakers = select.poll()

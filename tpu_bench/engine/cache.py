@@ -30,6 +30,7 @@ class Before:
     inputs: dict[str, str]
     programs: dict[str, str] = field(default_factory=dict)
     named: dict[str, dict[str, str]] = field(default_factory=dict)  # path -> stamps of the files at or below it
+    given: dict[str, dict[str, str]] = field(default_factory=dict)  # the same, of the outputs of its needs
     folder: dict[str, str] = field(default_factory=dict)
 
 
@@ -98,6 +99,8 @@ class Cache:
             paths += [match for path in paths if "*" in path for match in glob.glob(path)]
             before.programs = {program: self._programs.used(program, step) for program in programs_in(step.command)}
             before.named = {path: dict(stamps_under(path)) for path in paths}
+            given = (path for need in step.needs for path in self.outputs(need) if path not in before.named)
+            before.given = {path: dict(stamps_under(path)) for path in given}
         if step.owns_folder:
             before.folder = dict(stamps_under(step.folder))
         return before
@@ -121,6 +124,8 @@ class Cache:
 
     def _describe(self, step: Step, before: Before, outcome: Outcome) -> dict[str, Any]:
         read, written, doubt = self._sort_named_paths(step, before)
+        # A script may rewrite an earlier step's output without naming it.
+        written += [path for path, old in before.given.items() if _written(step, old, dict(stamps_under(path)))]
         outputs = self._digests([*step.outputs, *filter(os.path.exists, step.optional_outputs), *written])
         inputs = self._digests(path for path in (*read, *outcome.files_read) if path not in outputs) | before.inputs
         left = _written(step, before.folder, dict(stamps_under(step.folder))) if step.owns_folder else []

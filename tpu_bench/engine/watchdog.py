@@ -1,7 +1,8 @@
-"""A small process that outlives tpu-bench, however that ends, just long enough to end every step."""
+"""A small process that outlives tpu-bench, however that ends, just long enough to end every step and scrub its log."""
 
 from __future__ import annotations
 
+import json
 import math
 import os
 import select
@@ -10,9 +11,12 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from tpu_bench.engine import process_tree
+from tpu_bench.redaction import known_secrets, redact_file, remember_secrets
 
 
 def lease_clock() -> float:
@@ -37,7 +41,7 @@ class Watchdog:
         """Steps stop at a `lease_clock()`, for good. If we are frozen then, the watchdog acts `slack` later."""
         if not self.has_lapsed:
             self._lapses_at, self._kills_at = moment, moment + slack
-            self._tell(f"until {self._kills_at}")
+            self._tell("until", self._kills_at)
 
     def start(self) -> None:
         with self._lock:
@@ -52,39 +56,53 @@ class Watchdog:
                 start_new_session=True,
             )
 
-    def watch(self, leader: int) -> None:
-        self._tell(f"until {self._kills_at}\nwatch {leader}")
+    def watch(self, leader: int, log: str) -> None:
+        self._tell("until", self._kills_at)
+        self._tell("watch", leader, log, known_secrets())
 
     def forget(self, leader: int) -> None:
-        self._tell(f"forget {leader}")
+        self._tell("forget", leader)
 
     def close(self) -> None:
         if self._process:
             self._process.communicate()
 
-    def _tell(self, line: str) -> None:
+    def _tell(self, *words: object) -> None:
         if self._process and self._process.stdin:
-            with suppress(BrokenPipeError, ValueError):
-                self._process.stdin.write(f"{line}\n".encode())
+            with self._lock, suppress(BrokenPipeError, ValueError):
+                self._process.stdin.write(f"{json.dumps(words)}\n".encode())
 
 
 def _guard(variable: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    leaders: set[int] = set()
-    deadline = math.inf
-    with open(0, "rb", buffering=0) as orders:
-        while select.select([orders], [], [], None if deadline == math.inf else max(0, deadline - lease_clock()))[0]:
-            word, _, value = orders.readline().partition(b" ")
-            if not word:  # tpu-bench has ended
-                break
-            if word == b"until":
-                deadline = float(value)
-            else:
-                (leaders.add if word == b"watch" else leaders.discard)(int(value))
-    for leader in leaders:
+    logs: dict[int, str] = {}  # by the leader of their step's processes
+    for word, leader, *rest in _orders():
+        if word == "watch":
+            logs[leader] = rest[0]
+            remember_secrets("secret", rest[1])
+        else:
+            logs.pop(leader, None)
+    for leader in logs:
         process_tree.send([*process_tree.members(leader), -leader], signal.SIGKILL)
     process_tree.kill_marked(variable)
+    for log in logs.values():
+        with suppress(OSError):
+            redact_file(log)
+
+
+def _orders() -> Iterator[list[Any]]:
+    """They end when tpu-bench does, or when the time that it allowed has passed."""
+    deadline, unread = math.inf, b""
+    while select.select([0], [], [], None if deadline == math.inf else max(0, deadline - lease_clock()))[0]:
+        if not (block := os.read(0, 1 << 16)):
+            return
+        *lines, unread = (unread + block).split(b"\n")
+        for order in map(json.loads, lines):
+            if order[0] == "until":
+                deadline = order[1]
+            else:
+                yield order
 
 
 if __name__ == "__main__":

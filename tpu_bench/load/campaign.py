@@ -36,6 +36,10 @@ class Campaign:
     def is_search(self) -> bool:
         return "search_up_to" in self.settings["load_options"]
 
+    @property
+    def reached_its_limit(self) -> bool:
+        return bool(self.best and self.best[0] >= self.settings["load_options"]["search_up_to"])
+
     def run(self) -> None:
         """All that can be wrong with the input is raised before any request."""
         options = self.settings["load_options"]

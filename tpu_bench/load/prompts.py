@@ -14,6 +14,7 @@ from tpu_bench.files import GIB, read_text
 
 MAX_DATASET_BYTES = GIB
 DEFAULT_QUERIES = 3000
+_FIELDS = ("question", "tok_input_length", "tok_output_length")
 _FALLBACK = "{system_prompt}\n\n{prompt}"
 _TEMPLATES = {
     "llama": "<s>[INST] <<SYS>>\n{system_prompt}\n<</SYS>>\n\n{prompt} [/INST]",
@@ -55,11 +56,13 @@ def read_dataset(options: Mapping[str, Any], template: str) -> list[Prompt]:
     lines = [
         (number, line) for number, line in enumerate(read_text(file, MAX_DATASET_BYTES).split("\n"), 1) if line.strip()
     ]
-    # The first line is metadata. The order is llm-load-test's, so that both send the same prompts.
-    random.Random(1337).shuffle(lines := lines[1:])
+    # The order is llm-load-test's, so that both send the same prompts.
+    has_metadata = bool(lines) and not all(f'"{key}"' in lines[0][1] for key in _FIELDS)
+    random.Random(1337).shuffle(lines := lines[has_metadata:])
     bounds = _DEFAULT_LIMITS | dict(options)
-    prompts = []
+    prompts, is_readable = [], False
     for prompt in _parsed(lines, file, template):
+        is_readable = True
         sizes = {
             "input": prompt.input_tokens,
             "output": prompt.output_tokens,
@@ -73,9 +76,9 @@ def read_dataset(options: Mapping[str, Any], template: str) -> list[Prompt]:
             if len(prompts) == options.get("max_queries", DEFAULT_QUERIES):
                 break
     if not prompts:
-        raise InputError(
-            "no prompt is left: the first line is skipped, and the bounds on tokens are exclusive", Location(file)
-        )
+        example = '{"question": "Why?", "tok_input_length": 3, "tok_output_length": 64}'
+        cause = "the bounds on tokens are exclusive" if is_readable else f"each line must be like {example}"
+        raise InputError(f"no prompt is left: {cause}", Location(file))
     return prompts
 
 
@@ -83,17 +86,17 @@ def _parsed(lines: list[tuple[int, str]], file: str, template: str) -> Iterator[
     for number, line in lines:
         try:
             row = json.loads(line)
-            parts: dict[str, str] = {"{prompt}": row["question"], "{system_prompt}": row["system_prompt"] or ""}
+            parts: dict[str, str] = {"{prompt}": row["question"], "{system_prompt}": row.get("system_prompt") or ""}
             text = "".join(parts.get(piece, piece) for piece in re.split(r"(\{prompt\}|\{system_prompt\})", template))
             yield Prompt(
-                json.loads(json.dumps(row["index"], allow_nan=False)),
+                json.loads(json.dumps(row.get("index", number), allow_nan=False)),
                 text,
                 int(row["tok_input_length"]),
                 int(row["tok_output_length"]),
             )
         except KeyError as error:
             warn(f"skipped, since it has no {error}", Location(file, number))
-        except (ValueError, TypeError, RecursionError, OverflowError) as error:
+        except (ValueError, TypeError, AttributeError, RecursionError, OverflowError) as error:
             warn(f"skipped, since it is no prompt: {error}", Location(file, number))
 
 

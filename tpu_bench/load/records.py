@@ -16,7 +16,9 @@ from tpu_bench.load.config import load_key
 from tpu_bench.results.record import HIGHER, MEASURED, SHARE, Metric, Record, save_records
 
 _DISTRIBUTIONS = {"ttft": "ttft_all", "itl": "itl_all", "response_time": "response_time", "gap": "token_gap"}
-_MANY = 0.25
+_MANY, _GROWING = 0.25, 0.05
+_FELL_BEHIND = "the waits kept growing, so the server cannot keep this rate up; raise `duration`"
+_AT_LIMIT = "it met the SLOs even at `search_up_to`, so it may take more"
 _POINTS = {"p50": "median", "p90": "percentile_90", "p99": "percentile_99"}
 
 
@@ -31,14 +33,24 @@ def records_of(campaign: Campaign, blank: Record) -> list[Record]:
     tried = [level_record(each, blank) for each in campaign.summaries if each["valid"]]
     points = [(row.value("throughput"), row.value("response_time_p50")) for row in tried]
     curves = {"search": [(x, y) for x, y in points if x is not None and y is not None]}
-    is_limit = amount >= campaign.settings["load_options"]["search_up_to"]
     best = replace(
         best,
         name=f"{blank.name}/search",
         metrics={"max_load": Metric(amount, better=HIGHER), **best.metrics},
         curves=curves,
     )
-    return [best.noting("it met the SLOs even at `search_up_to`" if is_limit else "")]
+    return [best.noting(_AT_LIMIT if campaign.reached_its_limit else "")]
+
+
+def search_verdict(campaign: Campaign) -> str:
+    assert campaign.best
+    summary = campaign.best[1]
+    doubts = [_AT_LIMIT] * campaign.reached_its_limit + [_FELL_BEHIND] * _fell_behind(summary)
+    return "; but ".join([f"the highest load that met the SLOs: {summary['load']}", *doubts])
+
+
+def _fell_behind(summary: Summary) -> bool:
+    return bool((summary["queue_growth"] or 0) > _GROWING)
 
 
 def level_record(summary: Summary, blank: Record) -> Record:
@@ -73,6 +85,7 @@ def level_record(summary: Summary, blank: Record) -> Record:
         "many tokens came after the end, so raise `duration` for a true throughput"
         if (summary["late_token_share"] or 0) > _MANY
         else "",
+        _FELL_BEHIND if _fell_behind(summary) else "",
         "the SLOs are not met" if summary.get("slo_met") is False else "",
         "" if summary["valid"] else "INVALID",
         "interrupted" if summary["interrupted"] else "",

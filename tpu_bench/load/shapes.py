@@ -10,9 +10,9 @@ from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
 from tpu_bench.delimited import read_lines
-from tpu_bench.errors import InputError, Location
+from tpu_bench.errors import InputError, Location, warn
 from tpu_bench.files import MIB, parse_json, read_text
-from tpu_bench.numerals import read_number
+from tpu_bench.numerals import Comma, read_number
 
 MAX_TRACE_BYTES = 256 * MIB
 MOST_REQUESTS = 5_000_000
@@ -33,7 +33,11 @@ class Level(NamedTuple):
 
 def levels_of(options: Mapping[str, Any]) -> list[Level]:
     if "trace" in options:
-        arrivals = [each for each in read_trace(options["trace"]) if each.second < options.get("duration", math.inf)]
+        whole = read_trace(options["trace"])
+        arrivals = [each for each in whole if each.second < options.get("duration", math.inf)]
+        if late := len(whole) - len(arrivals):
+            span = f"the trace spans {whole[-1].second:g} s"
+            warn(f"{late:,} of {len(whole):,} requests lie past `duration`; {span}", Location(options["trace"]))
         duration = options.get("duration") or arrivals[-1].second * len(arrivals) / max(1, len(arrivals) - 1) or 1
         return [Level("trace", duration, rate=len(arrivals) / duration, arrivals=arrivals)]
     if "ramp" in options:
@@ -101,7 +105,7 @@ def _rows(file: str) -> Iterator[tuple[dict[str, Any], Location]]:
 
 def _second(value: object, where: Location) -> float:
     if ":" not in str(value):
-        return read_number(str(value), "`timestamp`", where, decimal_comma=True)
+        return read_number(str(value), "`timestamp`", where, Comma.MAY_BE_DECIMAL)
     try:
         moment = datetime.fromisoformat(str(value).replace("Z", "+00:00"))
     except ValueError:
@@ -110,8 +114,8 @@ def _second(value: object, where: Location) -> float:
 
 
 def _tokens(row: Mapping[str, Any], where: Location) -> int | None:
-    if row.get("output_tokens") in (None, ""):
+    if (written := row.get("output_tokens", row.get("generatedtokens"))) in (None, ""):  # the second is Azure's
         return None
-    if (tokens := read_number(str(row["output_tokens"]), "`output_tokens`", where)) < 1 or tokens % 1:
+    if (tokens := read_number(str(written), "`output_tokens`", where)) < 1 or tokens % 1:
         raise InputError("`output_tokens` must be a whole number above 0", where)
     return int(tokens)

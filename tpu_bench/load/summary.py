@@ -46,6 +46,7 @@ def output_of(settings: Mapping[str, Any], level: Level, applied: Applied) -> di
         "load": level.name,
         "peak_open_requests": applied.peak_open,
         "interrupted": bool(applied.signal),
+        "queue_growth": None if level.users else _queue_growth(results),
         "resent_requests": sum(reply.resent > 0 for reply in replies),
         "abandoned_requests": applied.abandoned,
     }
@@ -164,6 +165,19 @@ def _our_summary(
         is_met = attainment >= settings["slo"].get("attainment", DEFAULT_ATTAINMENT)
         summary |= {"goodput": met / seconds, "slo_attainment": attainment, "slo_met": is_met}
     return summary
+
+
+def _queue_growth(results: list[Result]) -> float | None:
+    """Return the seconds by which the wait grew in each second, from the first third of the requests to the last."""
+    good = [
+        (each["start_time"], (each["ttft"] or each["response_time"]) / 1000)
+        for each in results
+        if not each["error_text"]
+    ]
+    if not (third := len(good) // 3):
+        return None
+    seconds, wait = np.median(good[-third:], axis=0) - np.median(good[:third], axis=0)
+    return float(wait / seconds) if seconds > 0 else None
 
 
 def _validity(applied: Applied, limit: float) -> dict[str, Any]:

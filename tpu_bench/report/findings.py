@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from tpu_bench.errors import InputError, Location, counted
+from tpu_bench.errors import Location, counted
+from tpu_bench.report.one_comparison import one_comparison
 from tpu_bench.results.comparison import (
     INCONCLUSIVE,
     NOT_COMPARABLE,
     REGRESSION,
     SAME,
     VANISHED,
-    VERDICTS,
     Change,
     Comparison,
     Rules,
-    compare,
 )
 from tpu_bench.results.gates import MISSED, NO_ROW, NOT_JUDGED, Verdict
 from tpu_bench.results.history import DamagedRun, Run
-from tpu_bench.results.lookup import PREVIOUS, History, NoEarlierRun
+from tpu_bench.results.lookup import History
 from tpu_bench.results.record import OK, SKIPPED, UNSUPPORTED
 from tpu_bench.results.sides import Side
 
@@ -127,14 +125,14 @@ def gather(history: History, runs: Sequence[str], baseline: str | None, rules: R
             for row in side.records
             if row.status not in (OK, SKIPPED, UNSUPPORTED)
         ]
-    failures += [Failure(shard, "it is missing", []) for shard in side.missing if not rules.partial]
-    comparison = _comparison(history, replace(side, missing=()), baseline, rules, stored)
+    failures += [Failure(shard, f"it {why}", []) for shard, why in side.missing.items() if not rules.partial]
+    comparison = one_comparison(history, replace(side, missing={}), baseline, rules, stored)
     rows = {NO_ROW, *(record.label for record in side.records)}
     return Findings(
         side,
         comparison,
         _across_shards([gate for each in gates.values() for gate in each if gate.row in rows], side),
-        failures,
+        list({failure[:2]: failure for failure in failures}.values()),  # each stage meets a broken config
         timelines,
         history,
     )
@@ -155,34 +153,3 @@ def _across_shards(gates: list[Verdict], side: Side) -> list[Verdict]:
 def _was_redone(step: str, run: Run, side: Side) -> bool:
     later = side.runs[side.runs.index(run) + 1 :]
     return any(step == span["step"] for each in later for span in each.part("steps")["timelines"].get(each.stage, ()))
-
-
-def _comparison(
-    history: History, side: Side, baseline: str | None, rules: Rules, stored: dict[str, Comparison | None]
-) -> Comparison | None:
-    if baseline:
-        return compare(history.side(baseline, side), side, rules)
-    parts = [each for each in stored.values() if each]
-    if (
-        replace(rules, strict=False, partial=False)
-        not in (Rules(), *(replace(part.rules, strict=False) for part in parts))
-        and parts
-    ):
-        raise InputError(
-            f"this run was compared with {parts[-1].old} by other rules; give --baseline to compare it anew"
-        )
-    if rest := [run for run in side.runs if not stored[run.id]]:
-        with suppress(NoEarlierRun):
-            new = replace(Side.of(side.label, rest), missing=()) if parts else side
-            parts.append(compare(history.side(PREVIOUS, new), new, rules))
-    if not parts:
-        return None
-    last = {(change.table, change.row): part for part in parts for change in part.changes}
-    changes = [change for part in parts for change in part.changes if last[change.table, change.row] is part]
-    return Comparison(
-        " + ".join(dict.fromkeys(part.old for part in parts)),
-        side.label,
-        replace(parts[-1].rules, strict=rules.strict or any(part.rules.strict for part in parts)),
-        parts[0].changes if len(parts) == 1 else sorted(changes, key=lambda change: VERDICTS.index(change.verdict)),
-        [warning for part in parts for warning in part.warnings],
-    )

@@ -25,7 +25,7 @@ _SHORT_TITLES = {
     "cmodel_estimated_time(ms)": "estimated(ms)",
     "cmodel_estimated_mac_utilization": "estimated mac",
     "cmodel_estimated_ddr_bandwidth": "estimated ddr",
-    "ci_low(ms)": "95% interval",
+    "ci_low(ms)": "95% interval of p50",
     "throughput(tokens/s)": "tokens/s",
     "request_rate(requests/s)": "requests/s",
     "goodput(requests/s)": "goodput",

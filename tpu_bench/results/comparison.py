@@ -21,6 +21,7 @@ REGRESSION, VANISHED, INCONCLUSIVE, NOT_COMPARABLE = "regression", "vanished", "
 IMPROVEMENT, NEW, SAME = "improvement", "new", "same"
 VERDICTS = (REGRESSION, VANISHED, INCONCLUSIVE, NOT_COMPARABLE, IMPROVEMENT, NEW, SAME)  # the worst first
 _OF_A_LEVEL = ("throughput", "ttft_p50", "itl_p50", "response_time_p50", "goodput")
+_NO_SUCH_ROW = "the new side has no such row; if that is meant, move the baseline"
 _HARDWARE = ("processor", "cores")
 
 
@@ -103,15 +104,15 @@ def compare(old: Side, new: Side, rules: Rules) -> Comparison:
                 else:
                     changes.append(_plain_change(a, b, name, rules, obstacle))
         elif b and b.status == OK:
-            changes.append(Change(b.label, NEW, b.table, note=f"it was {a.status}" if a else ""))
+            changes.append(Change(b.label, NEW, b.table, b.main_metric, note=f"it was {a.status}" if a else ""))
         elif a and a.status == OK and not (b and b.status == UNSUPPORTED and rules.across_targets):
             if b or new.was_to_measure(a, rules.across_targets):
-                note = ": ".join(filter(None, [b.status, b.note])) if b else "the new side has no such row"
-                changes.append(Change(a.label, VANISHED, a.table, note=note))
-            elif not (len(new.runs) == 1 and new.runs[0].shard):
+                note = ": ".join(filter(None, [b.status, b.note])) if b else _NO_SUCH_ROW
+                changes.append(Change(a.label, VANISHED, a.table, a.main_metric, note=note))
+            elif not (len(new.runs) == 1 and (new.runs[0].shard or new.runs[0].completes)):
                 warnings["not compared, since they lie outside the new side's selection"] += 1
         elif b and b.status != UNSUPPORTED:
-            warnings["no result on either side"] += 1
+            warnings[f"no result on either side: {b.case} ({b.status})"] += 1
     return _concluded(old.label, new.label, rules, changes, tests, warnings)
 
 
@@ -119,8 +120,8 @@ def _missing_shards(old: Side, new: Side) -> Iterator[Change]:
     """The baseline's gaps count only where they leave a row with nothing to be compared with."""
     has_gaps = bool(old.missing) and any(not old.was_to_measure(record) for record in new.records)
     for side, is_short in ((new, True), (old, has_gaps)):
-        for shard in side.missing if is_short else ():
-            yield Change(shard, VANISHED, STATS, note=f"it is missing from {side.label}")
+        for shard, why in side.missing.items() if is_short else ():
+            yield Change(shard, VANISHED, STATS, note=f"in {side.label}, it {why}")
 
 
 def compare_alternated(other: str, new: Side, rules: Rules) -> Comparison:
@@ -166,7 +167,7 @@ def _concluded(
             verdict = INCONCLUSIVE
         changes.append(replace(change, verdict=verdict, change=estimate.change, interval=(low, high)))
         suspects += [record] if high > rules.threshold or verdict == INCONCLUSIVE else []
-    judged = {change.metric for change in changes}
+    judged = {change.metric if change.old is not None else "" for change in changes}
     if judged and (
         unjudged := [name for name in rules.metrics if name not in judged and not (name == "time" and tests)]
     ):

@@ -34,6 +34,10 @@ class Scope:
     cases: Sequence[str]
     left_out: Sequence[str] | None = None  # if it began with the whole zoo: the cases that it then left out
 
+    def has_target(self, name: str) -> bool:
+        """A tpu-perf table names none, and neither does a run whose configs were all broken."""
+        return not name or not self.targets or name.lower() in map(str.lower, self.targets)
+
     def covers(self, case: str) -> bool:
         return case in self._cases or (self.left_out is not None and case not in self.left_out)
 

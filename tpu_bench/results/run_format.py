@@ -21,6 +21,7 @@ class _About(TypedDict, total=False):
     tools: Texts
     peaks: dict[str, _Peaks]
     completes: str
+    baseline: str
     targets_of_the_whole: list[str]
     shard: tuple[int, Annotated[int, msgspec.Meta(ge=1, le=10_000)], str]
 

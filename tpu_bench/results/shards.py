@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
 
 from tpu_bench.results.history import Run
 
+MOST_HOURS_APART = 12
 
-def _whole(run: Run) -> object:
-    """Shards of another split overlap or leave gaps, and those of another commit are not tonight's."""
-    return run.shard and (run.kind, run.shard[1:], (run.about.get("commit") or "").removesuffix("-dirty"))
+
+def _why_apart(run: Run, last: Run) -> str:
+    """Say why a shard is no part of the same whole as a later one, or nothing."""
+    if not run.shard or not last.shard or run.kind != last.kind or run.shard[1:] != last.shard[1:]:
+        return "is of another selection or split"
+    if len({(each.about.get("commit") or "").removesuffix("-dirty") for each in (run, last)}) > 1:
+        return "is of another commit"
+    if run.tags and last.tags and set(run.tags).isdisjoint(last.tags):
+        return "has other tags"
+    with suppress(ValueError, TypeError):
+        if datetime.fromisoformat(last.started) - datetime.fromisoformat(run.started) > timedelta(
+            hours=MOST_HOURS_APART
+        ):
+            return f"began more than {MOST_HOURS_APART} hours before the last"
+    return ""
 
 
 def with_its_parts(last: Run, runs: Sequence[Run]) -> list[Run]:
@@ -17,7 +32,7 @@ def with_its_parts(last: Run, runs: Sequence[Run]) -> list[Run]:
     first = next((run for run in runs if run.started == last.completes), last)
     parts: dict[object, Run] = {}
     for run in runs if first.shard else ():
-        if _whole(run) == _whole(first) and run.started <= first.started:
+        if run.started <= first.started and not _why_apart(run, first):
             # A shard that comes a second time begins another night, so an old one cannot fill tonight's gap.
             parts = {run.shard: run} if run.shard in parts else parts | {run.shard: run}
     started = {first.started, *(run.started for run in parts.values())}
@@ -25,12 +40,12 @@ def with_its_parts(last: Run, runs: Sequence[Run]) -> list[Run]:
     return found if last in found else [*found, last]
 
 
-def missing_shards(runs: Sequence[Run]) -> Iterator[str]:
-    """Yield a name for each. The newest run of a kind says what there should be."""
+def missing_shards(runs: Sequence[Run]) -> dict[str, str]:
+    """Return what is wrong with each, by its name. The newest run of a kind says what there should be."""
+    missing = {}
     for last in {run.kind: run for run in runs if not run.completes}.values():
-        if last.shard:
-            present = {run.shard[0] for run in runs if run.shard and _whole(run) == _whole(last)}
-            others = {run.shard[0] for run in runs if run.shard and run.kind == last.kind}
-            for number in sorted(set(range(1, last.shard[1] + 1)) - present):
-                why = " (the one that is there is of another selection, split or commit)" if number in others else ""
-                yield f"shard {number}/{last.shard[1]} of `{last.stage}`{why}"
+        found = {run.shard[0]: _why_apart(run, last) for run in runs if run.shard and run.kind == last.kind}
+        for number in range(1, (of := last.shard[1] if last.shard else 0) + 1):
+            if why := found.get(number, "is missing"):
+                missing[f"shard {number}/{of} of `{last.stage}`"] = why
+    return missing

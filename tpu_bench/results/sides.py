@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from tpu_bench.errors import InputError
 from tpu_bench.results.history import DamagedRun, Run, skip
@@ -16,7 +16,7 @@ class Side:
     label: str
     records: Sequence[Record]
     runs: Sequence[Run] = ()  # none for a CSV
-    missing: Sequence[str] = ()  # shards
+    missing: Mapping[str, str] = field(default_factory=dict)  # what is wrong with a shard, by its name
 
     @classmethod
     def of(cls, label: str, runs: Iterable[Run]) -> Side:
@@ -43,7 +43,7 @@ class Side:
                 rows = {key: rows[key] for key in stays} | own
         if not whole:
             raise InputError(f"{label} has no run that can be read")
-        return cls(label, [record for each in rows.values() for record in each], whole, list(missing_shards(whole)))
+        return cls(label, [record for each in rows.values() for record in each], whole, missing_shards(whole))
 
     def was_to_measure(self, record: Record, any_target: bool = False) -> bool:
         """Whether a row of another side lies within this one's selection, as far as that is known."""
@@ -54,7 +54,7 @@ class Side:
             )
         return any(
             (run.stage == "precision") == record.is_accuracy
-            and (any_target or not record.target or record.target.lower() in map(str.lower, run.scope.targets))
+            and (any_target or run.scope.has_target(record.target))
             and run.scope.covers(record.case)
             and not run.completes  # which takes only the shapes and targets that failed
             for run in self.runs

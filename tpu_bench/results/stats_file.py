@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from tpu_bench.errors import InputError, Location
 from tpu_bench.files import MIB, read_text
-from tpu_bench.numerals import read_number
-from tpu_bench.results.record import MEASURED, OK, SHARE, STATS, Metric, Record
+from tpu_bench.numerals import Comma, read_number
+from tpu_bench.results.record import MEASURED, OK, SHARE, STATS, TIMING_METRICS, Metric, Record
 
 MAX_STATS_BYTES = 64 * MIB
 _REQUIRED = ("name", "prec", "shape", "time(ms)")
 _MAX_TITLE_LINES = 20
+_WORDS = ("name", "version", "prec", "shape", "target", "measurement", "ran_as", "threads", "status", "note", "")
 _NUMBERS = {
     **{f"{name}(ms)": (name, "ms") for name in ("time", "p50", "p90", "p99")},
     "throughput(samples/s)": ("throughput", "samples/s"),
@@ -27,7 +28,7 @@ _NUMBERS = {
 class StatsRow(NamedTuple):
     cells: dict[str, str]  # by lower-case column
     where: Location
-    decimal_comma: bool
+    comma: Comma
 
     @property
     def case(self) -> str:
@@ -39,7 +40,7 @@ class StatsRow(NamedTuple):
         text = self.cells.get(column, "")
         if text.lower() in ("", "n/a", "#n/a", "-", "nan"):
             return None
-        return read_number(text, f"`{column}`", self.where, self.decimal_comma)
+        return read_number(text, f"`{column}`", self.where, self.comma)
 
 
 def read_stats(path: Path) -> list[StatsRow]:
@@ -60,20 +61,17 @@ def _record(row: StatsRow) -> Record:
     metrics = {
         name: Metric(row.number(column), unit) for column, (name, unit) in _NUMBERS.items() if column in row.cells
     }
-    # A command case's own metrics stand between these two columns.
-    for column in itertools.takewhile(
-        lambda column: column != "status", list(itertools.dropwhile(lambda column: column != "threads", row.cells))[1:]
-    ):
-        if column in cells and "status" in row.cells:
+    # Of the other columns, a loop's variables stand before the shape, and a command case's own metrics after it.
+    others = [x for x in cells if x.partition("(")[0] not in {*_WORDS, *TIMING_METRICS} and not x.startswith("cmodel_")]
+    before_shape = set(itertools.takewhile(lambda column: column != "shape", row.cells))
+    for column in others:
+        if column not in before_shape and re.fullmatch(r"[-+]?[0-9][-+0-9.,e' ]*%?|nan|-?inf", cells[column].lower()):
             name, _, unit = column.removeprefix("metric.").removesuffix(")").partition("(")
-            is_share = cells[column].endswith("%")
-            value = read_number(cells[column].rstrip("%"), f"`{column}`", row.where, row.decimal_comma)
-            metrics[name] = Metric(value / 100, SHARE) if is_share else Metric(value, unit)
+            value = read_number(cells[column].rstrip("%"), f"`{column}`", row.where, row.comma)
+            metrics[name] = Metric(value / 100, SHARE) if cells[column].endswith("%") else Metric(value, unit)
     if (metrics["time"].value or 0) < 0:
         raise InputError(f"`time(ms)` cannot be {cells['time(ms)']}", row.where)
-    before_shape = itertools.takewhile(lambda column: column != "shape", row.cells)
-    ours = {"name", "version", "prec", "gops", "target", "measurement", "status", "note", "", *_NUMBERS}
-    details = {column.removeprefix("loop."): cells[column] for column in before_shape if column in cells.keys() - ours}
+    details = {column.removeprefix("loop."): cells[column] for column in others if column in before_shape}
     has_time = any(metric.value is not None for metric in metrics.values())
     return Record(
         STATS,
@@ -93,7 +91,7 @@ def _record(row: StatsRow) -> Record:
 
 def _rows(path: Path, columns: list[str], text: str, delimiter: str, lines_before: int) -> list[StatsRow]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows = []
+    rows, comma = [], Comma.in_table(text, delimiter)
     try:
         for cells in reader:
             where = Location(str(path), lines_before + reader.line_num)
@@ -105,7 +103,7 @@ def _rows(path: Path, columns: list[str], text: str, delimiter: str, lines_befor
             if named.get("prec", "?" if len(cells) > 1 else "").lower() not in ("", "prec"):
                 if missing := [column for column in _REQUIRED if column not in named]:
                     raise InputError(f"this line ends before the column `{missing[0]}`", where)
-                rows.append(StatsRow(named, where, decimal_comma=delimiter == ";"))
+                rows.append(StatsRow(named, where, comma))
     except csv.Error as error:
         raise InputError(
             f"this is not valid CSV: {error}", Location(str(path), lines_before + reader.line_num)

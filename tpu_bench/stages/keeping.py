@@ -80,7 +80,9 @@ def keep(run: Run, result: WorkResult, **verdicts: object) -> None:
     ]
     outdir = run.folder.parent.parent
     timelines = {
-        stage: spans for stage in ("build", run.stage) if (spans := _spans(outdir / "logs" / f"{stage}.trace.json"))
+        stage: spans
+        for stage in ("build", run.stage)
+        if result.outcomes and (spans := _spans(outdir / "logs" / f"{stage}.trace.json"))
     }
     finished = replace(run, interrupted=result.was_cut_short, about={**run.about, "tools": tools})
     finished.save(records, verdicts=verdicts, steps={"failures": failures, "timelines": timelines})

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tpu_bench.engine.execution import Execution
 from tpu_bench.engine.step import Outcome, Step
+from tpu_bench.errors import warn
 from tpu_bench.results.record import Record, load_records, save_records
 from tpu_bench.results.sampling import pooled
 from tpu_bench.stages.work import WorkResult
@@ -29,8 +30,11 @@ def resample(
     done = execute(again)
     for step in again:
         rows = earlier[step.id]
-        if done.outcomes[step.id].succeeded:
+        if (outcome := done.outcomes[step.id]).failed:
+            warn(f"{step.id} could not be timed again, and keeps its first samples: {outcome.reason}")
+        if outcome.succeeded:
             rows = [pooled(same_row) for same_row in zip(rows, load_records(step.outputs[0]), strict=True)]
         save_records(step.outputs[0], rows)
+    for step in again:  # only now are all the rows of a case there again
         step_ended(step, result.outcomes[step.id])
     return WorkResult(result.work, result.outcomes, done.signal)

@@ -14,7 +14,7 @@ from tpu_bench.numerals import read_number
 from tpu_bench.results.gates import RELATIONS, Amount, Gate, Verdict, judge
 from tpu_bench.results.record import Metric, Record
 from tpu_bench.results.statistics import statistic_named
-from tpu_bench.training.metric_files import Point, all_points, last_points
+from tpu_bench.training.metric_files import Point, all_points, last_points, last_step
 
 LOSS = "learning/loss"
 DEFAULT_COUNT = 10
@@ -23,7 +23,6 @@ SCENARIOS = {
     "avg_step_time": ("perf/step_time_seconds", "below"),
     "avg_tflops": ("perf/per_device_tflops_per_sec", "above"),
 }
-_USUAL_COUNTS = {"last": "1", "first": "all"}
 _CLAIM = re.compile(r"\s*([\w.]+)\s*\((.+?)(?:,\s*([0-9]{1,9}|all)\s*)?\)\s*([<>]=?)(.+)", re.IGNORECASE)
 
 
@@ -42,30 +41,42 @@ def read_claim(text: str) -> Claim:
             f"expected a bound such as 'mean({LOSS}) < 2.5' or 'p90(KEY, 100) >= 1', in quotes, not {text!r}"
         )
     statistic_named(statistic := match[1].lower())
-    count = (
-        None
-        if (written := (match[3] or _USUAL_COUNTS.get(statistic, str(DEFAULT_COUNT))).lower()) == "all"
-        else int(written)
-    )
+    count = usual_count(statistic) if not match[3] else None if match[3].lower() == "all" else int(match[3])
     relation = next(name for name, (sign, _) in RELATIONS.items() if sign == match[4])
-    return Claim(statistic, match[2].strip(), count, relation, read_number(match[5].strip(), "the bound", None))
+    bound = read_number(match[5].strip().removesuffix("%"), "the bound", None)
+    return Claim(statistic, match[2].strip(), count, relation, bound / 100 if "%" in match[5] else bound)
 
 
 def summary(file: str, key: str, statistic: str, count: int | None, strict: bool) -> tuple[float, int]:
     """Return the statistic of the last values, and how many there were. One that is not finite spoils any statistic."""
-    values = [point.value for point in last_points(file, key, count)]
-    if count and len(values) < count:
-        message = (
-            f"there {'is' if len(values) == 1 else 'are'} only {counted(len(values), 'value')} of {key!r}, not {count}"
-        )
+    points = last_points(file, key, count)
+    values = [point.value for point in points]
+    for doubt in _doubts(file, key, points, count):
         if strict:
-            raise InputError(message, Location(file))
-        warn(message, Location(file))
+            raise InputError(doubt, Location(file))
+        warn(doubt, Location(file))
     spoilt = next((value for value in values if not math.isfinite(value)), None)
     try:
         return statistic_named(statistic)(values) if spoilt is None else spoilt, len(values)
     except OverflowError:
         return math.inf, len(values)
+
+
+def _doubts(file: str, key: str, points: list[Point], count: int | None) -> Iterator[str]:
+    if count and len(points) < count:
+        verb = "is" if len(points) == 1 else "are"
+        yield f"there {verb} only {counted(len(points), 'value')} of {key!r}, not {count}"
+    if (step := points[-1].step) is None or (end := last_step(file)) is None:
+        return
+    steps = [point.step or 0 for point in (points if len(points) > 1 else last_points(file, key, 2))]
+    if len(steps) > 1 and all(later < earlier for earlier, later in pairwise(steps)):
+        yield "the steps go down, so the file's last values are not the newest"
+    elif end > step and end - step >= step - steps[max(0, len(steps) - 2)]:  # a value has been due since
+        yield f"{key!r} ends at step {step:.12g}, but the file runs to {end:.12g}; pandas writes NaN as an empty cell"
+
+
+def usual_count(statistic: str) -> int | None:
+    return {"last": 1, "first": None}.get(statistic, DEFAULT_COUNT)
 
 
 def check_claim(file: str, claim: Claim, strict: bool) -> Verdict:

@@ -5,17 +5,21 @@ from __future__ import annotations
 import csv
 import json
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tpu_bench.errors import InputError, Location, import_extra, suggestion, warn
-from tpu_bench.numerals import read_float
+from tpu_bench.files import MIB, parse_json, read_text
+from tpu_bench.numerals import Comma, read_float
 from tpu_bench.training.lines import Lines
 
 STEP = "step"
+MAX_DOCUMENT_BYTES = 128 * MIB
 _LINES_BEFORE_DOUBT = 2000  # without the key, after which it is looked for in the whole file at once
 _TITLE_LINES = 20
 
@@ -26,14 +30,44 @@ class Point(NamedTuple):
 
 
 def all_points(path: str | Path, key: str) -> Iterator[Point]:
-    return _events(str(path), key) if _is_tensorboard(path) else _Table(path).points(key, backwards=False)
+    if _is_tensorboard(path):
+        return _events(str(path), key)
+    return _in_document(str(path), key) if _is_document(path) else _Table(path).points(key, backwards=False)
 
 
 def last_points(path: str | Path, key: str, count: int | None) -> list[Point]:
     """Return at most `count`, oldest first. A text file is read from its end, and no further than needed."""
-    if _is_tensorboard(path) or count is None:
+    if _is_tensorboard(path) or count is None or _is_document(path):
         return list(deque(all_points(path, key), count))
     return list(islice(_Table(path).points(key, backwards=True), count))[::-1]
+
+
+def last_step(path: str | Path) -> float | None:
+    """Return the step that a text file runs to, whatever its last line holds."""
+    with suppress(InputError):
+        return None if _is_tensorboard(path) or _is_document(path) else _Table(path).last_step()
+    return None
+
+
+def _is_document(path: str | Path) -> bool:
+    """One JSON value over many lines, or a list, as against an object on each line."""
+    first = next((line.strip() for _, line in Lines(path).forwards() if line.strip()), "")
+    return first in ("{", "[") or bool(re.match(r"\[\s*\{|\{.*\"log_history\"", first))
+
+
+def _in_document(path: str, key: str) -> Iterator[Point]:
+    """A list of objects, or the `trainer_state.json` of Hugging Face's Trainer."""
+    data = parse_json(read_text(path, MAX_DOCUMENT_BYTES), Location(path))
+    rows = data.get("log_history") if isinstance(data, dict) else data
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise InputError(
+            "this JSON must be a list of objects, hold `log_history`, or have an object a line", Location(path)
+        )
+    if not any(key in row for row in rows):
+        raise _missing(key, {name for row in rows for name in row}, path)
+    for row in (row for row in rows if key in row):
+        step, value = (None if x not in row else read_float(str(row[x]), f"`{x}`", Location(path)) for x in (STEP, key))
+        yield Point(step, value or 0.0)
 
 
 def _is_tensorboard(path: str | Path) -> bool:
@@ -55,7 +89,7 @@ class _Table:
         self._is_json = str(path).lower().endswith((".jsonl", ".json")) or any(
             line.lstrip().startswith("{") for line in self._start
         )
-        self._decimal_comma = False
+        self._comma = Comma.UNKNOWN
 
     def points(self, key: str, backwards: bool) -> Iterator[Point]:
         lines, found = self._lines, False
@@ -83,6 +117,13 @@ class _Table:
                     break
         if not found:
             raise _missing(key, keys, lines.path)
+
+    def last_step(self) -> float | None:
+        parse = _json_row if self._is_json else self._csv_reader(STEP)
+        for _, line, _ in islice(self._written(backwards=True), 2):
+            with suppress(_Cut):
+                return self._number(row[STEP], STEP) if STEP in (row := parse(line)) else None
+        return None
 
     def _written(self, backwards: bool) -> Iterator[tuple[int, str, bool]]:
         """Yield the lines that are not blank, each with its mark and whether it is the file's last."""
@@ -124,9 +165,10 @@ class _Table:
             key if index == place else STEP if title.lower() == STEP else f"column {index}"
             for index, title in enumerate(titles)
         ]
-        if place == len(titles) - 1 and next(self._lines.backwards())[1].strip():
+        if key != STEP and place == len(titles) - 1 and next(self._lines.backwards())[1].strip():
             warn("the last line has no line end, so its last value may be cut short", Location(self._lines.path))
-        above, self._decimal_comma = set(self._start[: number + 1]), separator == ";"
+        ends = [*self._start, *(line.strip() for _, line in islice(self._lines.backwards(), _TITLE_LINES))]
+        above, self._comma = set(self._start[: number + 1]), Comma.in_table("\n".join(ends), separator)
 
         def parse(line: str) -> Mapping[str, Any]:
             if line in above:
@@ -142,9 +184,7 @@ class _Table:
         return (
             value
             if isinstance(value, float)
-            else read_float(
-                value if isinstance(value, str) else json.dumps(value), f"`{key}`", None, self._decimal_comma
-            )
+            else read_float(value if isinstance(value, str) else json.dumps(value), f"`{key}`", None, self._comma)
         )
 
 
@@ -158,6 +198,7 @@ def _json_row(line: str) -> Mapping[str, Any]:
             return row
     except (ValueError, RecursionError) as error:
         problem = f"this is not valid JSON: {getattr(error, 'msg', 'it is nested too deeply')}"
+        problem += "; for Hugging Face's Trainer, give its trainer_state.json" * line.startswith("{'")
         raise (_Cut(problem) if line.startswith("{") and not line.endswith("}") else InputError(problem)) from None
     raise InputError("each line must be a JSON object")
 

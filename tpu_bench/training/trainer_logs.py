@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tpu_bench.errors import InputError, Location, suggestion
 from tpu_bench.files import without_colours
-from tpu_bench.numerals import read_float
+from tpu_bench.numerals import Comma, read_float
 from tpu_bench.training.lines import Lines
 
 METRICS = ("Loss", "Accuracy", "Test Loss", "Test Accuracy")
@@ -115,7 +115,7 @@ class Layout:
 
 
 def _number(text: str, name: str) -> float:
-    return read_float(text, f"`{name}`", None, decimal_comma=True)
+    return read_float(text, f"`{name}`", None, Comma.MAY_BE_DECIMAL)
 
 
 def plain_name(name: str) -> str:

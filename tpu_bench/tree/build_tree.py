@@ -42,8 +42,11 @@ class BuildTree:
         """Return each case file's path, with each name that it goes by."""
         return [(case.file.path, name) for case in self._found.cases for name in self._resolver.names(case)]
 
-    def check_default_cases(self) -> None:
-        self._choose_files(Selection())
+    def mentions(self, variable: str) -> bool:
+        return variable in self._mentioned
+
+    def check_default_cases(self, ignore_missing: bool) -> None:
+        self._choose_files(Selection(ignore_missing=ignore_missing))
 
     def select(self, selection: Selection) -> Selected:
         """Raises for a selection that is wrong or empty. A broken case is only listed, so the others can go on."""
@@ -75,7 +78,8 @@ class BuildTree:
         by_path = {case.file.path: case for case in self._found.cases}
         patterns = selection.patterns(self.zoo.root, self.zoo.default_cases)
         for stray in self._found.strays:
-            lint.warn_about_stray(stray)
+            if stray is not self.zoo.file or stray.settings:
+                lint.warn_about_stray(stray)
         if not by_path:
             message = "this is taken as the zoo's root, but no case is below it; see `tpu-bench init`, or give --root"
             raise InputError(message, Location(self.zoo.file.path))

@@ -182,8 +182,9 @@ LOAD = {
     "load_options": Key(anything, "[How much load](load.md#load_options) to apply, and for how long."),
     "dataset": Key(
         anything,
-        "`file` is JSON Lines, up to 1 GiB: a line of metadata, then `index`, `question`, `system_prompt`, "
-        "`tok_input_length` and `tok_output_length` on each. `max_queries`, `custom_prompt_format` and the "
+        "`file` is JSON Lines, up to 1 GiB: perhaps a line of metadata, then `question`, `tok_input_length` and "
+        "`tok_output_length` on each, with an `index` and a `system_prompt` if you like. "
+        "`max_queries`, `custom_prompt_format` and the "
         "exclusive bounds `min_input_tokens`, `max_input_tokens`, `min_output_tokens`, `max_output_tokens` and "
         "`max_sequence_tokens` are llm-load-test's. Or `synthetic`: random common words, each about one token, and "
         "exactly one under `tokenizer`.",

@@ -69,6 +69,8 @@ def warn_about_stray(file: ConfigFile) -> None:
     """A case whose one defining key is misspelt would otherwise vanish from `--full` without a word."""
     if not file.has_conventional_name:
         return
+    if not file.text.strip():
+        warn("passed over, since it is empty", Location(file.path))
     for key, node in file.settings.items():
         if hint := suggestion(key, keys.CASE_KEYS, cutoff=0.7):
             warn(f"passed over, since no key makes it a case; for `{key}`{hint[1:]}", node.where)

@@ -92,7 +92,7 @@ def _by_csv(text: str, file: str, column: str) -> list[float]:
             )
         is_remark = len(line.cells) == 1 < len(header.cells) and not re.match(r"[-+.0-9]", line.cells[0])
         if line.cells != header.cells and index < len(line.cells) and line.cells[index] and not is_remark:
-            values.append(read_number(line.cells[index], f"`{column}`", line.where, line.decimal_comma))
+            values.append(read_number(line.cells[index], f"`{column}`", line.where, line.comma))
     if not values:
         raise InputError(f"the column {column!r} holds no value", header.where)
     return values

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tpu_bench.errors import InputError, Location
-from tpu_bench.training.assertions import DEFAULT_COUNT, summary
+from tpu_bench.training.assertions import summary, usual_count
 from tpu_bench.training.metric_files import all_points
 from tpu_bench.training.trainer_logs import METRICS, Layout
 
@@ -18,9 +18,8 @@ _CURVE_POINTS = 200  # it keeps between this many and twice as many
 
 def from_series(metric: Mapping[str, Any]) -> tuple[float, Curves]:
     file, key = metric["file"], metric["series"]
-    value, _ = summary(
-        file, key, metric.get("take", "mean"), metric.get("last", DEFAULT_COUNT), metric.get("strict", True)
-    )
+    take = metric.get("take", "mean")
+    value, _ = summary(file, key, take, metric.get("last", usual_count(take)), metric.get("strict", True))
     if not math.isfinite(value):
         raise InputError(f"{key} is {value} among its last values", Location(file))
     points = ((index if step is None else step, each) for index, (step, each) in enumerate(all_points(file, key)))

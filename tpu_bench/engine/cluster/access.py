@@ -41,6 +41,7 @@ def access(address: str, role: str, ca_file: str | None, cert: str | None, key: 
         security.get_connection_args(role)
     except OSError as error:
         cause = "they are not PEM files that belong together" if isinstance(error, ssl.SSLError) else error.strerror
+        cause = cause if getattr(security, f"tls_{role}_key") else "--tls-key is missing"
         raise InputError(f"the certificates cannot be used ({', '.join(files.values())}): {cause}") from error
     return Access(address, security)
 

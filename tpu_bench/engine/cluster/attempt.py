@@ -89,7 +89,7 @@ class RemoteAttempt:
         """The worker ends the step one lease after we last heard from it. The second lease is the margin."""
         link = self.link
         link.lapse()
-        if not self._is_leaving:
+        if not self._is_leaving and link.client.status == "running":  # or it is the scheduler that is gone
             note(f"lost the worker {link.name}; its steps go out again {2 * link.seconds:g} s after its last word")
         while time.monotonic() < link.heard + 2 * link.seconds:
             if self._stopped and not self._stopped.again:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,13 +10,13 @@ from pathlib import Path
 from tpu_bench.engine.cache import Cache
 from tpu_bench.engine.cluster.access import Access
 from tpu_bench.engine.cluster.link import Link
-from tpu_bench.engine.cluster.matching import Matching, meeting, program_question
+from tpu_bench.engine.cluster.matching import Matching, meeting, most_common, names_of, program_question
 from tpu_bench.engine.cluster.roster import Roster
 from tpu_bench.engine.cluster.sharing import sharing_question
 from tpu_bench.engine.cluster.site import ClusterSite
 from tpu_bench.engine.needs import Hosts, Need, Question, own_name
 from tpu_bench.engine.step import Step
-from tpu_bench.errors import BenchError, InputError, counted, note
+from tpu_bench.errors import BenchError, InputError, note
 
 
 class Cluster(Hosts):
@@ -60,10 +59,10 @@ class Cluster(Hosts):
     def find(self, what: str, question: Question, beside: Sequence[Need] = ()) -> Need:
         """Where workers differ, take the most common answer: one run's rows must come from the same tools."""
         if (key := (what, question, *beside)) not in self._found:
-            answers = Counter(filter(None, (link.answers[question] for link in self._asked(question, beside))))
-            best = max(answers, key=lambda answer: (answers[answer], repr(answer)), default=None)
-            if len(answers) > 1:
-                note(f"the workers differ in {what}; its steps go to the {answers[best]} with {best}")
+            able = [link for link in self._asked(question, beside) if link.answers[question]]
+            best, chosen = most_common(able, lambda link: link.answers[question])
+            if len(chosen) < len(able):
+                note(f"the workers differ in {what}; its steps go to {names_of(chosen)}, with {best}")
             self._found[key] = Need(what, question, best)
         return self._found[key]
 
@@ -72,9 +71,11 @@ class Cluster(Hosts):
         return Need(what, question, links[0].answers[question] if links else None)
 
     def lack(self, need: Need, message: str) -> str:
-        names = [link.name for link in self._roster.links()]
-        asked = ", ".join(names) if len(names) < 5 else counted(len(names), "worker")
-        return f"no worker has {need.what} (asked {asked}): {message}"
+        return f"no worker has {need.what} (asked {names_of(self._roster.links())}): {message}"
+
+    @property
+    def devices(self) -> set[tuple[str, ...]]:
+        return {link.welcome.devices for link in self._roster.links()}
 
     def offered(self, program: str, step: Step, quick: bool) -> Collection[str]:
         return self._matching.identities(program, step)

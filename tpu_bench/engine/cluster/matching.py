@@ -4,20 +4,34 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from tpu_bench.engine.cluster.link import Link
 from tpu_bench.engine.cluster.roster import Roster
 from tpu_bench.engine.commands import programs_in
-from tpu_bench.engine.needs import Need, Question
+from tpu_bench.engine.needs import Need, Question, names_no_target
 from tpu_bench.engine.programs import has_program, identity
 from tpu_bench.engine.step import PYTHON, Step
-from tpu_bench.errors import note, short_path, warn
+from tpu_bench.errors import counted, note, short_path, warn
+
+_ANY_TARGET = Question.of(names_no_target)
 
 
 def meeting(needs: Sequence[Need], links: Iterable[Link]) -> list[Link]:
     return [link for link in links if all(link.answers.get(need.question) == need.answer for need in needs)]
+
+
+def most_common(links: Sequence[Link], trait: Callable[[Link], Hashable]) -> tuple[Any, list[Link]]:
+    """Return it, and the workers that have it. Every client breaks a tie in the same way."""
+    counts = Counter(map(trait, links))
+    best = max(counts, key=lambda each: (counts[each], repr(each)), default=None)
+    return best, [link for link in links if trait(link) == best]
+
+
+def names_of(links: Sequence[Link]) -> str:
+    return ", ".join(link.name for link in links) if 0 < len(links) < 5 else counted(len(links), "worker")
 
 
 def program_question(program: str, step: Step) -> Question:
@@ -35,14 +49,16 @@ class Matching:
         self._wishes: dict[str, tuple[Need, ...]] = {}  # by step: needs, if any worker meets them
         self._distinct: set[Need] = set()
         self._ever_met: set[Need] = set()
-        self._hardware: dict[tuple[Need, ...], str] = {}
+        self._tools: dict[str, tuple[Question, ...]] = {}  # by step: the versions of its programs
+        self._kinds: dict[object, object] = {}
         self._links: list[Link] = []
-        self._takers: dict[tuple[Need, ...], list[Link]] = {}
+        self._takers: dict[object, list[Link]] = {}
 
     def prepare(self, steps: Collection[Step], shared: Sequence[Path], sharing: Question) -> None:
         """Put all of the steps' questions at once, so that none has to wait for an answer later."""
         within = tuple(f"{folder}/" for folder in shared)
         distinct: dict[tuple[Need, ...], tuple[Need, ...]] = {}
+        distinct_tools: dict[tuple[Question, ...], tuple[Question, ...]] = {}
         questions = {sharing: None}
         for step in steps:
             named = programs_in(step.command) if step.zoo_root else ()
@@ -52,7 +68,9 @@ class Matching:
                 *(Need(short_path(x), Question.of(can_see, x), True) for x in step.inputs if not x.startswith(within)),
             )
             self._wishes[step.id] = distinct.setdefault(wishes, wishes)
-            questions |= dict.fromkeys(program_question(program, step) for program in named)
+            tools = tuple(program_question(program, step) for program in (*named, *step.programs))
+            self._tools[step.id] = distinct_tools.setdefault(tools, tools)
+            questions |= dict.fromkeys(tools)
         self._sharing = sharing
         self._roster.ask([*questions, *(need.question for wishes in distinct for need in wishes)])
         self._distinct = {need for wishes in distinct for need in wishes}
@@ -76,10 +94,9 @@ class Matching:
         return (*step.requires, *(need for need in self._wishes[step.id] if need in self._ever_met))
 
     def takers(self, step: Step) -> list[Link]:
-        if (needs := self.needs(step)) not in self._takers:
-            self._takers[needs] = meeting(needs, self._links)
-        links = self._takers[needs]
-        return self._alike(needs, links) if step.alone and not step.cacheable else links
+        if (key := (self.needs(step), self._tools[step.id], step.alone and not step.cacheable)) not in self._takers:
+            self._takers[key] = self._alike(*key)
+        return self._takers[key]
 
     def identities(self, program: str, step: Step) -> set[str]:
         question = program_question(program, step)
@@ -91,13 +108,21 @@ class Matching:
             return "no worker is left"
         unmet = [need for need in needs if not meeting([need], self._links)]
         if not unmet and meeting(needs, self._links):
-            return "no worker is left like the one that began its timing"
-        return f"no worker has {' together with '.join(dict.fromkeys(need.what for need in unmet[:1] or needs))}"
+            return "no worker is left with the same programs and hardware as those that began"
+        named = unmet[:1] or [need for need in needs if need.question != _ANY_TARGET]
+        return f"no worker has {' together with '.join(dict.fromkeys(need.what for need in named))}"
 
-    def _alike(self, needs: tuple[Need, ...], links: list[Link]) -> list[Link]:
-        """Timings keep to the most common hardware, or tonight's could not be compared with last night's."""
-        if needs not in self._hardware and (kinds := Counter(link.welcome.hardware for link in links)):
-            self._hardware[needs] = best = max(kinds, key=lambda kind: (kinds[kind], kind))
-            if len(kinds) > 1:
-                note(f"the workers' hardware differs; timings go to the {kinds[best]} with {best}")
-        return [link for link in links if link.welcome.hardware == self._hardware[needs]]
+    def _alike(self, needs: tuple[Need, ...], tools: tuple[Question, ...], is_timing: bool) -> list[Link]:
+        """Steps keep to the most common kind of worker, or a row would change with the worker that it fell to."""
+
+        def kind(link: Link) -> dict[str, str]:
+            versions = {str(tool.arguments[0]): link.answers[tool] or "" for tool in tools}
+            return versions | ({"hardware": link.welcome.hardware} if is_timing else {})
+
+        links, key = meeting(needs, self._links), (needs, tools, is_timing)
+        if key not in self._kinds and links:
+            _, chosen = most_common(links, lambda link: tuple(kind(link).items()))
+            self._kinds[key] = usual = kind(chosen[0])
+            if differing := [name for name in usual if any(kind(link)[name] != usual[name] for link in links)]:
+                note(f"the workers differ in {' and '.join(differing)}; such steps go to {names_of(chosen)}")
+        return [link for link in links if kind(link) == self._kinds[key]]

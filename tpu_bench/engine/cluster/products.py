@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatch
 
 from tpu_bench.engine.cache import Cache
-from tpu_bench.engine.commands import paths_in
 from tpu_bench.engine.step import Step
 
 
@@ -24,7 +23,7 @@ class Products:
         return {
             path: self._digests.get(path, digest)
             for path, digest in digests.items()
-            if not self._contents.is_cleared(path)
+            if not self._contents.is_cleared(path) and not os.path.isdir(path)  # a folder may be in use by another step
         }
 
     def take(self, step: Step, made: Mapping[str, tuple[str, str]], used: Iterable[str], patience: float) -> str:
@@ -37,10 +36,6 @@ class Products:
         if not step.cacheable:
             self._uncached[step.id] = list(made)
             self._digests |= {path: digest for path, (_, digest) in made.items()}
-        if step.zoo_root:  # a user's command may rewrite what it names
-            named = paths_in(step)
-            rewritable = (
-                path for path in used if any(f"{path}/".startswith(f"{x}/") or fnmatch(path, x) for x in named)
-            )
-            self._digests |= {path: self._contents.digest(path) for path in rewritable}
+        if step.zoo_root or step.programs:  # a user's command may rewrite what it was given
+            self._digests |= {path: self._contents.digest(path) for path in used}
         return ""

@@ -25,7 +25,8 @@ _MOST_AT_ONCE = 32
 
 class Roster:
     def __init__(self, access: Access, seconds: float) -> None:
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we say ourselves what goes wrong
+        for name in ("distributed", "distributed.client"):  # we say ourselves what goes wrong
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         warnings.simplefilter("ignore", VersionMismatchWarning)  # of NumPy and the like, which no message holds
         self.address, self.seconds = access.address, seconds
         try:

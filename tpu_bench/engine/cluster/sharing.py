@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tpu_bench.engine.needs import Question
+
+_MARK, _LONGEST_RUN = ".tpu-bench-shared-", 7 * 86400
 
 
 @contextmanager
@@ -18,10 +21,19 @@ def sharing_question(folders: Iterable[Path], files: Iterable[str]) -> Iterator[
         for folder in folders:
             with suppress(OSError):  # one that we cannot write in holds only inputs
                 folder.mkdir(parents=True, exist_ok=True)
-                (mark := folder / f".tpu-bench-shared-{os.urandom(8).hex()}").touch()
+                _sweep(folder)
+                (mark := folder / f"{_MARK}{os.urandom(8).hex()}").touch()
                 stack.callback(mark.unlink, missing_ok=True)
                 marks.append(str(mark))
         yield Question.of(what_is_not_shared, tuple(marks), tuple((file, _stamp(file)) for file in files))
+
+
+def _sweep(folder: Path) -> None:
+    """Remove the marks of clients that were killed. Another client's may still be needed for a worker that joins."""
+    for mark in folder.glob(f"{_MARK}*"):
+        with suppress(OSError):
+            if time.time() - mark.stat().st_mtime > _LONGEST_RUN:
+                mark.unlink()
 
 
 def what_is_not_shared(marks: tuple[str, ...], files: tuple[tuple[str, str], ...]) -> str:

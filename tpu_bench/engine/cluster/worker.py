@@ -139,7 +139,12 @@ async def _keep_working(access: Access, limits: Limits, options: dict[str, Any])
         except (RuntimeError, asyncio.TimeoutError) as error:
             # After a partition, the scheduler may hold our name for a while yet.
             if not has_joined:
-                raise BenchError(f"cannot join {access.address}: {error.__cause__ or error}") from error
+                cause = error.__cause__ or error
+                why = "another worker has this name" if "name taken" in str(cause) else cause
+                problem = (
+                    "cannot listen" if isinstance(cause, OSError) and cause.errno else f"cannot join {access.address}"
+                )
+                raise BenchError(f"{problem}: {why}") from error
             await asyncio.sleep(1)
         finally:
             if isinstance(plugin := worker.plugins.get(_DeskPlugin.name), _DeskPlugin):
