@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import toy
@@ -6,7 +8,8 @@ import toy
 @pytest.mark.thorough
 def test_batches_and_threads_are_swept_and_targets_stand_side_by_side(zoo):
     toy.add_case(zoo, shapes=[[2, 3, 16, 16]], gops=4, batch_sizes=[1, 8], threads=1, precisions=["FP32", "BF16"])
-    lines = [line.split() for line in zoo.run("run", "-t", "cpu,openvino").stdout.splitlines()]
+    table = re.sub(r"\[\d\]", "", zoo.run("run", "-t", "cpu,openvino").stdout)  # a busy machine adds footnotes
+    lines = [line.split() for line in table.splitlines()]
     rows = [row for row in zoo.table() if row["prec"] == "FP32"]
     assert [(row["target"], row["batch"], row["gops"], row["threads"]) for row in rows] == [
         (target, batch, gops, "1")

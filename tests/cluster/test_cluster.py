@@ -208,8 +208,8 @@ def test_dasks_own_worker_becomes_ours_with_the_preload(zoo, farm):
     ]
     ours = [*stock, "--name", "ours", "--preload", "tpu_bench.worker"]
     farm.start("plain", [*stock, "--no-nanny"], "Registered to")
-    farm.start("nanny", ours, "give --no-nanny").wait(60)
-    farm.start("ours", [*ours, "--no-nanny", "--memory-limit", "20MB"], "Start worker at")
+    farm.start("nanny", ours, "give --no-nanny")
+    farm.start("ours", [*ours, "--no-nanny", "--memory-limit", "20MB"], "Run preload setup")
     wait_for(lambda: "name: ours" in farm.log("scheduler"))
     done = zoo.run("build", "--json", *farm.flags)
     assert json.loads(done.stdout)["steps"][0]["worker"] == "ours"

@@ -128,4 +128,7 @@ _FILES: dict[str, Any] = {
 
 def check(name: str, content: object) -> None:
     """Raise a ValueError that says where a file departs from the format."""
-    msgspec.convert(content, _FILES[name])
+    try:
+        msgspec.convert(content, _FILES[name])
+    except msgspec.ValidationError as error:
+        raise ValueError(error) from None

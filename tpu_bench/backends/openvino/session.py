@@ -30,12 +30,12 @@ class Session(session.Session):
         settings: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": hint}
         if device == "CPU":
             settings["INFERENCE_NUM_THREADS"] = threads or min(granted_cores(), machine.physical_cores())
+        # Compiling renames a port after the idle operators that it removes beside it.
+        self.inputs, self.outputs = list(map(_tensor, model.inputs)), list(map(_tensor, model.outputs))
         self._model = core.compile_model(model, device, settings | dict(properties))
         if "NUM_STREAMS" in self._model.get_property("SUPPORTED_PROPERTIES") and self._streams() > 1:
             raise BenchError("these options split the device into streams, and a timing would use only one of them")
         self._request = self._model.create_infer_request()
-        self.inputs = [_tensor(port) for port in self._model.inputs]
-        self.outputs = [_tensor(port) for port in self._model.outputs]
         self.tools = {"openvino": openvino.__version__.partition("-")[0]}
         if device == "CPU":  # it uses no more threads than there are cores, whatever is asked
             self.tools |= {"threads": str(self._model.get_property("INFERENCE_NUM_THREADS"))}

@@ -85,9 +85,8 @@ class Client:
         except self._aiohttp.ClientPayloadError:
             raise RequestFailed("the reply was cut short: the connection ended", 200) from None
         except self._aiohttp.ClientConnectorError as error:
-            cause = (
-                "the connection was refused" if isinstance(error.os_error, ConnectionRefusedError) else error.os_error
-            )
+            cause = getattr(error, "certificate_error", None) or error.os_error
+            cause = "the connection was refused" if isinstance(cause, ConnectionRefusedError) else cause
             raise RequestFailed(f"cannot connect to {error.host}:{error.port}: {cause}") from None
         except (self._aiohttp.ClientError, OSError) as error:
             raise RequestFailed(f"{type(error).__name__}: {error}") from None
