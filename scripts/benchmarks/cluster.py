@@ -1,4 +1,4 @@
-"""A cluster's speed-up and overhead, on loopback: scripts/benchmarks/cluster.py [speedup] [many]"""
+"""A cluster's speed-up and overhead, on loopback: scripts/benchmarks/cluster.py [speedup] [many] [leases]"""
 
 from __future__ import annotations
 
@@ -78,8 +78,24 @@ def many(zoo: Path) -> None:
     print(f"  memory: client {remote.megabytes:.0f} MB ({local.megabytes:.0f} locally), scheduler {memory:.0f} MB")
 
 
+def leases(zoo: Path) -> None:
+    """While steps only sleep, all the CPU time goes into keeping in touch."""
+    make_zoo(zoo, WORKERS, 1, "sleep 30")
+    with (
+        cluster() as (flags, processes),
+        psutil.Popen([TPU_BENCH, "build", *flags], cwd=zoo, stderr=subprocess.DEVNULL) as client,
+    ):
+        time.sleep(8)
+        watched = [client, *processes]
+        before = [sum(process.cpu_times()[:2]) for process in watched]
+        time.sleep(seconds := 20)
+        spent = [(sum(each.cpu_times()[:2]) - was) * 1000 / seconds for each, was in zip(watched, before, strict=True)]
+    shares = {"client": spent[0], "scheduler": spent[1], "worker": sum(spent[2:])}
+    print("CPU a second, for each busy worker:", ", ".join(f"{x} {ms / WORKERS:.1f} ms" for x, ms in shares.items()))
+
+
 if __name__ == "__main__":
-    parts = {"speedup": speedup, "many": many}
+    parts = {"speedup": speedup, "many": many, "leases": leases}
     announce(chosen := sys.argv[1:] or list(parts))
     for name in chosen:
         with tempfile.TemporaryDirectory() as scratch:

@@ -36,6 +36,10 @@ class Admission:
         self.waiting: list[Claim] = []
         self.running: dict[str, Claim] = {}  # oldest first
 
+    @property
+    def free_cores(self) -> int:
+        return self.limits.cores - sum(claim.cores for claim in self.running.values())
+
     def add(self, claim: Claim) -> None:
         bisect.insort(self.waiting, claim)
 
@@ -56,7 +60,7 @@ class Admission:
         """
         waiting = self.waiting if queue is None else queue
         running = self.running.values()
-        free_cores = self.limits.cores - sum(claim.cores for claim in running)
+        free_cores = self.free_cores
         if running and (
             any(claim.alone for claim in running) or sum(in_use.values()) > NEARLY_FULL * self.limits.memory
         ):

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from tpu_bench.engine.admission import Claim
 from tpu_bench.engine.cache import Cache
@@ -25,6 +26,16 @@ _MOST_LOSSES = 3  # then it is taken to be the step that brings its workers down
 _SCHEDULER_LOST = Outcome(Status.SKIPPED, "the scheduler was lost")
 
 
+class _Kind(NamedTuple):
+    """Steps of one kind wait in one queue."""
+
+    takers: tuple[Link, ...]
+    needs_a_core: bool
+
+
+_STRANDED = _Kind((), True)
+
+
 class ClusterSite:
     def __init__(
         self, roster: Roster, matching: Matching, cache: Cache, outdir: Path, measured_on: dict[str, str]
@@ -32,7 +43,7 @@ class ClusterSite:
         """`measured_on` holds the worker of each earlier timing, whose further samples must come from there too."""
         self._roster, self._matching, self._products = roster, matching, Products(cache)
         self._pinned, self.measured_on = dict(measured_on), dict(measured_on)
-        self._queues: dict[tuple[Link, ...], list[Claim]] = {}  # by the workers that may take them
+        self._queues: dict[_Kind, list[Claim]] = {}
         self._waiting: dict[str, Step] = {}
         self._attempts: dict[str, RemoteAttempt] = {}
         self._stranded: dict[str, float] = {}  # since when no worker could take it
@@ -55,11 +66,12 @@ class ClusterSite:
     def add(self, step: Step, claim: Claim) -> None:
         takers = () if self._losses[step.id] >= _MOST_LOSSES else self._takers(step, claim)
         self._waiting[step.id] = step
-        bisect.insort(self._queues.setdefault(takers, []), claim)
+        bisect.insort(self._queues.setdefault(_Kind(takers, needs_a_core=bool(claim.cores or not takers)), []), claim)
 
     def next(self) -> RemoteAttempt | None:
-        for takers, queue in sorted((each for each in self._queues.items() if each[1]), key=lambda each: each[1][0]):
-            for link in sorted((link for link in takers if link.takes_steps), key=_load):
+        for kind, queue in sorted((each for each in self._queues.items() if each[1]), key=lambda each: each[1][0]):
+            with_room = (link for link in kind.takers if link.admission.free_cores > 0 or not kind.needs_a_core)
+            for link in sorted((link for link in with_room if link.takes_steps), key=_load):
                 if claim := link.admission.next({}, queue, partial(self._devices, link)):
                     step = self._waiting.pop(claim.key)
                     self._stranded.pop(step.id, None)
@@ -117,7 +129,7 @@ class ClusterSite:
         """A worker that was cut off gets as long to come back as its steps wait for it."""
         now, staying, failed = time.monotonic(), [], []
         may_return = any(attempt.link.is_over or not attempt.link.is_answering for attempt in self._attempts.values())
-        for claim in self._queues.get((), ()):
+        for claim in self._queues.get(_STRANDED, ()):
             step, since = self._waiting[claim.key], self._stranded.setdefault(claim.key, now)
             if self._losses[step.id] >= _MOST_LOSSES:
                 failed.append((step, f"its worker was lost {_MOST_LOSSES} times while it ran"))
@@ -128,7 +140,7 @@ class ClusterSite:
                 failed.append((step, f"{self._matching.what_lacks(step)}, after a wait of {self._roster.seconds:g} s"))
             else:
                 staying.append(claim)
-        self._queues[()] = staying
+        self._queues[_STRANDED] = staying
         for step, reason in failed:
             del self._waiting[step.id]
             yield step, Outcome(Status.FAILED, reason)
