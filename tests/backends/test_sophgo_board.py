@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import pwd
 import shutil
 import socket
 import subprocess
@@ -25,6 +26,8 @@ def board(zoo, tmp_path):
     sshd = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
     if not sshd or not shutil.which("ssh"):
         pytest.skip("needs OpenSSH's server and client")
+    if pwd.getpwuid(os.getuid()).pw_shell.endswith(("nologin", "false")):
+        pytest.skip("needs an account that can log in")
     home = tmp_path / "board"
     (home / "bin").mkdir(parents=True)
     for tool in BOARD_TOOLS:

@@ -95,7 +95,7 @@ def _from_url(source: Mapping[str, str], scratch: Path) -> Path:
 
 def _from_hub(source: Mapping[str, str], scratch: Path) -> Path:
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import OfflineModeIsEnabled
+    from huggingface_hub.errors import LocalEntryNotFoundError, OfflineModeIsEnabled
     from tqdm import tqdm
 
     class Progress(tqdm):  # type: ignore[type-arg]
@@ -113,6 +113,8 @@ def _from_hub(source: Mapping[str, str], scratch: Path) -> Path:
         response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
         if isinstance(error.__cause__, OfflineModeIsEnabled):
             raise _Refused("HF_HUB_OFFLINE is set") from error
+        if isinstance(error, LocalEntryNotFoundError) and response is None:  # it has retried by itself
+            raise _Refused("the Hub cannot be reached") from error
         if response is not None and response.status_code in (401, 403):
             raise _Refused(f"HTTP {response.status_code}; a private or gated model takes HF_TOKEN") from error
         is_final = isinstance(error, ValueError) or (response is not None and _is_final(response.status_code))
