@@ -203,3 +203,14 @@ def test_three_hosts_and_a_partition(zoo, hosts, farm, tmp_path, scheduler_notic
     private = ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs none {zoo.root} && exec "$@"', "-"]
     farm.worker("blind", prefix=[*hosts("b"), *private])
     assert f"the worker blind cannot see {zoo.root}/config.yaml" in finish(zoo, on_head("build"), code=2)
+
+
+@pytest.mark.slow
+def test_a_scheduler_that_is_open_to_the_network_is_refused_even_over_loopback(zoo, hosts, farm):
+    subprocess.run([*hosts("head"), "ip", "route", "add", "default", "dev", "eth0"], check=True)
+    farm.host = "0.0.0.0"
+    farm.scheduler(hosts("head"))
+    error = zoo.error("worker", f"tcp://127.0.0.1:{farm.port}", prefix=hosts("head"))
+    assert "anyone who can reach 10.9.0.1 could run commands" in error
+    farm.host = "10.9.0.1"
+    farm.worker("a", "--insecure", prefix=hosts("a"))

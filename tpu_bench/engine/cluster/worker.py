@@ -43,8 +43,10 @@ class _DeskPlugin(WorkerPlugin):  # type: ignore[misc]
 async def dask_setup(worker: Worker) -> None:
     """Dask calls this for a preload. After a plain exception it would go on, as a worker that is open to all."""
     try:
-        for address in (worker.scheduler.address, worker.listen_address):
-            refuse_if_open(address, os.environ.get(INSECURE_VARIABLE) == "1")
+        is_insecure = os.environ.get(INSECURE_VARIABLE) == "1"
+        refuse_if_open(worker.listen_address, is_insecure)
+        refuse_if_open(worker.scheduler.address, is_insecure)
+        refuse_if_open(await _schedulers_own_address(worker), is_insecure)
         if worker.nanny:
             raise InputError("a nanny sets OMP_NUM_THREADS=1 and the like for every step; give --no-nanny")
     except InputError as error:
@@ -55,6 +57,14 @@ async def dask_setup(worker: Worker) -> None:
     limits = Limits(worker.state.nthreads, worker.memory_manager.memory_limit or machine.available_memory())
     devices = os.environ.get(DEVICES_VARIABLE, "0").replace(",", " ").split()
     await worker.plugin_add(_DeskPlugin(Desk(name, limits, devices)), catch_errors=False)
+
+
+async def _schedulers_own_address(worker: Worker) -> str:
+    """One that we reach on loopback may listen to the whole network as well, as it does by default."""
+    while True:
+        with suppress(OSError):
+            return str((await worker.scheduler.identity())["address"])
+        await asyncio.sleep(1)
 
 
 def _quieten(worker: Worker) -> None:
