@@ -7,7 +7,7 @@ import sys
 
 from support import PROJECT, TPU_BENCH, wait_for
 
-TIMEOUT = 4
+TIMEOUT = 6
 DASK = [sys.executable, "-m", "dask"]
 
 

@@ -56,7 +56,7 @@ def example_case(root: Path) -> dict[Path, str]:
 
 
 def onnx_case(folder: Path, name: str, model_file: Path) -> dict[Path, str]:
-    from tpu_bench.backends.graph import declared_shape, graph_inputs, load_model  # loads onnx
+    from tpu_bench.backends.onnx_file import declared_shape, graph_inputs, load_model  # loads onnx
 
     file_name(Node(name, "--name"), "name")
     if name in (*SKIPPED_IN_ROOT, *RESERVED_NAMES):

@@ -14,7 +14,7 @@ class Session(session.Session):
     def __init__(self, artifact: str, threads: int | None = None) -> None:
         import onnx.reference
 
-        from tpu_bench.backends.graph import graph_inputs, tensor_of
+        from tpu_bench.backends.onnx_file import graph_inputs, tensor_of
 
         model = onnx.load(artifact)
         self._evaluator = onnx.reference.ReferenceEvaluator(model)

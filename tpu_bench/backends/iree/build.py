@@ -10,8 +10,8 @@ from pathlib import Path
 
 import onnx
 
-from tpu_bench.backends.graph import graph_inputs, opset_of, tensor_of
 from tpu_bench.backends.iree.session import Session
+from tpu_bench.backends.onnx_file import graph_inputs, opset_of, tensor_of
 from tpu_bench.backends.session import prove_it_runs
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.errors import BenchError

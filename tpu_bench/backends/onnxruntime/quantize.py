@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from onnxruntime import quantization
 
 from tpu_bench.backends.batches import batch_size, stacked
-from tpu_bench.backends.graph import graph_inputs, opset_of, tensor_of
+from tpu_bench.backends.onnx_file import graph_inputs, opset_of, tensor_of
 from tpu_bench.backends.onnxruntime.simplify import simplified
 from tpu_bench.backends.session import Tensor
 from tpu_bench.data.database import Database
