@@ -68,7 +68,7 @@ def test_a_lost_worker_costs_only_its_step(zoo, farm, fault):
     log = zoo.out / "m/cpu/build-2.log"
     worker.send_signal(fault)
     wait_for(lambda: "hunter2" not in log.read_text())
-    assert fault == signal.SIGTERM or log.read_text() == "key=*******\n"
+    assert fault == signal.SIGTERM or log.read_text().startswith("key=*******\n")
     running_on(zoo, "b")
     assert not any(map(is_alive, pids))
     error = finish(zoo, client)

@@ -160,7 +160,7 @@ def test_a_rerun_is_held_to_the_baseline_of_the_run_that_it_completes(zoo):
     add_reporter(zoo, "m", 10)
     zoo.run("run", "--tag", "good")
     zoo.write("m/FP32.txt", "20\n")
-    zoo.run("run", "--baseline", "good", code=1)
+    zoo.run("run", "--baseline", "good", "--tag", "good", code=1)
     assert "regression" in zoo.run("run", "--rerun-failed", code=1).stdout
     zoo.write("m/FP32.txt", "10\n")
     zoo.run("run", "--rerun-failed")

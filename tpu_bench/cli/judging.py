@@ -50,18 +50,21 @@ class Judgement:
         # A first night has no previous one, and still has to measure.
         self._takes_previous = baseline == PREVIOUS
         if baseline is not None and not self._takes_previous:
-            self._baseline = self._history.side(baseline)
+            self._baseline = side = self._history.side(baseline)
+            if run.completes and any(each.started == run.completes for each in side.runs):  # they share a tag
+                self._baseline = Side.of(side.label, [each for each in side.runs if each.started < run.completes])
             baseline = os.path.abspath(baseline) if os.path.exists(baseline) else baseline
         self.run = replace(run, about={**run.about, "baseline": baseline}) if baseline else run
 
     def _inherit_baseline(self, rerun: Run) -> str | None:
         """Otherwise a case that got worse would pass for being run again."""
         earlier = [run for run in self._history.runs if run.stage == rerun.stage][-1]
-        if (baseline := earlier.about.get("baseline")) and (comparison := earlier.part("verdicts")["comparison"]):
-            note(f"comparing with {short_path(baseline)}, as the last `{rerun.stage}` did")
-            self._rules = Comparison.from_json(comparison).rules
-            return str(baseline)
-        return None
+        baseline, comparison = earlier.about.get("baseline"), earlier.part("verdicts")["comparison"]
+        if not baseline or not (comparison or earlier.interrupted):
+            return None
+        note(f"comparing with {short_path(baseline)}, as the last `{rerun.stage}` did")
+        self._rules = Comparison.from_json(comparison).rules if comparison else self._rules
+        return str(baseline)
 
     def suspects(self, result: WorkResult) -> Sequence[Record]:
         """Return the rows that more samples could settle."""

@@ -84,7 +84,7 @@ def _guard(variable: str) -> None:
         else:
             logs.pop(leader, None)
     for leader in logs:
-        process_tree.send([*process_tree.members(leader), -leader], signal.SIGKILL)
+        process_tree.send([-leader, *process_tree.members(leader)], signal.SIGKILL)
     process_tree.kill_marked(variable)
     for log in logs.values():
         with suppress(OSError):
