@@ -88,9 +88,9 @@ class Plan:
             self.lacking = self.lacking or Lacking(self.options.hosts.lack(need, or_else), where)
         return need
 
-    def software(self, *packages: str, beside: Sequence[Need] = ()) -> Need:
+    def software(self, *packages: str) -> Need:
         what = ", ".join(packages)
-        return self.find(what, versions, *packages, beside=beside, or_else=f"this takes {what}; install it")
+        return self.find(what, versions, *packages, or_else=f"this takes {what}; install it")
 
     @cached_property
     def measurer(self) -> Need:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tpu_bench.cli import flags, values
 from tpu_bench.cli.cluster import add_cluster_flags, cluster_from
@@ -21,9 +21,6 @@ from tpu_bench.stages.work import Work, plan_work
 from tpu_bench.tree import BuildTree, Selected
 from tpu_bench.tree.sources import user_cache
 from tpu_bench.tree.zoo import Zoo
-
-if TYPE_CHECKING:
-    pass
 
 
 def add_stage_flags(parser: argparse.ArgumentParser) -> None:

@@ -24,8 +24,8 @@ def one_comparison(
         rules = _as_they_were(rules, parts)
     # A shard saw only its own outdir's history, and its cases may have been in another shard last time.
     anew = {run.kind for run in side.runs if run.shard and run.about.get("baseline") == PREVIOUS and len(side.runs) > 1}
-    compared = {run.kind: part for run in side.runs if (part := stored[run.id]) and run.kind not in anew}
-    parts = [part for run in side.runs if (part := stored[run.id]) and run.kind not in anew]
+    kept = [(run.kind, part) for run in side.runs if (part := stored[run.id]) and run.kind not in anew]
+    compared, parts = dict(kept), [part for _, part in kept]
     rest = [run for run in side.runs if not stored[run.id] or run.kind in anew]
     for run in rest:
         if run.kind in compared and not run.interrupted and run.trend():

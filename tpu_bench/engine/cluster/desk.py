@@ -25,6 +25,7 @@ from tpu_bench.engine.watchdog import Watchdog, lease_clock
 from tpu_bench.redaction import remember_secrets
 
 _TICK, _SLOW_TICK = 0.1, 0.5
+_WORKER_LEFT = Outcome(Status.SKIPPED, "lost its worker", again=True)
 
 
 @dataclass
@@ -105,7 +106,7 @@ class Desk:
             self._is_closed = True
             for ticket in self._tickets.values():
                 if ticket.attempt:
-                    ticket.attempt.stop(Outcome(Status.SKIPPED, "lost its worker", again=True), grace=0)
+                    ticket.attempt.stop(_WORKER_LEFT, grace=0)
             self._changed.notify_all()
             self._changed.wait_for(lambda: not self._tickets, timeout=10)
             for session in self._sessions:
@@ -120,7 +121,7 @@ class Desk:
         try:
             remember_secrets("secret", list(order.secrets))
             refusal = self._wait_for_admission(order, ticket)
-            receipt = self._run(order, ticket.attempt) if ticket.attempt else Receipt(refusal)
+            receipt = self._run(order, ticket.attempt, lease.seconds) if ticket.attempt else Receipt(refusal)
             return (
                 None if lease.watchdog.has_lapsed else receipt._replace(events=ticket.news(), is_last=self._is_closed)
             )
@@ -144,10 +145,10 @@ class Desk:
             )
             if not ticket.attempt:
                 self._site.release(order.ticket)
-            return lease.stops.get(order.ticket, Outcome(Status.SKIPPED, "lost its worker", again=True))
+            return lease.stops.get(order.ticket, _WORKER_LEFT)
 
-    def _run(self, order: Order, attempt: Attempt) -> Receipt:
-        step, patience = attempt.step, self._tickets[order.ticket].session.seconds
+    def _run(self, order: Order, attempt: Attempt, patience: float) -> Receipt:
+        step = attempt.step
         for path, digest in order.expected.items():
             if not self._contents.comes_to_be(path, digest, patience):
                 return Receipt(Outcome(Status.FAILED, f"{path} is not what its step made; the next run makes it again"))

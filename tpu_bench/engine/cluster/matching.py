@@ -72,8 +72,8 @@ class Matching:
             self._tools[step.id] = distinct_tools.setdefault(tools, tools)
             questions |= dict.fromkeys(tools)
         self._sharing = sharing
-        self._roster.ask([*questions, *(need.question for wishes in distinct for need in wishes)])
         self._distinct = {need for wishes in distinct for need in wishes}
+        self._roster.ask([*questions, *(need.question for need in self._distinct)])
 
     def refresh(self) -> bool:
         """Return whether the workers have changed."""
