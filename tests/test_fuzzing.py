@@ -15,7 +15,6 @@ from tpu_bench.backends.command.readers import values_in
 from tpu_bench.backends.sophgo.bmrt_log import parse_log
 from tpu_bench.data import coco, datum, labels, text_sets
 from tpu_bench.errors import BenchError
-from tpu_bench.files import read_text
 from tpu_bench.load import prompts, shapes
 from tpu_bench.load.protocols.sse import EventSplitter
 from tpu_bench.load.reply import RequestFailed
@@ -24,6 +23,7 @@ from tpu_bench.report.formats import FORMATS
 from tpu_bench.results import stats_file
 from tpu_bench.results.comparison import Rules
 from tpu_bench.results.lookup import History
+from tpu_bench.system.files import read_text
 from tpu_bench.training import assertions, metric_files
 from tpu_bench.training.trainer_logs import Layout
 from tpu_bench.tree import loader, selection

@@ -13,7 +13,7 @@ import pytest
 import llm
 import toy
 import toy_text
-from tpu_bench.files import GIB, MIB
+from tpu_bench.system.files import GIB, MIB
 
 pytestmark = pytest.mark.thorough
 

@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 # These are read when each library is first imported, and every step inherits them.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -16,7 +16,7 @@ from tpu_bench import __version__
 from tpu_bench.engine.needs import Hosts, Need, Question, names_no_target, names_target
 from tpu_bench.engine.step import Command, Step, call
 from tpu_bench.errors import InputError, Location
-from tpu_bench.results.record import MEASURED, Record
+from tpu_bench.results.record import LOAD, MEASURED, STATS, Record, shape_text
 from tpu_bench.tree import Case
 
 PAIRS_OF_PROGRAMS = 10
@@ -40,7 +40,7 @@ class Options:
     hosts: Hosts = field(default_factory=Hosts)
 
 
-class Lacking(InputError):
+class UnmetRequirement(InputError):
     """No machine has what a step needs. On a cluster, one may yet join."""
 
 
@@ -51,13 +51,13 @@ class Measurement:
     report_name: str | None = None  # in `--report`, if not the case's name
 
 
-class Vouched(Protocol):
+class StampedArtifact(Protocol):
     """An artifact that later invocations use without building it, and that so has to say whether it is sound."""
 
-    def withdraw(self) -> None:
+    def invalidate(self) -> None:
         """Called before its step, or any step before that, starts."""
 
-    def vouch(self) -> None:
+    def mark_valid(self) -> None:
         """Called when its step has succeeded, or was up to date."""
 
 
@@ -67,8 +67,8 @@ class Plan:
     options: Options
     steps: dict[str, Step] = field(default_factory=dict)
     measurements: list[Measurement] = field(default_factory=list)
-    vouched: dict[str, list[Vouched]] = field(default_factory=dict)  # by the step that makes them
-    lacking: InputError | None = None  # what the zoo or the machines lack; no fault of the config
+    stamped_artifacts: dict[str, list[StampedArtifact]] = field(default_factory=dict)  # by the step that makes them
+    unmet_requirement: InputError | None = None  # what the zoo or the machines lack; no fault of the config
     skipped: str = ""  # what the case `requires` of the user, if that is missing
     programs: tuple[str, ...] = ()  # that it `requires`
     _producers: dict[str, str] = field(default_factory=dict)
@@ -85,7 +85,9 @@ class Plan:
         """Call a function on the machines that will run the steps. `or_else` is the error for an empty answer."""
         need = self.options.hosts.find(what, Question.of(function, *arguments), beside)
         if or_else and not need.answer:
-            self.lacking = self.lacking or Lacking(self.options.hosts.lack(need, or_else), where)
+            self.unmet_requirement = self.unmet_requirement or UnmetRequirement(
+                self.options.hosts.lack(need, or_else), where
+            )
         return need
 
     def software(self, *packages: str) -> Need:
@@ -198,7 +200,7 @@ class Plan:
         processes = self.case.get("processes", PAIRS_OF_PROGRAMS if against else 1)
 
         def command(records: Path) -> Command:
-            repeat = "tpu_bench.backends.timing.programs:repeat"
+            repeat = "tpu_bench.timing.programs:repeat"
             return call(
                 repeat, function=function, arguments=arguments, against=against, processes=processes, records=records
             )
@@ -225,6 +227,18 @@ class Plan:
                 what = "a space" if awkward[0] == " " else repr(awkward[0])
                 message = f"the path {folder!r} holds {what}, which breaks this case's shell lines; move or rename it"
                 raise InputError(message, self.case.where("name"))
+
+
+def blank_row(case: Case, table: str, name: str, prec: str) -> Record:
+    config = case.file.removeprefix(f"{case.presets['root']}/")
+    return Record(table, name, case.name, case.target.name, prec, shape_text(case.shape or ()), config=config)
+
+
+def accuracy_row(case: Case, harness: str, variant: str, cores: int) -> Record:
+    """The row is named as tpu-perf names it."""
+    if harness in (STATS, LOAD):
+        raise InputError(f"a harness named {harness} would overwrite {harness}.csv", case.where("harness", "type"))
+    return blank_row(case, harness, "_".join(filter(None, [case.name, str(cores), variant, case.shape_key])), variant)
 
 
 def versions(*packages: str) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tpu_bench import machine
+from tpu_bench.system import machine
 
 TPU_BENCH = str(Path(sys.executable).with_name("tpu-bench"))
 

@@ -22,7 +22,7 @@ import psutil
 import yaml
 
 from common import TPU_BENCH, announce, compare, output_of, run
-from tpu_bench import machine
+from tpu_bench.system import machine
 
 BUILD = (TPU_BENCH, "build", "--mlir", "--full")
 BARE_PARSE = "import glob, yaml\nfor f in glob.glob('*/*/config.yaml'): yaml.load(open(f), yaml.CSafeLoader)"

@@ -10,11 +10,11 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from common import TPU_BENCH, announce, compare, run
-from tpu_bench import machine
 from tpu_bench.results.history import Run, Scope
 from tpu_bench.results.record import STATS, Metric, Record
 from tpu_bench.results.sampling import pooled
 from tpu_bench.results.statistics import with_timing
+from tpu_bench.system import machine
 
 CASES, DAYS, PROCESSES, ROUNDS = 1000, 365, 10, 40
 BARE = "import json, sys; [json.load(open(file)) and None for file in sys.argv[1:]]"

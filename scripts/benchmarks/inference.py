@@ -17,7 +17,7 @@ import numpy as np
 from PIL import Image
 
 from common import TPU_BENCH, announce, compare, output_of
-from tpu_bench import machine
+from tpu_bench.system import machine
 
 BARE_INFERENCE = """
 import statistics, sys, time, numpy, onnxruntime

@@ -6,8 +6,8 @@ import pytest
 from onnx import helper
 
 import toy
-from tpu_bench.backends.graph import fix_shapes
-from tpu_bench.files import read_json
+from tpu_bench.models.graph import fix_shapes
+from tpu_bench.system.files import read_json
 
 TPU_PERF_COLUMNS = "name,version,prec,shape,gops,time(ms),mac_utilization,ddr_utilization,cpu_usage"
 

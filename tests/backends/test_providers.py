@@ -13,8 +13,8 @@ import toy
 from tpu_bench.backends.onnxruntime.build import halve
 from tpu_bench.backends.onnxruntime.nvml import Gpu
 from tpu_bench.backends.onnxruntime.session import Session
-from tpu_bench.backends.session import example_inputs, ran_as
 from tpu_bench.errors import BenchError
+from tpu_bench.models.session import example_inputs, ran_as
 
 
 def test_a_missing_provider_is_an_error_with_the_swap_and_the_other_targets_go_on(zoo):

@@ -14,7 +14,7 @@ from farm import DASK, make_certificates
 from support import wait_for
 from timings import add_reporter
 from tpu_bench.engine.step import Step, call
-from tpu_bench.files import file_digest
+from tpu_bench.system.files import file_digest
 
 thorough = pytest.mark.thorough
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tpu_bench import machine
+from tpu_bench.system import machine
 
 BUILD = ("build", "--mlir", "--jobs", "4")
 MIB = 1 << 20

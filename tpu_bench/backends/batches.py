@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tpu_bench.backends.session import OPEN, Arrays, Session, Tensor
 from tpu_bench.data.database import UNNAMED, Feed, Sample
 from tpu_bench.errors import InputError
+from tpu_bench.models.session import OPEN, Arrays, Session, Tensor
 
 T = TypeVar("T")
 Outputs = dict[str, NDArray[Any]]

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tpu_bench import machine
 from tpu_bench.backends import Backend, Finding, Inference, Model, Variant
 from tpu_bench.data.layout import database_files
 from tpu_bench.engine.needs import Need
@@ -17,6 +16,7 @@ from tpu_bench.errors import install_line
 from tpu_bench.plan import Plan, installed_version, versions
 from tpu_bench.results.record import Record
 from tpu_bench.results.sampling import DEFAULT_BUDGET
+from tpu_bench.system import machine
 
 # Each of these installs the folder `onnxruntime`, over whichever other one is there.
 ONNX_RUNTIME_BUILDS = tuple(f"onnxruntime{end}" for end in ("", "-gpu", "-openvino", "-rocm", "-migraphx", "-qnn"))
@@ -64,7 +64,7 @@ class InProcessBackend(Backend):
 
         def command(row: Record, threads: int | None, records: object) -> Command:
             return call(
-                "tpu_bench.backends.timing.sessions:time_session",
+                "tpu_bench.timing.sessions:time_session",
                 blank=row.to_json(),
                 session={**self.session(plan), "artifact": variant.artifact, "threads": threads},
                 facts=model.facts,

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from tpu_bench.cli import flags, values
 from tpu_bench.cli.output import print_json
 from tpu_bench.errors import InputError, suggestion
-from tpu_bench.numerals import read_number
 from tpu_bench.report.verdicts import verdict_line
 from tpu_bench.results.gates import MISSED, Verdict
+from tpu_bench.system.numerals import read_number
 from tpu_bench.training import assertions
 from tpu_bench.training.assertions import DEFAULT_COUNT, LOSS, SCENARIOS, Claim
 

@@ -15,8 +15,8 @@ from tpu_bench.cli.output import report_broken
 from tpu_bench.engine.cache import Cache
 from tpu_bench.engine.lock import locked_outdir
 from tpu_bench.errors import short_path, size_text
-from tpu_bench.files import STATE_FOLDER
 from tpu_bench.results.history import RUNS_FOLDER, runs_in
+from tpu_bench.system.files import STATE_FOLDER
 from tpu_bench.tree import Selected, Selection
 from tpu_bench.tree.sources import user_cache
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 from tpu_bench.cli import flags, values
 from tpu_bench.cli.output import print_json
 from tpu_bench.errors import InputError, suggestion
-from tpu_bench.redaction import redact
 from tpu_bench.report.verdicts import comparison_text
 from tpu_bench.results.comparison import compare
 from tpu_bench.results.lookup import LATEST, PREVIOUS
 from tpu_bench.results.sides import Side
+from tpu_bench.system.redaction import redact
 
 USAGE = "[OLD [NEW ...]]"
 

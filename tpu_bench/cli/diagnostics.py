@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable
 
 from tpu_bench.errors import BenchError, log, os_error_text
-from tpu_bench.redaction import redact
+from tpu_bench.system.redaction import redact
 
 
 class _Stderr(logging.Handler):

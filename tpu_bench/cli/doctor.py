@@ -11,12 +11,13 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from tpu_bench import __version__, machine
+from tpu_bench import __version__
 from tpu_bench.backends import BACKENDS, Finding
 from tpu_bench.cli import flags
 from tpu_bench.cli.output import print_json
 from tpu_bench.errors import InputError, counted, size_text
 from tpu_bench.report.terminal import aligned
+from tpu_bench.system import machine
 from tpu_bench.tree.sources import user_cache
 from tpu_bench.tree.zoo import Zoo
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from tpu_bench.cli import values
 from tpu_bench.cli.output import report_written
 from tpu_bench.errors import InputError
-from tpu_bench.files import whole_file
+from tpu_bench.system.files import atomic_write
 from tpu_bench.tree.selection import read_list
 
 USAGE = "DIR"
@@ -33,7 +33,7 @@ def main(args: argparse.Namespace) -> int:
             raise InputError(f"there is no {entry.text} in or below the current folder", entry.where)
         members[name] = Path(name)
     out = args.out or Path(f"{top}.tar.bz2")
-    with whole_file(out) as partial, tarfile.open(partial, "w:bz2") as archive:
+    with atomic_write(out) as partial, tarfile.open(partial, "w:bz2") as archive:
         for name, path in members.items():
             if path.resolve() != out.resolve():
                 archive.add(path, f"{top}/{name}")

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING
 
-from tpu_bench import machine
 from tpu_bench.cli import values
 from tpu_bench.engine.admission import Limits
 from tpu_bench.errors import InputError
+from tpu_bench.system import machine
 from tpu_bench.tree import BuildTree, Selection
 from tpu_bench.tree.sharding import Sharding
 from tpu_bench.tree.zoo import Zoo

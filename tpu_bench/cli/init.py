@@ -6,7 +6,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from tpu_bench import starters
+from tpu_bench.cli import starters
 from tpu_bench.cli.output import report_written
 from tpu_bench.errors import InputError
 from tpu_bench.tree.root import find_root, given_root

@@ -16,7 +16,7 @@ from typing import TextIO
 
 from tpu_bench import monitoring
 from tpu_bench.errors import InputError
-from tpu_bench.redaction import redact
+from tpu_bench.system.redaction import redact
 from tpu_bench.tree.zoo import Zoo
 
 # How to register a listener of each kind, how to remove it, and the names of the values that it gets.

@@ -16,13 +16,13 @@ from tpu_bench.load.campaign import Campaign
 from tpu_bench.load.config import KEY_VARIABLE, load_key, read_settings
 from tpu_bench.load.records import level_record, records_of, search_verdict
 from tpu_bench.load.shapes import Level
-from tpu_bench.redaction import redact
 from tpu_bench.report.load_progress import LoadProgress
 from tpu_bench.report.terminal import results_text
 from tpu_bench.report.verdicts import gate_lines
 from tpu_bench.results.gates import MISSED
 from tpu_bench.results.record import LOAD, Record
 from tpu_bench.stages.gating import judge_gate
+from tpu_bench.system.redaction import redact
 from tpu_bench.tree import checks
 from tpu_bench.tree.case import Config
 from tpu_bench.tree.lint import warn_about_keys

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tpu_bench.cli import values
 from tpu_bench.cli.output import report_written
+from tpu_bench.compat.qps_sheet import write_sheet
 from tpu_bench.errors import InputError, Location
-from tpu_bench.report.qps_sheet import write_sheet
 from tpu_bench.report.tables import UNKNOWN
 from tpu_bench.results.stats_file import read_stats
 from tpu_bench.tree import BuildTree

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tpu_bench.errors import InputError, short_path
-from tpu_bench.redaction import redact
 from tpu_bench.report.summary import broken_lines
+from tpu_bench.system.redaction import redact
 
 
 def print_json(data: object) -> None:

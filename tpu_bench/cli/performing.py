@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING
 from tpu_bench.cli import flags
 from tpu_bench.cli.listening import listening
 from tpu_bench.cli.output import print_json, report_broken, report_written
+from tpu_bench.compat.case_report import write_report
 from tpu_bench.engine.cache import Cache
 from tpu_bench.engine.execution import Execution, execute, this_machine
 from tpu_bench.engine.lock import locked_outdir
 from tpu_bench.engine.site import Site
 from tpu_bench.engine.step import Outcome, Step
 from tpu_bench.errors import counted, note
-from tpu_bench.report.case_report import write_report
 from tpu_bench.report.csv_file import write_csv
 from tpu_bench.report.progress import showing_progress
 from tpu_bench.report.summary import summary_data, summary_lines

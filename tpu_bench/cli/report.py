@@ -9,9 +9,9 @@ from pathlib import Path
 from tpu_bench.cli import flags, values
 from tpu_bench.cli.output import report_written
 from tpu_bench.errors import InputError, warn
-from tpu_bench.files import whole_file
 from tpu_bench.report.findings import gather
 from tpu_bench.report.formats import FORMATS
+from tpu_bench.system.files import atomic_write
 
 USAGE = "[RUN ...]"
 _TO_STDOUT = ("markdown", "junit", "json")
@@ -53,7 +53,7 @@ def main(args: argparse.Namespace) -> int:
         if path == Path("-"):
             sys.stdout.buffer.write(content)
         else:
-            with whole_file(path) as partial:
+            with atomic_write(path) as partial:
                 partial.write_bytes(content)
             report_written(path)
     return findings.exit_code if args.exit_code else 0

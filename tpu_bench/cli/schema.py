@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
+from tpu_bench.cli.config_schema import config_schema
 from tpu_bench.cli.output import print_json
-from tpu_bench.schema import config_schema
 
 USAGE = ""
 

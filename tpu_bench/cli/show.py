@@ -10,8 +10,8 @@ from typing import Any
 from tpu_bench.cli import flags
 from tpu_bench.cli.output import print_json, report_broken
 from tpu_bench.errors import InputError
-from tpu_bench.redaction import redact, remember_secrets
 from tpu_bench.report.summary import case_data
+from tpu_bench.system.redaction import redact, remember_secrets
 from tpu_bench.tree import Case, keys
 from tpu_bench.tree.config_file import targets_in
 

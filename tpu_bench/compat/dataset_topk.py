@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tpu_bench.backends.session import open_session
 from tpu_bench.data.database import UNNAMED, Sample
 from tpu_bench.data.datasets import Entry
 from tpu_bench.data.image_sets import listed_in
 from tpu_bench.data.parallel import in_parallel
 from tpu_bench.errors import InputError, Location, import_extra
 from tpu_bench.harness.scoring import answers_to, score, within_limit
+from tpu_bench.models.session import open_session
 from tpu_bench.results.record import Record
 
 
@@ -34,7 +34,8 @@ def score_dataset(record: Record, session: Mapping[str, Any], options: Mapping[s
     record = replace(record, details={"dataset": Path(options["image_path"]).name})
     model = open_session(session)
     answers = answers_to(in_parallel(sample, entries), dataset.origin, model)
-    return score(record, model, {"type": "topk"}, answers, len(entries), {"origin": dataset.origin})
+    names = [entry.name for entry in entries]
+    return score(record, model, {"type": "topk"}, answers, names, {"origin": dataset.origin})
 
 
 def _preprocess(content: bytes, options: Mapping[str, Any], file: Path) -> NDArray[Any]:

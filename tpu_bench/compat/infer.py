@@ -13,9 +13,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tpu_bench.backends.session import Tensor, open_session
 from tpu_bench.data.datum import DTYPES
 from tpu_bench.engine.child import granted_device
+from tpu_bench.models.session import Tensor, open_session
 
 Result = tuple[int, list[NDArray[Any]], int]
 

@@ -16,7 +16,7 @@ from tpu_bench.compat.tree import Tree, with_number_keys
 from tpu_bench.data.layout import FORMAT_VERSION, INFO_FILE
 from tpu_bench.engine.contents import stamps_under
 from tpu_bench.errors import BenchError, InputError, suggestion
-from tpu_bench.files import data_digest, file_digest, write_text
+from tpu_bench.system.files import data_digest, file_digest, write_text
 
 
 def run_preprocess(

@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tpu_bench import machine
 from tpu_bench.backends.sophgo.bmodel import check_stamp
 from tpu_bench.compat import harness
 from tpu_bench.compat.dataset_topk import score_dataset
@@ -20,6 +19,7 @@ from tpu_bench.compat.tree import Tree, with_number_keys
 from tpu_bench.errors import BenchError, InputError, suggestion
 from tpu_bench.harness.scoring import score_variant
 from tpu_bench.results.record import SHARE, Metric, Record, save_records
+from tpu_bench.system import machine
 
 
 def run_harness(

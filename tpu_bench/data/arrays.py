@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from tpu_bench.data.datasets import Dataset, Entry, in_folder
 from tpu_bench.errors import InputError, Location
-from tpu_bench.files import GIB
+from tpu_bench.system.files import GIB
 from tpu_bench.tree.checks import Check
 
 if TYPE_CHECKING:

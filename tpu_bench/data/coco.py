@@ -8,7 +8,7 @@ from typing import Any
 
 from tpu_bench.data.datasets import Entry
 from tpu_bench.errors import InputError, Location
-from tpu_bench.files import MIB, parse_json, read_text
+from tpu_bench.system.files import MIB, parse_json, read_text
 
 MAX_ANNOTATION_BYTES = 512 * MIB
 

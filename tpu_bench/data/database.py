@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from tpu_bench.data import datum
 from tpu_bench.data.layout import DATA_FILE, DIGESTS_FILE, FORMAT_VERSION, INFO_FILE
 from tpu_bench.errors import BenchError, InputError, Location
-from tpu_bench.files import MIB
+from tpu_bench.system.files import MIB
 
 # Bounds what is held in memory, both of unwritten values and of mapped pages.
 _WINDOW_BYTES = 16 * MIB

@@ -21,8 +21,8 @@ from filelock import FileLock
 from tpu_bench import __version__
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError
-from tpu_bench.files import MIB, file_digest
-from tpu_bench.redaction import redact
+from tpu_bench.system.files import MIB, file_digest
+from tpu_bench.system.redaction import redact
 
 _PAUSES = (0.5, 1.0, 3.0)  # seconds before each retry
 _TIMEOUT = 60

@@ -15,7 +15,7 @@ from tpu_bench.data import coco
 from tpu_bench.data.datasets import Dataset, Entry, in_folder, wheel_members
 from tpu_bench.data.labels import read_labels
 from tpu_bench.errors import InputError, Location
-from tpu_bench.files import MIB, read_text
+from tpu_bench.system.files import MIB, read_text
 
 _LABEL_FILES = ("val.txt", "val.csv")
 _CLASS_FILES = ("classes.txt", "synset_words.txt")

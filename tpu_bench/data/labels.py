@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from tpu_bench.delimited import read_lines
 from tpu_bench.errors import InputError, Location
-from tpu_bench.files import MIB, read_text
+from tpu_bench.system.delimited import read_lines
+from tpu_bench.system.files import MIB, read_text
 
 MAX_LABEL_FILE_BYTES = 256 * MIB
 MAX_LABEL = 2**31 - 1

@@ -18,7 +18,7 @@ from tpu_bench.data.layout import DATA_FILE, DIGESTS_FILE, FORMAT_VERSION, INFO_
 from tpu_bench.data.parallel import in_parallel
 from tpu_bench.engine.child import report_input, report_progress
 from tpu_bench.errors import BenchError, InputError, Location, size_text
-from tpu_bench.files import data_digest, file_digest, write_text
+from tpu_bench.system.files import data_digest, file_digest, write_text
 
 
 def prepare(

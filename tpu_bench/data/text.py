@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tpu_bench.errors import InputError, Location
-from tpu_bench.files import MIB, parse_json, read_text
+from tpu_bench.system.files import MIB, parse_json, read_text
 from tpu_bench.tree import checks, sources
 
 if TYPE_CHECKING:

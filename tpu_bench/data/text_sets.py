@@ -11,10 +11,10 @@ from typing import Any
 
 from tpu_bench.data.datasets import Dataset, Entry, wheel_members
 from tpu_bench.data.labels import MAX_LABEL, MAX_LABEL_FILE_BYTES
-from tpu_bench.delimited import Line, read_lines
 from tpu_bench.errors import InputError, Location, counted, suggestion
-from tpu_bench.files import as_text, read_text
-from tpu_bench.numerals import Comma, read_number
+from tpu_bench.system.delimited import Line, read_lines
+from tpu_bench.system.files import as_text, read_text
+from tpu_bench.system.numerals import Comma, read_number
 
 _FASTTEXT = re.compile(r"__label__(\S+)\s+(.*)")
 _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+(e[-+]?[0-9]+)?", re.IGNORECASE)

@@ -24,7 +24,7 @@ from tpu_bench.engine.relay import EventFile, record_again
 from tpu_bench.engine.step import Outcome, Status, Step
 from tpu_bench.engine.watchdog import Watchdog
 from tpu_bench.errors import os_error_text, short_path
-from tpu_bench.redaction import redact, redact_file, remember_secrets
+from tpu_bench.system.redaction import redact, redact_file, remember_secrets
 
 GRACE_SECONDS = 2.0  # between SIGTERM and SIGKILL
 _TICK = 0.1

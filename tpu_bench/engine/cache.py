@@ -18,7 +18,7 @@ from tpu_bench.engine.logs import command_file
 from tpu_bench.engine.programs import LocalPrograms, Programs
 from tpu_bench.engine.step import PYTHON, Outcome, Step
 from tpu_bench.errors import short_path
-from tpu_bench.files import STATE_FOLDER, data_digest, text_digest
+from tpu_bench.system.files import STATE_FOLDER, data_digest, text_digest
 
 _PYTHON_IN_JSON = json.dumps(sys.executable)[1:-1]
 

@@ -8,7 +8,7 @@ import signal
 
 from tpu_bench.engine.logs import last_lines
 from tpu_bench.engine.step import Status, Step
-from tpu_bench.files import MIB
+from tpu_bench.system.files import MIB
 
 _NOT_FOUND = re.compile(r"([^\s:]+)['\u2019]?: (?:command )?(?:not found|No such file)")
 _NO_SPACE = re.compile("No space left on device|Disk quota exceeded")

@@ -15,7 +15,7 @@ from typing import TextIO
 from tpu_bench import monitoring
 from tpu_bench.engine import events
 from tpu_bench.errors import BenchError, InputError, os_error_text
-from tpu_bench.redaction import redact
+from tpu_bench.system.redaction import redact
 
 PIPE_VARIABLE = "TPU_BENCH_PIPE"
 CORES_VARIABLE = "TPU_BENCH_CORES"

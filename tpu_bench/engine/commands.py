@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 
 from tpu_bench.engine.step import PYTHON, Command, Step
-from tpu_bench.redaction import redact
+from tpu_bench.system.redaction import redact
 
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 _ASSIGNMENT = re.compile(r"\w+=")

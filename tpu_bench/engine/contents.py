@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tpu_bench.engine.journal import Journal
-from tpu_bench.files import data_digest, file_digest
+from tpu_bench.system.files import data_digest, file_digest
 
 MISSING = "missing"
 _CLEARED = "cleared"
@@ -81,7 +81,7 @@ class Contents:
         if stamp:
             self._journal.put(path, [stamp, digest])
 
-    def comes_to_be(self, path: str, digest: str, seconds: float) -> bool:
+    def wait_for_digest(self, path: str, digest: str, seconds: float) -> bool:
         """A network filesystem shows another machine's writing late. Opening a file makes it look again."""
         deadline = time.monotonic() + seconds
         while not (agrees := self.digest(path) == digest) and time.monotonic() < deadline:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tpu_bench.files import write_text
+from tpu_bench.system.files import write_text
 
 _HEADER = '{"format": "tpu-bench journal", "version": 1}'
 

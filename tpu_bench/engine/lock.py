@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tpu_bench.errors import note, short_path
-from tpu_bench.files import STATE_FOLDER
+from tpu_bench.system.files import STATE_FOLDER
 
 # Workers hold no lock. While they may be at work this file is touched, and it holds the seconds that they may go on.
 REMOTE_STEPS = f"{STATE_FOLDER}/remote-steps"

@@ -8,8 +8,8 @@ import shlex
 import sys
 
 from tpu_bench.engine.step import Step
-from tpu_bench.files import without_colours, write_text
-from tpu_bench.redaction import redact
+from tpu_bench.system.files import without_colours, write_text
+from tpu_bench.system.redaction import redact
 
 _TAIL_BYTES = 8192
 _LINE_WIDTH = 300

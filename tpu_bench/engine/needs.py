@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from tpu_bench.machine import WORKER_VARIABLE
+from tpu_bench.system.machine import WORKER_VARIABLE
 
 # A worker's --target and --board.
 TARGETS_VARIABLE, BOARD_VARIABLE = "TPU_BENCH_TARGETS", "TPU_BENCH_BOARD"

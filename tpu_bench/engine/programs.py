@@ -13,7 +13,7 @@ from typing import Protocol
 
 from tpu_bench.engine.contents import Contents
 from tpu_bench.engine.step import PYTHON, Step
-from tpu_bench.files import data_digest
+from tpu_bench.system.files import data_digest
 
 
 class Programs(Protocol):

@@ -19,7 +19,7 @@ from tpu_bench.engine.contents import NeedsReading
 from tpu_bench.engine.site import Runnable, Site
 from tpu_bench.engine.step import Outcome, Status, Step
 from tpu_bench.errors import note
-from tpu_bench.files import GIB
+from tpu_bench.system.files import GIB
 
 DEFAULT_NEED = 2 * GIB
 _TICK = 0.1
@@ -151,7 +151,7 @@ class Scheduler:
         stopped = Outcome(Status.SKIPPED, self._stop_reason)
         for attempt in self._attempts.values():
             attempt.stop(stopped)
-        for step in self._site.withdraw():
+        for step in self._site.cancel_waiting():
             self._conclude(step, stopped)
 
     def _attempt_ended(self, step: Step, outcome: Outcome) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from tpu_bench import machine
 from tpu_bench.engine.admission import Admission, Claim, Limits
 from tpu_bench.engine.attempt import GRACE_SECONDS, Attempt
 from tpu_bench.engine.step import Outcome, Status, Step
 from tpu_bench.errors import size_text, warn
-from tpu_bench.files import MIB
+from tpu_bench.system import machine
+from tpu_bench.system.files import MIB
 
 _LAST_RESERVE = 128 * MIB  # of the whole machine, whose other users may take what we counted on
 
@@ -33,7 +33,7 @@ class Site(Protocol):
 
     def release(self, key: str) -> None: ...
 
-    def withdraw(self) -> Iterable[Step]:
+    def cancel_waiting(self) -> Iterable[Step]:
         """Remove the steps that have not started, and return them."""
 
     def tend(self) -> Iterable[tuple[Step, Outcome]]:
@@ -67,7 +67,7 @@ class LocalSite:
         self._attempts.pop(key, None)
         self._waiting.pop(key, None)
 
-    def withdraw(self) -> list[Step]:
+    def cancel_waiting(self) -> list[Step]:
         return [self._waiting.pop(self._admission.waiting.pop().key) for _ in range(len(self._waiting))]
 
     def tend(self) -> Iterable[tuple[Step, Outcome]]:

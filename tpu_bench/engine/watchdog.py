@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import Any
 
 from tpu_bench.engine import process_tree
-from tpu_bench.redaction import known_secrets, redact_file, remember_secrets
+from tpu_bench.system.redaction import known_secrets, redact_file, remember_secrets
 
 
 def lease_clock() -> float:

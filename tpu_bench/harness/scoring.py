@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tpu_bench.backends.batches import batch_size, in_batches, infer_samples, real_outputs
-from tpu_bench.backends.session import Session, example_inputs, inputs_in, open_session, signed
 from tpu_bench.data.database import UNNAMED, Database, Sample
 from tpu_bench.data.datasets import evenly_spaced
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError, InputError, Location, counted
-from tpu_bench.files import data_digest, read_json, write_json
 from tpu_bench.harness import HARNESSES, Answer
+from tpu_bench.models.session import Session, example_inputs, inputs_in, open_session, with_provenance
+from tpu_bench.results.answers import ScoredSample, pack_answers
 from tpu_bench.results.record import Metric, Record, save_records
+from tpu_bench.system.files import data_digest, read_json, write_json
 
 T = TypeVar("T")
 NOISE_BATCHES = 8
@@ -44,18 +45,17 @@ def score_variant(
     if database:
         data = Database(database)
         indexes, notes = _choose_samples(data, Database(calibration) if calibration else None, smoke, limit)
-        digests = data.digests()
-        record = replace(
-            record, details={**record.details, "content": data_digest(sorted(digests[index] for index in indexes))[:16]}
-        )
+        digests = list(map(data.digests().__getitem__, indexes))
+        record = replace(record, details={**record.details, "content": data_digest(sorted(digests))[:16]})
         samples = _within_tables(data.samples(indexes), read_json(facts).get("table_sizes", {}), data.info["origin"])
         answers, info = answers_to(samples, data.info["origin"], model, original), data.info
     else:
         assert original
         indexes, notes = range(min(NOISE_BATCHES, limit or NOISE_BATCHES)), ["on seeded noise; `input` gives real data"]
+        digests = list(map(str, indexes))
         answers, info = (_answer_to_noise(seed, facts, model, original) for seed in indexes), {"origin": ""}
     record = record.noting(*notes)
-    save_records(records, [score(record, model, harness, answers, len(indexes), info, predictions, reference)])
+    save_records(records, [score(record, model, harness, answers, digests, info, predictions, reference)])
 
 
 def answers_to(
@@ -98,12 +98,13 @@ def score(
     session: Session,
     harness: Mapping[str, Any],
     answers: Iterable[Answer],
-    total: int,
+    digests: Sequence[str],
     dataset: Mapping[str, Any],
     predictions: str | None = None,
     reference: str | None = None,
 ) -> Record:
-    judge = HARNESSES.get(harness["type"])
+    """`digests` tell the samples apart, in the order of `answers`."""
+    judge, total = HARNESSES.get(harness["type"]), len(digests)
     names, labels, predicted = [], [], []
     report_progress(0, total, "samples")
     started = time.perf_counter()
@@ -122,7 +123,9 @@ def score(
     metrics = judge.score(predicted, labels, theirs["predictions"] if theirs and theirs["names"] == names else None)
     verdicts = zip(names, map(judge.is_right, predicted, labels), strict=True)
     hits = {name: right for name, right in verdicts if right is not None}
-    return replace(signed(record, session), metrics={**metrics, "samples": Metric(total)}, hits=hits)
+    kept = pack_answers(map(ScoredSample, digests, labels, predicted))
+    metrics = {**metrics, "samples": Metric(total)}
+    return replace(with_provenance(record, session), metrics=metrics, hits=hits, answers=kept)
 
 
 def _choose_samples(

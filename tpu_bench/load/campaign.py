@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from tpu_bench.errors import InputError
-from tpu_bench.files import whole_file
 from tpu_bench.load.generator import Progress
 from tpu_bench.load.prompts import prompts_of, token_counter
 from tpu_bench.load.server import serving
 from tpu_bench.load.shapes import MOST_REQUESTS, Level, level_at, levels_of
 from tpu_bench.load.summary import output_of
 from tpu_bench.load.workers import apply_with_workers
-from tpu_bench.redaction import redact
+from tpu_bench.system.files import atomic_write
+from tpu_bench.system.redaction import redact
 
 Summary = Mapping[str, Any]
 _RESOLUTION = 1.1  # the search ends when the load that fails is no more than this above the one that holds
@@ -83,7 +83,7 @@ class Campaign:
         file = self.file_of(level)
         if file in self.files:  # its name does not tell the levels apart
             file = file.with_stem(f"{file.stem}-{level.name}")
-        with whole_file(file) as partial, partial.open("w") as text:
+        with atomic_write(file) as partial, partial.open("w") as text:
             results = (json.dumps(result, allow_nan=False) for result in output.pop("results"))
             text.write('{"results": [')
             text.writelines(f"{',' * bool(index)}\n{line}" for index, line in enumerate(results))

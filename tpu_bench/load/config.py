@@ -9,7 +9,7 @@ from typing import Any
 
 from tpu_bench.errors import InputError, Location
 from tpu_bench.load.protocols import PROTOCOLS, Protocol
-from tpu_bench.redaction import remember_secrets
+from tpu_bench.system.redaction import remember_secrets
 from tpu_bench.tree import checks, sources
 from tpu_bench.tree.case import Config
 from tpu_bench.tree.checks import Check, anything, count, fields, flag, positive, text, whole

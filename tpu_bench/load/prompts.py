@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tpu_bench.data.text import load_tokenizer
 from tpu_bench.errors import InputError, Location, warn
-from tpu_bench.files import GIB, read_text
+from tpu_bench.system.files import GIB, read_text
 
 MAX_DATASET_BYTES = GIB
 DEFAULT_QUERIES = 3000

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tpu_bench import machine
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError, counted
 from tpu_bench.load.campaign import Campaign, Summary
 from tpu_bench.load.config import load_key
 from tpu_bench.results.record import HIGHER, MEASURED, SHARE, Metric, Record, save_records
+from tpu_bench.system import machine
 
 _DISTRIBUTIONS = {"ttft": "ttft_all", "itl": "itl_all", "response_time": "response_time", "gap": "token_gap"}
 _MANY, _GROWING = 0.25, 0.05

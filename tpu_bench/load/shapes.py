@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
-from tpu_bench.delimited import read_lines
 from tpu_bench.errors import InputError, Location, warn
-from tpu_bench.files import MIB, parse_json, read_text
-from tpu_bench.numerals import Comma, read_number
+from tpu_bench.system.delimited import read_lines
+from tpu_bench.system.files import MIB, parse_json, read_text
+from tpu_bench.system.numerals import Comma, read_number
 
 MAX_TRACE_BYTES = 256 * MIB
 MOST_REQUESTS = 5_000_000

@@ -16,8 +16,8 @@ from tpu_bench.load.prompts import token_counter
 from tpu_bench.load.protocols import PROTOCOLS
 from tpu_bench.load.reply import Reply
 from tpu_bench.load.shapes import Level
-from tpu_bench.redaction import hide_secrets, redact
 from tpu_bench.results.record import SIMULATED
+from tpu_bench.system.redaction import hide_secrets, redact
 
 Result = dict[str, Any]
 DEFAULT_MAX_LAG, DEFAULT_ATTAINMENT = 50.0, 0.95

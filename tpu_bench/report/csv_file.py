@@ -8,8 +8,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tpu_bench.files import write_text
 from tpu_bench.report.tables import Row
+from tpu_bench.system.files import write_text
 
 _FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
 _HARMLESS = re.compile(r"-|[-+]?[0-9.]+(e[-+]?[0-9]+)?%?")

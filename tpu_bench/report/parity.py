@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tpu_bench.errors import import_extra
-from tpu_bench.files import whole_file
 from tpu_bench.report.tables import UNKNOWN
 from tpu_bench.report.terminal import aligned
+from tpu_bench.system.files import atomic_write
 from tpu_bench.training.parity import Parity, Tolerance, step_text
 
 Row = dict[str, Any]
@@ -75,5 +75,5 @@ def plot(parity: Parity, columns: Sequence[int], path: Path) -> None:
         axes.set_ylabel(parity.metrics[column], parse_math=False)
     axes.set_xlabel("step" if counts_on else "logged step, over all epochs")
     figure.axes[0].legend(loc="upper right")
-    with whole_file(path) as partial:
+    with atomic_write(path) as partial:
         figure.savefig(partial, format=path.suffix[1:].lower())

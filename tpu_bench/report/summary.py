@@ -11,9 +11,9 @@ from typing import Any
 from tpu_bench.engine.logs import last_lines
 from tpu_bench.engine.step import Status
 from tpu_bench.errors import InputError, counted, short_path
-from tpu_bench.redaction import redact
 from tpu_bench.report.terminal import RED, YELLOW, paint
 from tpu_bench.stages.work import WorkResult
+from tpu_bench.system.redaction import redact
 from tpu_bench.tree import Case
 
 _LOG_LINES = 10

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from tpu_bench.results.record import LOAD, MEASURED, OK, SHARE, STATS, TIMING_METRICS, Metric, Record, amount_text
+from tpu_bench.results.metrics import TIMINGS, amount_text
+from tpu_bench.results.record import LOAD, MEASURED, OK, SHARE, STATS, Metric, Record
 from tpu_bench.results.sampling import instability
 
 UNKNOWN = "N/A"
@@ -61,7 +62,7 @@ def overview_cells(record: Record) -> list[str]:
         for name, metric in record.metrics.items()
         if metric.value is not None
         and name != record.main_metric
-        and (name in _IN_OVERVIEW or name not in TIMING_METRICS)
+        and (name in _IN_OVERVIEW or name not in TIMINGS)
         and "_ci_" not in name
         and not name.endswith("_p90")
     ]
@@ -106,7 +107,7 @@ def _timing_rows(records: Sequence[Record]) -> list[Row]:
     theirs |= {"ddr_utilization": "ddr_utilization", **estimates, "cpu_usage": "cpu_usage"}
     has_device = any("power" in record.metrics or "device_memory" in record.metrics for record in records)
     ours = _OUR_TIMINGS | (_DEVICE if has_device else {})
-    further = _titles(records, leaving=TIMING_METRICS)
+    further = _titles(records, leaving=TIMINGS)
     rows = []
     for record in records:
         first = {"name": record.name, "version": record.details.get("version", UNKNOWN)}

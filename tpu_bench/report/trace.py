@@ -10,7 +10,7 @@ from typing import Any
 
 from tpu_bench import monitoring
 from tpu_bench.engine import events
-from tpu_bench.files import write_json
+from tpu_bench.system.files import write_json
 
 Span = tuple[float, float, str, dict[str, Any]]
 

@@ -11,7 +11,7 @@ from tpu_bench.errors import counted
 from tpu_bench.report.terminal import GREEN, RED, YELLOW, aligned, paint, printable
 from tpu_bench.results.comparison import IMPROVEMENT, INCONCLUSIVE, NEW, SAME, VERDICTS, Change, Comparison
 from tpu_bench.results.gates import MISSED, Verdict
-from tpu_bench.results.record import amount_text
+from tpu_bench.results.metrics import amount_text
 
 CHANGE_COLUMNS = ("verdict", "row", "metric", "old", "new", "change", "95% interval", "decided by", "note")
 _MOST_QUIET_ROWS, _MOST_FLIPS = 30, 10

@@ -12,8 +12,9 @@ from typing import Any
 from tpu_bench.errors import InputError, counted
 from tpu_bench.results import significance
 from tpu_bench.results.directions import better
+from tpu_bench.results.metrics import TIMINGS
 from tpu_bench.results.pairing import pair_up
-from tpu_bench.results.record import LOAD, LOWER, OK, STATS, TIMING_METRICS, UNSUPPORTED, Metric, Record
+from tpu_bench.results.record import LOAD, LOWER, OK, STATS, UNSUPPORTED, Metric, Record
 from tpu_bench.results.sides import Side
 from tpu_bench.results.significance import Estimate
 
@@ -225,9 +226,7 @@ def _judged_metrics(old: Record, new: Record, rules: Rules, warnings: Counter[st
     for name, metric in old.metrics.items():
         if old.table == STATS:
             is_main = (
-                name == "time"
-                or (old.value("time") is None and name in ("p50", "throughput"))
-                or name not in TIMING_METRICS
+                name == "time" or (old.value("time") is None and name in ("p50", "throughput")) or name not in TIMINGS
             )
         elif old.table == LOAD:  # the tails of one run are too noisy for a threshold
             is_main = name in ("max_load", "success_rate") or (name in _OF_A_LEVEL and "max_load" not in old.metrics)

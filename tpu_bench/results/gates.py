@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tpu_bench.results.directions import better
-from tpu_bench.results.record import HIGHER, LOWER, MEASURED, OK, SHARE, Metric, Record, amount_text
+from tpu_bench.results.metrics import amount_text
+from tpu_bench.results.record import HIGHER, LOWER, MEASURED, OK, SHARE, Metric, Record
 
 PASSED, MISSED, NOT_JUDGED = "passed", "missed", "not judged"
 NO_ROW = "no row"  # what the verdict of a gate that matches none is about

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from tpu_bench.errors import InputError, Location, warn
-from tpu_bench.files import MIB, read_text, write_json, write_text
 from tpu_bench.results.record import Record
+from tpu_bench.system.files import MIB, read_text, write_json, write_text
 
 RUN_VERSION = 1
 RUNS_FOLDER, RUN_FILE = "runs", "run.json"
@@ -102,7 +102,10 @@ class Run:
         """The folder appears whole or not at all."""
         partial = self.folder.with_name(f".partial.{self.folder.name}")
         try:
-            rows = ({key: value for key, value in record.to_json().items() if key not in _BULKY} for record in records)
+            rows = (
+                {key: value for key, value in record.to_json().items() if key not in (*_BULKY, "config", "answers")}
+                for record in records
+            )
             # One row a line, so that a committed baseline gives a readable diff.
             write_text(
                 partial / "records.json", "[\n" + ",\n".join(json.dumps(row, allow_nan=False) for row in rows) + "\n]\n"

@@ -1,42 +1,49 @@
-"""One measured row."""
+"""One measured row, and the key that says which rows are the same row."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from tpu_bench.files import read_json, write_json
+import msgspec
+
+# Plugins import these from here.
+from tpu_bench.results.metrics import HIGHER as HIGHER
+from tpu_bench.results.metrics import LOAD as LOAD
+from tpu_bench.results.metrics import LOWER as LOWER
+from tpu_bench.results.metrics import SHARE as SHARE
+from tpu_bench.results.metrics import STATS as STATS
+from tpu_bench.results.metrics import Metric as Metric
+from tpu_bench.system.files import read_json, write_json
 
 RECORDS_VERSION = 1
-STATS = "stats"  # the table of timings; an accuracy table is named after its harness
-
-LOAD = "load"  # the table of load tests
 MEASURED, SIMULATED, ESTIMATED = "measured", "simulated", "estimated"
-OK, UNSUPPORTED, SKIPPED = "ok", "unsupported", "skipped"
-HIGHER, LOWER = "higher", "lower"
-TIMING_METRICS = frozenset(
-    {
-        *("time", "p50", "p90", "p99", "ci_low", "ci_high", "throughput", "gops", "batch", "rounds", "processes"),
-        *("peak_memory", "device_memory", "power", "cpu_usage", "traffic", "least_traffic"),
-        *(f"{kind}{name}" for kind in ("", "estimated_") for name in ("time", "mac_utilization", "ddr_utilization")),
-        *(f"launch_{part}" for part in ("total", "npu", "core1", "core2", "cpu")),
-    }
-)
-SHARE = "share"  # the unit of a fraction of 1, which is shown as a percentage
+OK, FAILED, UNSUPPORTED, SKIPPED = "ok", "failed", "unsupported", "skipped"
+_PROVENANCE = ("version", "dataset", "content", "threads", "prec")  # the `details` that are not loop variables
+
+# People commit runs as baselines, and so edit and merge them. These bounds are checked when one is read.
+Duration = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
+Positive = Annotated[float, msgspec.Meta(gt=1e-15, le=1e15)]
 
 
-class Metric(NamedTuple):
-    value: float | None  # None: not known
-    unit: str = ""
-    text: str = ""  # shown in place of the value: what a plugin returned
-    better: str = ""  # HIGHER or LOWER, where its name does not tell
+class RowKey(NamedTuple):
+    """What was measured. What it was measured with (toolchain, machine, data) is provenance, and no part of the key."""
+
+    table: str
+    case: str
+    name: str
+    target: str  # this, `prec` and `shape` are in lower case
+    prec: str
+    shape: str
+    threads: str  # only if the config sets them
+    variables: tuple[tuple[str, str], ...]  # of a tpu-perf loop
 
 
 @dataclass(frozen=True)
 class Record:
-    table: str  # STATS, or a harness
+    table: str  # STATS, LOAD, or a harness
     name: str
     case: str
     target: str
@@ -48,16 +55,23 @@ class Record:
     note: str = ""
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     details: Mapping[str, str] = field(default_factory=dict)  # facts that are not numbers, such as the data set
-    samples: Sequence[Sequence[float]] = ()  # the rounds of each timing process, in ms
-    repeats: Sequence[float] = ()  # each process's median, in ms: the independent samples
-    against: Sequence[float] = ()  # with --against: each process's time over that of the other build beside it
+    samples: Sequence[Sequence[Duration]] = ()  # the rounds of each timing process, in ms
+    repeats: Sequence[Positive] = ()  # each process's median, in ms: the independent samples
+    against: Sequence[Positive] = ()  # with --against: each process's time over that of the other build beside it
     against_values: Mapping[str, float] = field(default_factory=dict)  # and the other build's further metrics
-    yardstick: Sequence[float] = ()  # beside each process: the ms of a fixed piece of arithmetic
+    yardstick: Sequence[Positive] = ()  # beside each process: the ms of a fixed piece of arithmetic
     disturbances: Sequence[str] = ()  # what else went on meanwhile
-    curves: Mapping[str, Sequence[Sequence[float]]] = field(default_factory=dict)  # of training: (step, value)
+    curves: Mapping[str, Sequence[tuple[float, float]]] = field(default_factory=dict)  # of training: (step, value)
     hits: Mapping[str, bool] = field(default_factory=dict)  # whether each scored sample was right, by its name
     machine: Mapping[str, str] = field(default_factory=dict)
     tools: Mapping[str, str] = field(default_factory=dict)
+    config: str = ""  # the case's file, from the zoo's root
+    answers: bytes = field(default=b"", repr=False)  # see `results/answers.py`
+
+    @property
+    def key(self) -> RowKey:
+        variant = self.target.lower(), self.prec.lower(), self.shape.lower(), self.details.get("threads", "")
+        return RowKey(self.table, self.case, self.name, *variant, self.variables)
 
     def value(self, metric: str) -> float | None:
         return self.metrics[metric].value if metric in self.metrics else None
@@ -72,23 +86,22 @@ class Record:
         return self.table not in (STATS, LOAD)
 
     @property
+    def stage(self) -> str:
+        return "precision" if self.is_accuracy else "run"
+
+    @property
     def batch(self) -> int | None:
         """The first size of the first input."""
         return int(self.shape.partition(":")[0].partition("x")[0] or 0) or None
 
     @property
-    def place(self) -> tuple[str, str, str, str]:
-        return self.table, self.name, self.target, self.prec
-
-    @property
     def threads(self) -> str:
+        """The threads that the config sets, else those that the runtime chose."""
         return self.details.get("threads") or self.tools.get("threads", "")
 
     @property
     def variables(self) -> tuple[tuple[str, str], ...]:
-        """Those of a tpu-perf loop, which tell rows apart that are otherwise alike."""
-        facts = ("version", "dataset", "content", "threads", "prec")
-        return tuple(sorted((key.lower(), value) for key, value in self.details.items() if key not in facts))
+        return tuple(sorted((key.lower(), value) for key, value in self.details.items() if key not in _PROVENANCE))
 
     @property
     def title(self) -> str:
@@ -107,7 +120,7 @@ class Record:
 
     @property
     def series(self) -> str:
-        """Names its line in a trend. A number of another kind, machine or data set is no part of the same one."""
+        """The stored name of its line in a trend: its key in words, and the provenance that starts a new line."""
         data = (self.details.get("dataset"), self.value("samples"), self.details.get("content"))
         hardware = (self.machine.get("processor"), self.machine.get("cores"), self.threads)
         parts = (self.table, self.label, self.trend_metric, self.measurement, *(data if self.is_accuracy else hardware))
@@ -117,21 +130,12 @@ class Record:
         return replace(self, note="; ".join(filter(None, [self.note, *notes])))
 
     def to_json(self) -> dict[str, Any]:
-        metrics = {
-            name: {key: part for key, part in metric._asdict().items() if part != ""}
-            for name, metric in self.metrics.items()
-        }
-        return vars(self) | {"metrics": metrics}
+        data: dict[str, Any] = msgspec.to_builtins(self, enc_hook=float)  # plugins return NumPy's numbers
+        return data
 
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Record:
-        return cls(**{**data, "metrics": {name: Metric(**metric) for name, metric in data["metrics"].items()}})
-
-
-def amount_text(value: float, unit: str, digits: int = 4) -> str:
-    number = value * 100 if unit == SHARE else value
-    text = f"{number:.0f}" if 10**digits <= abs(number) < 1e12 else f"{number:.{digits}g}"
-    return f"{text}%" if unit == SHARE else f"{text} {unit}".strip()
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> Record:
+        return msgspec.convert(data, Record)
 
 
 def shape_text(inputs: Iterable[Iterable[int]]) -> str:
@@ -144,4 +148,4 @@ def save_records(path: str | Path, records: Iterable[Record]) -> None:
 
 
 def load_records(path: str | Path) -> list[Record]:
-    return [Record.from_json(data) for data in read_json(path)["records"]]
+    return msgspec.convert(read_json(path)["records"], list[Record])

@@ -51,6 +51,7 @@ class _Metric(_Fixed):
     unit: str = ""
     text: str = ""
     better: str = ""
+    declared: bool = False
 
 
 class _Row(_Fixed):

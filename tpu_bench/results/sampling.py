@@ -34,13 +34,14 @@ def pooled(records: Sequence[Record]) -> Record:
     last = records[-1]
     samples = [rounds for record in records for rounds in record.samples]
     repeats = [value for record in records for value in record.repeats]
-    metrics = dict(last.metrics)
+    averaged = dict(last.metrics)
     for name, metric in last.metrics.items():
         weighed = [(value, len(record.repeats) or 1) for record in records if (value := record.value(name)) is not None]
         if len(weighed) > 1 and not metric.text and len({value for value, _ in weighed}) > 1:
             power = -1 if name in _INVERSE_TO_TIME and all(value > 0 for value, _ in weighed) else 1
             mean = (sum(value**power * n for value, n in weighed) / sum(n for _, n in weighed)) ** power
-            metrics[name] = metric._replace(value=max(weighed)[0] if name.endswith("_memory") else mean)
+            averaged[name] = metric._replace(value=max(weighed)[0] if name.endswith("_memory") else mean)
+    metrics = dict(averaged)
     if rounds := [value for each in samples for value in each]:
         metrics |= {f"p{percent}": Metric(percentile(rounds, percent), "ms") for percent in (50, 90, 99)}
     if counts := [int(count) for record in records if (count := record.value("rounds"))]:
@@ -51,7 +52,7 @@ def pooled(records: Sequence[Record]) -> Record:
         metrics |= {"ci_low": Metric(math.exp(centre - width), "ms"), "ci_high": Metric(math.exp(centre + width), "ms")}
     return replace(
         last,
-        metrics=metrics,
+        metrics=metrics | {name: metric for name, metric in averaged.items() if metric.declared},
         samples=samples,
         repeats=repeats,
         yardstick=[value for record in records for value in record.yardstick],

@@ -27,7 +27,9 @@ class Side:
             try:
                 own: dict[tuple[object, ...], list[Record]] = {}
                 for record in run.records("hits"):
-                    own.setdefault((*record.place, record.shape), []).append(record)
+                    own.setdefault((record.table, record.name, record.target, record.prec, record.shape), []).append(
+                        record
+                    )
             except DamagedRun as error:
                 skip(error)
                 continue

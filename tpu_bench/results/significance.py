@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
 
     value: float
     error: float
-    freedom: float
+    degrees_of_freedom: float
 
     @property
     def change(self) -> float:
@@ -31,7 +31,7 @@ class Estimate(NamedTuple):
 
     @property
     def interval(self) -> tuple[float, float]:
-        width = t_quantile(0.975, self.freedom) * self.error
+        width = t_quantile(0.975, self.degrees_of_freedom) * self.error
         return math.expm1(self.value - width), math.expm1(min(self.value + width, 50))
 
     @property
@@ -39,7 +39,7 @@ class Estimate(NamedTuple):
         """One-sided: how often noise alone would show so much, in this direction."""
         from scipy.special import stdtr
 
-        return float(stdtr(self.freedom, -abs(self.value) / self.error))
+        return float(stdtr(self.degrees_of_freedom, -abs(self.value) / self.error))
 
 
 def paired(ratios: Sequence[float]) -> Estimate:
@@ -67,10 +67,10 @@ def unpaired(old: Record, new: Record) -> Estimate:
     )
     slope, doubt = _slope(a, b) if has_yardstick else (0, 0)
     variances = a.variance_of_mean(slope), b.variance_of_mean(slope)
-    freedom = sum(variances) ** 2 / (variances[0] ** 2 / (a.count - 1) + variances[1] ** 2 / (b.count - 1))
+    degrees_of_freedom = sum(variances) ** 2 / (variances[0] ** 2 / (a.count - 1) + variances[1] ** 2 / (b.count - 1))
     shared = _BETWEEN_RUNS + _BETWEEN_RUNS_BY_LOAD * math.hypot(a.mean_load, b.mean_load)
     error = math.sqrt(sum(variances) + (doubt * (b.load - a.load)) ** 2 + shared**2)
-    return Estimate(b.time - a.time - slope * (b.load - a.load), error, freedom)
+    return Estimate(b.time - a.time - slope * (b.load - a.load), error, degrees_of_freedom)
 
 
 class _Side:

@@ -10,8 +10,8 @@ from dataclasses import replace
 from functools import cache
 
 from tpu_bench.errors import InputError, Location
-from tpu_bench.files import GIB
 from tpu_bench.results.record import SHARE, Metric, Record
+from tpu_bench.system.files import GIB
 
 _Z_95 = statistics.NormalDist().inv_cdf(0.975)
 
@@ -50,10 +50,10 @@ def percentile(samples: Sequence[float], percent: int) -> float | None:
 
 
 @cache
-def t_quantile(share: float, freedom: float) -> float:
+def t_quantile(share: float, degrees_of_freedom: float) -> float:
     from scipy.special import stdtrit  # slow to import
 
-    return float(stdtrit(freedom, share))
+    return float(stdtrit(degrees_of_freedom, share))
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float]:

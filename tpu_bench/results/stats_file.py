@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tpu_bench.errors import InputError, Location
-from tpu_bench.files import MIB, read_text
-from tpu_bench.numerals import Comma, read_number
-from tpu_bench.results.record import MEASURED, OK, SHARE, STATS, TIMING_METRICS, Metric, Record
+from tpu_bench.results.metrics import TIMINGS
+from tpu_bench.results.record import MEASURED, OK, SHARE, STATS, Metric, Record
+from tpu_bench.system.files import MIB, read_text
+from tpu_bench.system.numerals import Comma, read_number
 
 MAX_STATS_BYTES = 64 * MIB
 _REQUIRED = ("name", "prec", "shape", "time(ms)")
@@ -62,7 +63,7 @@ def _record(row: StatsRow) -> Record:
         name: Metric(row.number(column), unit) for column, (name, unit) in _NUMBERS.items() if column in row.cells
     }
     # Of the other columns, a loop's variables stand before the shape, and a command case's own metrics after it.
-    others = [x for x in cells if x.partition("(")[0] not in {*_WORDS, *TIMING_METRICS} and not x.startswith("cmodel_")]
+    others = [x for x in cells if x.partition("(")[0] not in {*_WORDS, *TIMINGS} and not x.startswith("cmodel_")]
     before_shape = set(itertools.takewhile(lambda column: column != "shape", row.cells))
     for column in others:
         if column not in before_shape and re.fullmatch(r"[-+]?[0-9][-+0-9.,e' ]*%?|nan|-?inf", cells[column].lower()):

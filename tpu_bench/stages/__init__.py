@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from tpu_bench.compat import stages as tpu_perf
 from tpu_bench.errors import warn
 from tpu_bench.plan import Measurement, Options, Plan
 from tpu_bench.results.record import SKIPPED, Record
-from tpu_bench.stages import commands, load, portable, tpu_perf
+from tpu_bench.stages import commands, load, portable
 from tpu_bench.stages.gating import expectations
 from tpu_bench.stages.requirements import why_skipped
 from tpu_bench.tree import Case, Kind
@@ -47,6 +48,6 @@ def check_case(case: Case) -> None:
         case.get(key)
     for stage in _STAGES[case.kind]:
         expectations(case, stage)
-        if (lacking := plan_stage(stage, case, Options()).lacking) and lacking.where:
+        if (lacking := plan_stage(stage, case, Options()).unmet_requirement) and lacking.where:
             warn(lacking.message, lacking.where)
     plan_stage("build", case, Options(time=True))

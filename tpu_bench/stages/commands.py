@@ -13,10 +13,9 @@ from tpu_bench.backends.command.units import convert
 from tpu_bench.engine.commands import programs_in
 from tpu_bench.engine.step import ALL_CORES, Step
 from tpu_bench.errors import InputError, suggestion
-from tpu_bench.plan import Plan
+from tpu_bench.plan import Plan, blank_row
 from tpu_bench.results.record import MEASURED, STATS, Metric, Record
 from tpu_bench.stages.fetching import fetch_downloads
-from tpu_bench.stages.rows import blank_row
 from tpu_bench.tree import Case
 
 Entry = dict[str, Any]

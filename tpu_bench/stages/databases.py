@@ -9,9 +9,9 @@ from tpu_bench.data import PREPROCESSORS, input_check
 from tpu_bench.data.layout import database_files
 from tpu_bench.engine.step import ALL_CORES, call
 from tpu_bench.errors import InputError, Location
-from tpu_bench.files import GIB
 from tpu_bench.plan import Plan
 from tpu_bench.stages.fetching import fetch
+from tpu_bench.system.files import GIB
 from tpu_bench.tree import Case, sources
 from tpu_bench.tree.case import database_folder, input_description
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from tpu_bench.engine.step import call
 from tpu_bench.errors import InputError, Location, short_path
-from tpu_bench.files import MIB
 from tpu_bench.plan import Plan
+from tpu_bench.system.files import MIB
 from tpu_bench.tree.sources import local_path
 
 

@@ -11,7 +11,8 @@ from typing import Any
 from tpu_bench.errors import InputError, Location, suggestion
 from tpu_bench.harness import HARNESSES
 from tpu_bench.results.gates import MISSED, NO_ROW, NOT_JUDGED, Amount, Gate, Verdict, judge
-from tpu_bench.results.record import SKIPPED, TIMING_METRICS, UNSUPPORTED, Record
+from tpu_bench.results.metrics import TIMINGS
+from tpu_bench.results.record import SKIPPED, UNSUPPORTED, Record
 from tpu_bench.stages import commands
 from tpu_bench.tree import Case, Kind, checks
 from tpu_bench.tree.expectations import BOUNDS, expectation
@@ -45,7 +46,7 @@ def _stages(entry: Entry, case: Case) -> list[str]:
         rows = {stage: list(commands.rows(stage, case)) for stage in ("run", "precision")}
         if declaring := [stage for stage in rows if any(entry["metric"] in row.metrics for row in rows[stage])]:
             return declaring
-    if entry["metric"] in TIMING_METRICS:
+    if entry["metric"] in TIMINGS:
         return ["run"]
     is_score = not _is_own(entry, case) and any(
         entry["metric"] in HARNESSES.get(name).metrics for name in HARNESSES.names()
@@ -103,7 +104,7 @@ def judge_gate(entry: Entry, cases: list[Sequence[Record]], by_case: Mapping[str
         names = {row.name for row in rows if gate.metric in row.metrics}
         for row in rows:
             if (tables and row.table not in tables) or (
-                "/" in row.name and names and row.name not in names and gate.metric not in TIMING_METRICS
+                "/" in row.name and names and row.name not in names and gate.metric not in TIMINGS
             ):
                 continue
             matched = True

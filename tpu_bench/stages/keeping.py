@@ -13,12 +13,13 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from tpu_bench import __version__, machine
+from tpu_bench import __version__
 from tpu_bench.engine.logs import last_lines
-from tpu_bench.files import read_json
-from tpu_bench.redaction import redact
 from tpu_bench.results.history import RUNS_FOLDER, Run, Scope, runs_in
 from tpu_bench.stages.work import Work, WorkResult
+from tpu_bench.system import machine
+from tpu_bench.system.files import read_json
+from tpu_bench.system.redaction import redact
 from tpu_bench.tree import BuildTree, Selected
 from tpu_bench.tree.config_file import ConfigFile
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from tpu_bench.engine.journal import Journal
 from tpu_bench.engine.step import Outcome, Status, Step
 from tpu_bench.errors import InputError, short_path
-from tpu_bench.files import STATE_FOLDER
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import Record
 from tpu_bench.results.sampling import instability
 from tpu_bench.stages.work import Work, case_result
+from tpu_bench.system.files import STATE_FOLDER
 from tpu_bench.tree import Case, Selected
 
 

@@ -9,10 +9,9 @@ from tpu_bench.engine.commands import programs_in
 from tpu_bench.engine.needs import is_set
 from tpu_bench.engine.step import ALL_CORES, Command, call
 from tpu_bench.errors import InputError
-from tpu_bench.plan import Plan
+from tpu_bench.plan import Plan, blank_row
 from tpu_bench.results.record import LOAD, Record
 from tpu_bench.stages.fetching import fetch, fetch_downloads
-from tpu_bench.stages.rows import blank_row
 from tpu_bench.tree import Case
 
 

@@ -24,7 +24,7 @@ def prepare_model(plan: Plan, calibrated: bool) -> Model:
     plan.add_build(
         "graph",
         call(
-            "tpu_bench.backends.graph:fix_shapes",
+            "tpu_bench.models.graph:fix_shapes",
             source=source,
             shapes=case.shape,
             dynamic=case.get("dynamic_axes", False),

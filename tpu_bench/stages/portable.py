@@ -7,15 +7,14 @@ from dataclasses import replace
 from functools import partial
 
 from tpu_bench.backends import BACKENDS, Backend, Model, Variant
+from tpu_bench.compat.harness_steps import add_zoo_harness
 from tpu_bench.errors import note
 from tpu_bench.harness import HARNESSES
-from tpu_bench.plan import Measurement, Plan
+from tpu_bench.plan import Measurement, Plan, accuracy_row, blank_row
 from tpu_bench.results.record import STATS, UNSUPPORTED, Metric, Record
 from tpu_bench.stages import scoring
 from tpu_bench.stages.databases import calibration_database, scoring_database
 from tpu_bench.stages.model import prepare_model
-from tpu_bench.stages.rows import accuracy_row, blank_row
-from tpu_bench.stages.zoo_harness import add_zoo_harness
 from tpu_bench.tree import Case
 
 

@@ -9,11 +9,11 @@ from functools import cached_property
 
 from tpu_bench.engine.step import Outcome, Status, Step
 from tpu_bench.errors import InputError, counted, note
-from tpu_bench.plan import Lacking, Measurement, Options, Plan, Vouched
-from tpu_bench.redaction import redact
+from tpu_bench.plan import Measurement, Options, Plan, StampedArtifact, UnmetRequirement
 from tpu_bench.results.record import Record, load_records
 from tpu_bench.stages import plan_stage
 from tpu_bench.stages.gating import expectations
+from tpu_bench.system.redaction import redact
 from tpu_bench.tree import Case, Selected
 from tpu_bench.tree.config_file import ConfigFile
 
@@ -41,20 +41,20 @@ class Work:
 
     def step_starting(self, step: Step) -> None:
         for artifact in self._at_stake.get(step.id, ()):
-            artifact.withdraw()
+            artifact.invalidate()
 
     def step_ended(self, step: Step, outcome: Outcome) -> None:
         for artifact in self._made.get(step.id, ()) if outcome.succeeded else ():
-            artifact.vouch()
+            artifact.mark_valid()
 
     @cached_property
-    def _made(self) -> dict[str, list[Vouched]]:
-        return {step: artifacts for plan in self.plans for step, artifacts in plan.vouched.items()}
+    def _made(self) -> dict[str, list[StampedArtifact]]:
+        return {step: artifacts for plan in self.plans for step, artifacts in plan.stamped_artifacts.items()}
 
     @cached_property
-    def _at_stake(self) -> dict[str, set[Vouched]]:
+    def _at_stake(self) -> dict[str, set[StampedArtifact]]:
         """What each step makes, and what the steps after it make."""
-        at_stake: dict[str, set[Vouched]] = defaultdict(set)
+        at_stake: dict[str, set[StampedArtifact]] = defaultdict(set)
         for step in reversed(self.steps.values()):
             at_stake[step.id].update(self._made.get(step.id, ()))
             for earlier in (*step.needs, *step.after):
@@ -66,7 +66,7 @@ class Work:
 def plan_work(stage: str, selected: Selected, options: Options) -> Work:
     while True:
         work, idle = _plan_each(stage, selected, options)
-        lacks = any(isinstance(error, Lacking) for error in work.broken.values())
+        lacks = any(isinstance(error, UnmetRequirement) for error in work.broken.values())
         if not lacks or not options.hosts.waits_for_another():
             break
     passed_over = f"passed over {counted(len(idle), 'case')} {_WHY_IDLE[stage]}"
@@ -87,8 +87,8 @@ def _plan_each(stage: str, selected: Selected, options: Options) -> tuple[Work, 
             case.get("xfail")  # so that a wrong one is reported now
             expectations(case, stage)
             plan = plan_stage(stage, case, options)
-            if plan.lacking:
-                raise plan.lacking
+            if plan.unmet_requirement:
+                raise plan.unmet_requirement
         except InputError as error:
             work.broken.setdefault(case.file, error)
         else:

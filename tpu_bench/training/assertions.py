@@ -10,10 +10,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tpu_bench.errors import InputError, Location, counted, short_path, warn
-from tpu_bench.numerals import read_number
 from tpu_bench.results.gates import RELATIONS, Amount, Gate, Verdict, judge
 from tpu_bench.results.record import Metric, Record
 from tpu_bench.results.statistics import statistic_named
+from tpu_bench.system.numerals import read_number
 from tpu_bench.training.metric_files import all_points, last_points, last_step
 from tpu_bench.training.metric_table import Point
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tpu_bench.errors import InputError, Location
-from tpu_bench.files import MIB, wide_encoding
+from tpu_bench.system.files import MIB, wide_encoding
 
 MAX_LINE_BYTES = 16 * MIB
 _BLOCK = 1 << 16

@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 
 from tpu_bench.errors import InputError, Location, import_extra
-from tpu_bench.files import MIB, parse_json, read_text
-from tpu_bench.numerals import read_float
+from tpu_bench.system.files import MIB, parse_json, read_text
+from tpu_bench.system.numerals import read_float
 from tpu_bench.training.lines import Lines
 from tpu_bench.training.metric_table import STEP, Point, Table, no_such_key
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tpu_bench.errors import InputError, Location, suggestion, warn
-from tpu_bench.numerals import Comma, read_float
+from tpu_bench.system.numerals import Comma, read_float
 from tpu_bench.training.lines import Lines
 
 STEP = "step"

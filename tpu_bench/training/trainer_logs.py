@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tpu_bench.errors import InputError, Location, suggestion
-from tpu_bench.files import without_colours
-from tpu_bench.numerals import Comma, read_float
+from tpu_bench.system.files import without_colours
+from tpu_bench.system.numerals import Comma, read_float
 from tpu_bench.training.lines import Lines
 
 METRICS = ("Loss", "Accuracy", "Test Loss", "Test Accuracy")

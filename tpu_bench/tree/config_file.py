@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass, field
 
 from tpu_bench.errors import InputError, Location
-from tpu_bench.files import MIB, read_text
-from tpu_bench.redaction import may_name_a_secret, remember_secrets
+from tpu_bench.system.files import MIB, read_text
+from tpu_bench.system.redaction import may_name_a_secret, remember_secrets
 from tpu_bench.tree import keys
 from tpu_bench.tree.loader import Node, parse
 

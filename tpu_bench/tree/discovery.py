@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tpu_bench.errors import InputError, Location, warn
-from tpu_bench.files import STATE_FOLDER
+from tpu_bench.system.files import STATE_FOLDER
 from tpu_bench.tree.config_file import CONFIG_NAME, ConfigFile
 from tpu_bench.tree.keys import KEYS, KIND_KEYS, TPU_PERF_KEYS, Kind
 

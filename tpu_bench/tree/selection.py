@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tpu_bench.errors import InputError, Location, log, suggestion, warn
-from tpu_bench.files import MIB, read_text
+from tpu_bench.system.files import MIB, read_text
 from tpu_bench.tree.keys import Kind
 from tpu_bench.tree.sharding import Sharding
 

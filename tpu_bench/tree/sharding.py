@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tpu_bench.files import data_digest
+from tpu_bench.system.files import data_digest
 
 MOST_SHARDS = 10_000
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tpu_bench.errors import InputError
-from tpu_bench.redaction import remember_secrets
+from tpu_bench.system.redaction import remember_secrets
 from tpu_bench.tree import checks
 from tpu_bench.tree.checks import count, fields, like, list_of, map_of, path, positive, some_of, text
 from tpu_bench.tree.loader import Node

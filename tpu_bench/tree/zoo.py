@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tpu_bench.errors import InputError, note, short_path
-from tpu_bench.redaction import remember_secrets
+from tpu_bench.system.redaction import remember_secrets
 from tpu_bench.tree import checks, keys
 from tpu_bench.tree.case import Config
 from tpu_bench.tree.config_file import CONFIG_NAME, ConfigFile

@@ -9,15 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tpu_bench import machine
 from tpu_bench.backends.command import training
 from tpu_bench.backends.command.readers import values_in
 from tpu_bench.backends.command.running import MAX_OUTPUT_BYTES, Finished, run
 from tpu_bench.backends.command.units import convert
 from tpu_bench.errors import BenchError, InputError, counted, suggestion
-from tpu_bench.files import read_text
 from tpu_bench.results.record import LOWER, STATS, Metric, Record, save_records
 from tpu_bench.results.statistics import mac_utilization, statistic_named, with_timing
+from tpu_bench.system import machine
+from tpu_bench.system.files import read_text
 
 Spec = Mapping[str, Any]
 
@@ -55,9 +55,8 @@ def measure(
                 f"`{name}` has {counted(len(values), 'value')}; say which with `take`, such as last or mean"
             )
         value = statistic_named(metric.get("take", "last"))(values)
-        found[name] = Metric(
-            value, record.metrics[name].unit, better=metric.get("better", LOWER * ("parity" in metric))
-        )
+        better = metric.get("better", LOWER if "parity" in metric else "")
+        found[name] = Metric(value, record.metrics[name].unit, better=better, declared=True)
         if name == "time" and metric.get("take") in ("mean", "median"):
             samples = values
 

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tpu_bench.delimited import read_lines
 from tpu_bench.errors import InputError, Location, suggestion
-from tpu_bench.files import without_colours
-from tpu_bench.numerals import read_number
+from tpu_bench.system.delimited import read_lines
+from tpu_bench.system.files import without_colours
+from tpu_bench.system.numerals import read_number
 
 
 def values_in(text: str, file: str, metric: Mapping[str, Any]) -> list[float]:

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.engine.relay import EventFile
 from tpu_bench.errors import BenchError
-from tpu_bench.files import MIB
 from tpu_bench.monitoring import RELAY_VARIABLE
+from tpu_bench.system.files import MIB
 
 MAX_OUTPUT_BYTES = 128 * MIB
 

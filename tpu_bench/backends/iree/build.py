@@ -11,11 +11,11 @@ from pathlib import Path
 import onnx
 
 from tpu_bench.backends.iree.session import Session
-from tpu_bench.backends.onnx_file import graph_inputs, opset_of, tensor_of
-from tpu_bench.backends.session import prove_it_runs
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.errors import BenchError
-from tpu_bench.files import whole_file, write_json
+from tpu_bench.models.onnx_file import graph_inputs, opset_of, tensor_of
+from tpu_bench.models.session import prove_it_runs
+from tpu_bench.system.files import atomic_write, write_json
 
 _OLDEST_OPSET = 17  # that the importer reads well
 _FLAGS = {
@@ -45,7 +45,7 @@ def build(source: str, facts: str, options: Mapping[str, str], artifact: str) ->
     try:
         upgrade = ["--opset-version", str(_OLDEST_OPSET)] if opset < _OLDEST_OPSET else []
         _run("iree-import-onnx", "iree.compiler.tools.import_onnx", source, *upgrade, "-o", str(mlir))
-        with whole_file(artifact) as partial:
+        with atomic_write(artifact) as partial:
             try:
                 _compile(mlir, _FLAGS | own, partial)
             except BenchError:

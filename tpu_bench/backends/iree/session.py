@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from iree import runtime
 
-from tpu_bench import machine
-from tpu_bench.backends import session
-from tpu_bench.backends.session import Arrays, Tensor
 from tpu_bench.engine.child import granted_cores
-from tpu_bench.files import read_json
+from tpu_bench.models import session
+from tpu_bench.models.session import Arrays, Tensor
 from tpu_bench.plan import installed_version
+from tpu_bench.system import machine
+from tpu_bench.system.files import read_json
 
 
 class Session(session.Session):

@@ -6,14 +6,14 @@ import shutil
 from collections.abc import Mapping
 from typing import Any
 
-from tpu_bench.backends.session import open_session, prove_it_runs
-from tpu_bench.files import whole_file
+from tpu_bench.models.session import open_session, prove_it_runs
+from tpu_bench.system.files import atomic_write
 
 
 def build(
     prec: str, source: str, facts: str, calibration: str | None, artifact: str, session: Mapping[str, Any]
 ) -> None:
-    with whole_file(artifact) as partial:
+    with atomic_write(artifact) as partial:
         if calibration:
             from tpu_bench.backends.onnxruntime.quantize import quantize
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tpu_bench.files import MIB
 from tpu_bench.results.record import Metric
+from tpu_bench.system.files import MIB
 
 
 class Gpu:

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from onnxruntime import quantization
 
 from tpu_bench.backends.batches import batch_size, stacked
-from tpu_bench.backends.onnx_file import graph_inputs, opset_of, tensor_of
-from tpu_bench.backends.onnxruntime.simplify import simplified
-from tpu_bench.backends.session import Tensor
 from tpu_bench.data.database import Database
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError
+from tpu_bench.models.onnx_file import graph_inputs, opset_of, tensor_of
+from tpu_bench.models.session import Tensor
+from tpu_bench.models.simplify import simplified
 
 _PER_CHANNEL_OPSET = 13
 _PRODUCTS = ["MatMul", "Gemm"]

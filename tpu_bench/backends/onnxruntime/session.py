@@ -11,14 +11,14 @@ from typing import Any
 
 import onnxruntime
 
-from tpu_bench import machine
-from tpu_bench.backends import session
 from tpu_bench.backends.onnxruntime.nvml import Gpu
-from tpu_bench.backends.session import OPEN, Arrays, Tensor
 from tpu_bench.engine.child import granted_cores, granted_device
 from tpu_bench.errors import BenchError
-from tpu_bench.files import read_json
+from tpu_bench.models import session
+from tpu_bench.models.session import OPEN, Arrays, Tensor
 from tpu_bench.results.record import Metric
+from tpu_bench.system import machine
+from tpu_bench.system.files import read_json
 from tpu_bench.tree.targets import CPU_PROVIDER
 
 _CUDA, _TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"

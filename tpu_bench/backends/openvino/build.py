@@ -9,10 +9,10 @@ from typing import Any
 import onnx
 import openvino
 
-from tpu_bench.backends.onnx_file import graph_inputs
 from tpu_bench.backends.onnxruntime.quantize import quantize
 from tpu_bench.backends.openvino.session import PRECISION_NOTE
-from tpu_bench.backends.session import open_session, prove_it_runs
+from tpu_bench.models.onnx_file import graph_inputs
+from tpu_bench.models.session import open_session, prove_it_runs
 
 
 def build(

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import openvino
 
-from tpu_bench import machine
-from tpu_bench.backends import session
-from tpu_bench.backends.session import OPEN, Arrays, Tensor
 from tpu_bench.engine.child import granted_cores
 from tpu_bench.errors import BenchError
+from tpu_bench.models import session
+from tpu_bench.models.session import OPEN, Arrays, Tensor
+from tpu_bench.system import machine
 
 PRECISION_NOTE = "tpu_bench_precision"  # the float variants differ only in how they are to be compiled
 _HINTS = {"FP32": "f32", "FP16": "f16", "BF16": "bf16", "INT8": "f32"}

@@ -13,7 +13,7 @@ from typing import Any
 
 from tpu_bench.backends.sophgo.profile import Profile, find_profile
 from tpu_bench.errors import BenchError, short_path
-from tpu_bench.files import file_digest, read_json, write_json
+from tpu_bench.system.files import file_digest, read_json, write_json
 
 CONTEXT_BMODEL = "compilation.bmodel"
 MISSING = "is missing; build it, or copy it here from the build host"
@@ -59,10 +59,10 @@ class Bmodel:
             return file, stamp["profile"] and Profile(**stamp["profile"])
         return file, find_profile(own, Path(self.profile_folder))
 
-    def withdraw(self) -> None:
+    def invalidate(self) -> None:
         write_json(self.path + _STAMP_SUFFIX, {"version": STAMP_VERSION, "built": False})
 
-    def vouch(self) -> None:
+    def mark_valid(self) -> None:
         """The profile is kept in the stamp too, since the next deploy in that folder overwrites it."""
         facts = {"version": STAMP_VERSION, "built": True, "target": self.other_chip or self.target}
         facts |= {"prec": self.prec, "cores": self.cores, "fake_calibration": self.fake_calibration}

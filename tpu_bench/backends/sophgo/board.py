@@ -16,7 +16,7 @@ from typing import NamedTuple
 import psutil
 
 from tpu_bench.errors import BenchError
-from tpu_bench.files import data_digest, file_digest
+from tpu_bench.system.files import data_digest, file_digest
 
 _SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=5", "ServerAliveCountMax=4")
 _REMOTE_FOLDER = ".cache/tpu-bench"

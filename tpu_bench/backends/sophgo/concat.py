@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tpu_bench.engine.child import report_input
 from tpu_bench.errors import BenchError, short_path
-from tpu_bench.files import whole_file
+from tpu_bench.system.files import atomic_write
 
 
 def concatenate(patterns: Sequence[str], output: str) -> None:
@@ -17,7 +17,7 @@ def concatenate(patterns: Sequence[str], output: str) -> None:
         if not (matches := glob.glob(pattern)):
             raise BenchError(f"no file matches {short_path(pattern)}")
         parts.update(matches)
-    with whole_file(output) as partial, partial.open("wb") as joined:
+    with atomic_write(output) as partial, partial.open("wb") as joined:
         for part in sorted(parts):
             report_input(part)
             with open(part, "rb") as file:

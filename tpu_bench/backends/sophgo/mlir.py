@@ -102,7 +102,7 @@ def build(plan: Plan, needs: Sequence[Step]) -> None:
             after=after,
             **fields,
         )
-        plan.vouched[step.id] = [*deploy.bmodels]
+        plan.stamped_artifacts[step.id] = [*deploy.bmodels]
         writers |= dict.fromkeys(paths, step)
         barrier, since_barrier = (barrier, [*since_barrier, step]) if deploy.only_deploys else ([step], [])
 

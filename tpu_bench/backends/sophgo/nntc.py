@@ -12,8 +12,8 @@ from typing import NamedTuple
 from tpu_bench.backends.sophgo.bmodel import CONTEXT_BMODEL, Bmodel
 from tpu_bench.engine.step import Step
 from tpu_bench.errors import InputError
-from tpu_bench.files import MIB
 from tpu_bench.plan import Plan
+from tpu_bench.system.files import MIB
 from tpu_bench.tree import Case, checks
 from tpu_bench.tree.merging import Settings
 
@@ -104,7 +104,7 @@ def build(plan: Plan, needs: Sequence[Step]) -> None:
             needs=[*needs, *calibration] if family is _INT8 else needs,
             after=calibration,
         )
-        plan.vouched[step.id] = [replace(bmodel, fake_calibration=is_fake and family is _INT8)]
+        plan.stamped_artifacts[step.id] = [replace(bmodel, fake_calibration=is_fake and family is _INT8)]
 
 
 def _with_model_copied(plan: Plan, needs: Sequence[Step]) -> tuple[Case, Sequence[Step]]:

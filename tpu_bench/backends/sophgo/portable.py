@@ -85,5 +85,5 @@ def build(plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
             outputs=[bmodel.path],
             optional_outputs=bmodel.context_files,
         )
-        plan.vouched[step.id] = [bmodel]
+        plan.stamped_artifacts[step.id] = [bmodel]
     return [Variant(prec, Path(bmodel_of(case, prec).path)) for prec in precisions]

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tpu_bench.backends.batches import stacked
-from tpu_bench.backends.session import example_inputs, inputs_in
 from tpu_bench.data.database import Database
-from tpu_bench.files import whole_file, write_text
+from tpu_bench.models.session import example_inputs, inputs_in
+from tpu_bench.system.files import atomic_write, write_text
 
 
 def write_samples(facts: str, calibration: str | None, listing: str) -> None:
@@ -21,6 +21,6 @@ def write_samples(facts: str, calibration: str | None, listing: str) -> None:
     for index, arrays in enumerate(batches):
         files.append(Path(listing).with_name(f"{index}.npz"))
         named: dict[str, Any] = {tensor.name: array for tensor, array in zip(inputs, arrays, strict=True)}
-        with whole_file(files[-1], durable=False) as partial:
+        with atomic_write(files[-1], durable=False) as partial:
             np.savez(partial, **named)
     write_text(listing, "".join(f"{file}\n" for file in files))

@@ -16,8 +16,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tpu_bench.backends import session
-from tpu_bench.backends.session import Tensor
 from tpu_bench.backends.sophgo import runtime
 from tpu_bench.backends.sophgo.bmodel import check_stamp
 from tpu_bench.backends.sophgo.board import SshBoard
@@ -25,6 +23,8 @@ from tpu_bench.backends.sophgo.toolchain import own_board
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.engine.child import granted_device
 from tpu_bench.errors import BenchError
+from tpu_bench.models import session
+from tpu_bench.models.session import Tensor
 
 
 class Session(session.Session):

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tpu_bench import machine
 from tpu_bench.backends.sophgo.bmodel import CONTEXT_BMODEL, REFERENCE_FILES, Bmodel
 from tpu_bench.backends.sophgo.bmrt_log import BmrtLog, Run, parse_log
 from tpu_bench.backends.sophgo.board import Finished, LocalBoard, SshBoard
@@ -19,9 +18,10 @@ from tpu_bench.backends.sophgo.toolchain import own_board
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.engine.child import granted_device
 from tpu_bench.errors import BenchError, short_path
-from tpu_bench.files import MIB, read_json
 from tpu_bench.results.record import SHARE, Metric, Record, save_records, shape_text
 from tpu_bench.results.statistics import ddr_utilization, mac_utilization, with_timing
+from tpu_bench.system import machine
+from tpu_bench.system.files import MIB, read_json
 
 
 @dataclass(frozen=True)

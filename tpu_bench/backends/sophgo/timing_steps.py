@@ -8,9 +8,9 @@ from typing import Any
 
 from tpu_bench.backends.sophgo import toolchain
 from tpu_bench.backends.sophgo.bmodel import Bmodel
-from tpu_bench.files import MIB
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import ESTIMATED, Metric, Record
+from tpu_bench.system.files import MIB
 from tpu_bench.tree import Case, Kind
 
 NO_BOARD = "no board: bmrt_test is not on PATH. Give --board USER@HOST, or --estimate for the compiler's estimates"

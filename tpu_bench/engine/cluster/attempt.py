@@ -21,7 +21,7 @@ from tpu_bench.engine.cluster.products import Products
 from tpu_bench.engine.relay import record_again
 from tpu_bench.engine.step import Outcome, Status, Step
 from tpu_bench.errors import note
-from tpu_bench.redaction import secrets_in
+from tpu_bench.system.redaction import secrets_in
 
 _TICK = 0.2
 _PATIENCE = GRACE_SECONDS + 6  # for a worker to say that it has stopped a step, when we are leaving

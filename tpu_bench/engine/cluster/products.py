@@ -30,7 +30,7 @@ class Products:
         """Note what a step made. Return a file that is something else here, if there is one."""
         for path, (stamp, digest) in made.items():
             self._contents.learn(path, stamp, digest)
-            if not self._contents.comes_to_be(path, digest, patience):
+            if not self._contents.wait_for_digest(path, digest, patience):
                 return path
             self._digests.pop(path, None)
         if not step.cacheable:

@@ -87,7 +87,7 @@ class ClusterSite:
         if not attempt.step.cacheable:
             self.measured_on[key] = attempt.link.name
 
-    def withdraw(self) -> list[Step]:
+    def cancel_waiting(self) -> list[Step]:
         steps, self._waiting, self._queues = list(self._waiting.values()), {}, {}
         return steps
 
@@ -96,7 +96,7 @@ class ClusterSite:
             self.was_cut_off = True
             for attempt in self._attempts.values():
                 attempt.stop(_SCHEDULER_LOST)
-            yield from ((step, _SCHEDULER_LOST) for step in self.withdraw())
+            yield from ((step, _SCHEDULER_LOST) for step in self.cancel_waiting())
         if self._matching.refresh():
             queues, self._queues = self._queues, {}
             for claim in sorted(claim for queue in queues.values() for claim in queue):

@@ -19,13 +19,14 @@ from distributed.comm import connect, get_address_host
 from distributed.comm.core import FatalCommClosedError
 from distributed.utils import get_ip
 
-from tpu_bench import __version__, machine
+from tpu_bench import __version__
 from tpu_bench.engine.admission import Limits
 from tpu_bench.engine.cluster.access import Access, refuse_if_open, why_unreachable
-from tpu_bench.engine.cluster.desk import Desk
 from tpu_bench.engine.cluster.messages import Order
+from tpu_bench.engine.cluster.worker_service import Desk
 from tpu_bench.engine.execution import stop_signals
 from tpu_bench.errors import BenchError, InputError, note
+from tpu_bench.system import machine
 
 DEVICES_VARIABLE, INSECURE_VARIABLE = "TPU_BENCH_DEVICES", "TPU_BENCH_INSECURE"
 

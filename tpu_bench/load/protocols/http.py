@@ -12,10 +12,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from tpu_bench.errors import InputError, Location, import_extra
-from tpu_bench.files import MIB
 from tpu_bench.load.protocols.sse import EventSplitter
 from tpu_bench.load.reply import Reply, RequestFailed
-from tpu_bench.redaction import hide_secrets
+from tpu_bench.system.files import MIB
+from tpu_bench.system.redaction import hide_secrets
 from tpu_bench.tree import checks
 
 OPTIONS: Mapping[str, checks.Check[Any]] = {

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tpu_bench.files import MIB
 from tpu_bench.load.reply import RequestFailed
-from tpu_bench.redaction import hide_secrets
+from tpu_bench.system.files import MIB
+from tpu_bench.system.redaction import hide_secrets
 
 MAX_EVENT_BYTES = 16 * MIB
 

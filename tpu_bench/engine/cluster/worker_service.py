@@ -11,18 +11,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tpu_bench import machine
 from tpu_bench.engine import process_tree
 from tpu_bench.engine.admission import Claim, Limits
 from tpu_bench.engine.attempt import Attempt
 from tpu_bench.engine.cluster.messages import Event, News, Order, Receipt, Welcome, devices_for
-from tpu_bench.engine.cluster.oracle import Oracle
+from tpu_bench.engine.cluster.probe_process import Oracle
 from tpu_bench.engine.contents import Contents
 from tpu_bench.engine.needs import Question
 from tpu_bench.engine.site import LocalSite
 from tpu_bench.engine.step import Outcome, Status, Step
 from tpu_bench.engine.watchdog import Watchdog, lease_clock
-from tpu_bench.redaction import remember_secrets
+from tpu_bench.system import machine
+from tpu_bench.system.redaction import remember_secrets
 
 _TICK, _SLOW_TICK = 0.1, 0.5
 _WORKER_LEFT = Outcome(Status.SKIPPED, "lost its worker", again=True)
@@ -150,7 +150,7 @@ class Desk:
     def _run(self, order: Order, attempt: Attempt, patience: float) -> Receipt:
         step = attempt.step
         for path, digest in order.expected.items():
-            if not self._contents.comes_to_be(path, digest, patience):
+            if not self._contents.wait_for_digest(path, digest, patience):
                 return Receipt(Outcome(Status.FAILED, f"{path} is not what its step made; the next run makes it again"))
         for lease in list(self._sessions.values()) if step.alone else ():
             process_tree.kill_marked(lease.watchdog.variable)  # another client's daemons disturb a timing too

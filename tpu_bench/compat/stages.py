@@ -10,15 +10,14 @@ from typing import Any
 from tpu_bench.backends import BACKENDS
 from tpu_bench.backends.sophgo import mlir, nntc
 from tpu_bench.backends.sophgo.timing_steps import add_timing
+from tpu_bench.compat.harness_steps import add_zoo_harness
 from tpu_bench.compat.tree import snapshot
 from tpu_bench.data.layout import INFO_FILE
 from tpu_bench.engine.step import Step, call
 from tpu_bench.errors import InputError
-from tpu_bench.files import MIB
-from tpu_bench.plan import Plan
+from tpu_bench.plan import Plan, accuracy_row, blank_row
 from tpu_bench.results.record import STATS
-from tpu_bench.stages.rows import accuracy_row, blank_row
-from tpu_bench.stages.zoo_harness import add_zoo_harness
+from tpu_bench.system.files import MIB
 from tpu_bench.tree import Case, Kind, checks, values
 from tpu_bench.tree.loader import Node
 
@@ -48,7 +47,7 @@ def lmdb(plan: Plan) -> None:
     options = case.get("input")
     if not (packages := case.packages("dataset")):
         message = f"the zoo has no `dataset` package that could register {options['preprocess']!r}"
-        plan.lacking = InputError(message, case.where("input", "preprocess"))
+        plan.unmet_requirement = InputError(message, case.where("input", "preprocess"))
     folder = case.presets["lmdb_out"]
     named = (os.path.normpath(case.root / text) for text in _texts({**options, "preprocess": None}))
     # A `dataset` package often has the zoo's data sets in it, so only its code counts.

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tpu_bench.errors import InputError, Location, warn
-from tpu_bench.files import write_text
+from tpu_bench.system.files import write_text
 from tpu_bench.tree.config_file import CONFIG_NAME
 from tpu_bench.tree.discovery import SKIPPED_IN_ROOT
 from tpu_bench.tree.loader import Node
@@ -56,7 +56,7 @@ def example_case(root: Path) -> dict[Path, str]:
 
 
 def onnx_case(folder: Path, name: str, model_file: Path) -> dict[Path, str]:
-    from tpu_bench.backends.onnx_file import declared_shape, graph_inputs, load_model  # loads onnx
+    from tpu_bench.models.onnx_file import declared_shape, graph_inputs, load_model  # loads onnx
 
     file_name(Node(name, "--name"), "name")
     if name in (*SKIPPED_IN_ROOT, *RESERVED_NAMES):

@@ -8,10 +8,10 @@ from pathlib import Path
 import onnx
 import onnx.inliner
 
-from tpu_bench.backends.onnx_file import all_tensors, declared_shape, graph_inputs, load_model, tensor_of
-from tpu_bench.backends.operations import count_gops
 from tpu_bench.errors import InputError, Location, counted
-from tpu_bench.files import whole_file, write_json
+from tpu_bench.models.onnx_file import all_tensors, declared_shape, graph_inputs, load_model, tensor_of
+from tpu_bench.models.operations import count_gops
+from tpu_bench.system.files import atomic_write, write_json
 
 _QUANTISED_OPERATORS = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits")
 _OTHER_FLOATS: dict[int, str] = {
@@ -52,13 +52,13 @@ def fix_shapes(
             ]:
                 size.CopyFrom(old)
         model = _with_inferred_shapes(model, outputs)
-    with whole_file(destination) as partial:
+    with atomic_write(destination) as partial:
         partial.write_bytes(model.SerializeToString())
 
 
 def _gops_once_folded(model: onnx.ModelProto, destination: str) -> float | None:
     """Exporters compute shapes inside the graph. Those become known once its constants are worked out."""
-    from tpu_bench.backends.onnxruntime.simplify import simplified
+    from tpu_bench.models.simplify import simplified
 
     try:
         return count_gops(onnx.shape_inference.infer_shapes(simplified(model, Path(destination).parent)))

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tpu_bench.backends.sophgo.bmodel import MISSING
-from tpu_bench.files import write_json
 from tpu_bench.stages.work import WorkResult
+from tpu_bench.system.files import write_json
 from tpu_bench.tree.config_file import ConfigFile
 
 

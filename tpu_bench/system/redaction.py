@@ -6,7 +6,7 @@ import json
 import os
 import re
 
-from tpu_bench.files import MIB
+from tpu_bench.system.files import MIB
 
 _SECRET_WORDS = ("token", "secret", "passw", "passphrase", "credential", "key", "authorization")
 _SECRET_NAME = re.compile(

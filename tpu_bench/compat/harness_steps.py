@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from tpu_bench.backends import Inference
 from tpu_bench.compat.tree import snapshot
@@ -13,7 +13,6 @@ from tpu_bench.engine.step import Command, call
 from tpu_bench.errors import InputError
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import Record
-from tpu_bench.stages.scoring import Job
 from tpu_bench.tree import Case, checks
 
 _NUMBERS = checks.list_of(checks.number)
@@ -29,6 +28,14 @@ _DATASET = checks.fields(
 )
 
 
+class BuiltInScoring(Protocol):
+    """How a portable case is scored if the zoo has no harness of its name."""
+
+    inputs: list[Path]
+
+    def arguments(self, records: Path) -> dict[str, Any]: ...
+
+
 def add_zoo_harness(
     plan: Plan,
     case: Case,
@@ -37,13 +44,13 @@ def add_zoo_harness(
     key: str,
     args: dict[str, Any],
     artifact: Path | None,
-    built_in: Job | None = None,
+    built_in: BuiltInScoring | None = None,
 ) -> None:
     """Only the step can tell which harnesses a zoo registers: importing them loads heavy libraries."""
     blank = replace(blank, measurement=inference.measurement)
     packages = case.packages("harness")
     if not packages and key != "topk":
-        plan.lacking = InputError(
+        plan.unmet_requirement = InputError(
             f"the zoo has no `harness` package that could register {key!r}", case.where("harness", "type")
         )
     dataset: dict[str, Any] | str

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tpu_bench.errors import InputError, Location
-from tpu_bench.numerals import Comma
+from tpu_bench.system.numerals import Comma
 
 _SEPARATORS = "\t;,|"
 _LINES_TO_JUDGE_BY = 200

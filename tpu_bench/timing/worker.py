@@ -17,11 +17,11 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-from tpu_bench import machine
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.errors import BenchError
-from tpu_bench.files import MIB
 from tpu_bench.results.record import SHARE, Metric, Record, shape_text
+from tpu_bench.system import machine
+from tpu_bench.system.files import MIB
 
 _BRIEF_ROUND = 10.0  # ms; after a pause, so brief a round would show that the caches are cold
 _WARM_UP_LIMIT = 3.0  # seconds
@@ -81,7 +81,7 @@ class Worker:
 
 
 def _serve(connection: Connection) -> None:
-    from tpu_bench.backends.session import example_inputs, inputs_in, open_session, signed
+    from tpu_bench.models.session import example_inputs, inputs_in, open_session, with_provenance
 
     record, session, facts = connection.recv()
     model, inputs = open_session(session), inputs_in(facts) if facts else []
@@ -102,7 +102,7 @@ def _serve(connection: Connection) -> None:
     metrics = {"cpu_usage": Metric(cpu / wall, SHARE), "peak_memory": Metric(peak_memory and peak_memory / MIB, "MiB")}
     connection.send(
         replace(
-            signed(record, model),
+            with_provenance(record, model),
             shape=shape_text(tensor.shape for tensor in inputs),
             metrics={**record.metrics, **metrics, **device_metrics},
             details={**record.details, "version": next(iter(model.tools.values()))},

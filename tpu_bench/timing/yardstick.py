@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from tpu_bench.backends import session
-from tpu_bench.backends.session import Arrays
+from tpu_bench.models import session
+from tpu_bench.models.session import Arrays
 
 _SIZE, _PRODUCTS = 192, 12
 

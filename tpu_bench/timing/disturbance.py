@@ -7,7 +7,7 @@ import time
 
 import psutil
 
-from tpu_bench import machine
+from tpu_bench.system import machine
 
 _NOTABLE_LOAD, _NOTABLE_STEAL = 0.3, 0.05  # in cores
 

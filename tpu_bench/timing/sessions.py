@@ -10,15 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tpu_bench import machine
-from tpu_bench.backends.timing.disturbance import Disturbance
-from tpu_bench.backends.timing.worker import Turn, Worker
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError, short_path
-from tpu_bench.files import MIB, read_json
 from tpu_bench.results.record import Metric, Record, save_records
 from tpu_bench.results.sampling import is_enough, pooled
 from tpu_bench.results.statistics import mac_utilization, with_timing
+from tpu_bench.system import machine
+from tpu_bench.system.files import MIB, read_json
+from tpu_bench.timing.disturbance import Disturbance
+from tpu_bench.timing.worker import Turn, Worker
 
 # Of one process. Five of them give the hundred rounds that a p99 takes; a slow model stops early, and a tiny one too.
 WANTED_ROUNDS, WANTED_SECONDS = 20, 0.4
@@ -86,7 +86,7 @@ def _is_enough(timings: list[Record], processes: int | None, seconds: float, bud
 
 
 def start_yardstick(record: Record, threads: int) -> Worker:
-    session = {"open": "tpu_bench.backends.timing.yardstick:Session", "threads": threads}
+    session = {"open": "tpu_bench.timing.yardstick:Session", "threads": threads}
     return Worker(record, session, None, env={"OPENBLAS_NUM_THREADS": "1"})
 
 

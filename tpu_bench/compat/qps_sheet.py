@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from tpu_bench.errors import InputError, import_extra, warn
-from tpu_bench.files import whole_file
 from tpu_bench.report.tables import UNKNOWN
 from tpu_bench.results.record import ESTIMATED, SIMULATED
 from tpu_bench.results.stats_file import StatsRow
+from tpu_bench.system.files import atomic_write
 
 _FLOAT_COLUMNS = {"FP32": "fp32", "FP16": "fp16", "BF16": "fp16"}
 _INT8_COLUMNS = [f"int8 {batch}batch" for batch in (1, 4, 8, 16)]
@@ -25,7 +25,7 @@ def write_sheet(path: Path, target: str, rows: Sequence[StatsRow], classes: Mapp
     stretches = (list(stretch) for _, stretch in itertools.groupby(rows, lambda row: row.cells["name"]))
     lines = [list(_line(same, columns, classes)) for stretch in stretches for same in _by_size(stretch)]
     options = {"strings_to_formulas": False, "strings_to_urls": False}
-    with whole_file(path) as partial, import_extra("xlsxwriter", "sophgo").Workbook(str(partial), options) as book:
+    with atomic_write(path) as partial, import_extra("xlsxwriter", "sophgo").Workbook(str(partial), options) as book:
         sheet = book.add_worksheet(target[:31])
         centred = book.add_format({"align": "center", "valign": "vcenter"})
         _write_headers(sheet, target, columns, centred)

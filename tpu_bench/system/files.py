@@ -70,7 +70,7 @@ def _decode(content: bytes) -> str:
 
 
 @contextmanager
-def whole_file(path: str | Path, durable: bool = True) -> Iterator[Path]:
+def atomic_write(path: str | Path, durable: bool = True) -> Iterator[Path]:
     """Yield a scratch path to fill; it becomes `path` only if the block succeeds.
 
     The scratch name is fixed, so what a killed writer leaves is replaced by the next one.
@@ -93,7 +93,7 @@ def whole_file(path: str | Path, durable: bool = True) -> Iterator[Path]:
 
 
 def write_text(path: str | Path, text: str, durable: bool = True) -> None:
-    with whole_file(path, durable) as partial:
+    with atomic_write(path, durable) as partial:
         partial.write_bytes(text.encode(errors="surrogateescape"))
 
 

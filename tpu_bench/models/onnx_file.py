@@ -1,0 +1,79 @@
+"""Reads an ONNX file, and says what it holds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+import onnx
+import onnx.inliner
+from onnx import external_data_helper
+
+from tpu_bench.engine.child import report_input
+from tpu_bench.errors import InputError, Location
+from tpu_bench.models.session import OPEN, Tensor
+
+
+def load_model(path: str) -> onnx.ModelProto:
+    try:
+        _refuse_too_large([path])
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+        if not model.graph.output:
+            raise ValueError("it holds no graph")
+        folder = os.path.dirname(path)
+        tensors = filter(external_data_helper.uses_external_data, all_tensors(model))
+        files = {os.path.join(folder, external_data_helper.ExternalDataInfo(tensor).location) for tensor in tensors}
+        for file in files:
+            report_input(file)
+            if os.path.islink(file) or os.stat(file).st_nlink > 1:
+                raise ValueError(f"onnx reads no weights through a link, as {file} is; copy the folder with `cp -rL`")
+        _refuse_too_large([path, *files])
+        external_data_helper.load_external_data_for_model(model, folder)
+    except Exception as error:  # protobuf, onnx and the file system each have their own
+        cause = "it is a Git LFS pointer; run `git lfs pull`" if _is_lfs_pointer(path) else error
+        raise InputError(f"cannot be read as an ONNX model: {cause}", Location(path)) from error
+    return model
+
+
+def _refuse_too_large(files: list[str]) -> None:
+    if sum(map(os.path.getsize, files)) > onnx.checker.MAXIMUM_PROTOBUF:
+        raise ValueError("with its weights it is larger than the limit of 2 GiB")
+
+
+def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Weights also stand in constants, in the branches of an `If` or a `Loop`, and in functions."""
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    yield from model.graph.initializer
+    while nodes:
+        for attribute in nodes.pop().attribute:
+            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                yield from graph.initializer
+                nodes += graph.node
+
+
+def _is_lfs_pointer(path: str) -> bool:
+    if not os.path.isfile(path) or os.path.getsize(path) > 1024:
+        return False
+    with open(path, "rb") as file:
+        return b"git-lfs" in file.read()
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return int(next(opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")))
+
+
+def graph_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    weights = {tensor.name for tensor in model.graph.initializer}  # old files list them as inputs
+    return [value for value in model.graph.input if value.name not in weights]
+
+
+def declared_shape(value: onnx.ValueInfoProto) -> list[int | None]:
+    return [size.dim_value if size.dim_value > 0 else None for size in value.type.tensor_type.shape.dim]
+
+
+def tensor_of(value: onnx.ValueInfoProto) -> Tensor:
+    if not value.type.HasField("tensor_type"):
+        raise InputError(f"the model's {value.name!r} is a sequence or a map; only tensors are supported")
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+    return Tensor(value.name, tuple(size or OPEN for size in declared_shape(value)), str(dtype))

@@ -1,0 +1,1 @@
+"""Files, text, the machine, and secrets."""
