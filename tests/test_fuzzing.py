@@ -18,11 +18,11 @@ from tpu_bench.errors import BenchError
 from tpu_bench.load import prompts, shapes
 from tpu_bench.load.protocols.sse import EventSplitter
 from tpu_bench.load.reply import RequestFailed
-from tpu_bench.report.findings import gather
+from tpu_bench.pipeline.options import Options
+from tpu_bench.pipeline.review import report
 from tpu_bench.report.formats import FORMATS
 from tpu_bench.results import stats_file
-from tpu_bench.results.comparison import Rules
-from tpu_bench.results.lookup import History
+from tpu_bench.results.history import History
 from tpu_bench.system.files import read_text
 from tpu_bench.training import assertions, metric_files
 from tpu_bench.training.trainer_logs import Layout
@@ -123,7 +123,7 @@ def test_a_run_that_was_edited_gives_a_report_or_a_message(tmp_path_factory, par
     (runs / part).write_text(json.dumps(whole[0]))
     with suppress(BenchError):
         for old, new in ((runs, FIXTURES / "run-v1"), (FIXTURES / "run-v1", runs)):
-            findings = gather(History(lambda: runs), [str(new)], str(old), Rules())
+            findings = report([str(new)], Options(baseline=str(old)), History(lambda: runs))
             assert all(
                 FORMATS.get(name)(findings)
                 for name in ("markdown", "junit", "json", *(["html", "xlsx"] if EXAMPLES > 100 else []))

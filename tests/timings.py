@@ -1,12 +1,18 @@
 """Rows and runs with chosen numbers, and a case whose numbers come from a file."""
 
 import random
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
-from tpu_bench.results.history import Run, Scope
+from tpu_bench.results.group_results import table_results
+from tpu_bench.results.outcomes import StepResult
+from tpu_bench.results.owed import Baseline, Owed, OwedCase, OwedRow, Rules
 from tpu_bench.results.record import STATS, Metric, Record
+from tpu_bench.results.run import RUN_VERSION, Run, RunWriter
 from tpu_bench.results.sampling import pooled
+from tpu_bench.results.scope import Scope
 from tpu_bench.results.statistics import with_timing
+from tpu_bench.verdict.judge import judge
 
 MACHINE = {"host": "a", "processor": "P", "cores": "2"}
 
@@ -31,18 +37,29 @@ def accuracy(name="m", wrong=(), total=200, **fields):
     return Record("topk", name, name, metrics=metrics, hits=hits, **defaults | fields)
 
 
+def compared(old, new, **rules):
+    """Return the Verdict on rows against others."""
+    old, new = (rows if isinstance(rows, list) else [rows] for rows in (old, new))
+    return judge([replace(table_results("new", new), baseline=Baseline("old", old), rules=Rules(**rules))])
+
+
 def save_run(outdir, day, records, tags=(), failures=(), whole_zoo=True, **about):
-    stage = "run" if records[0].table == STATS else "precision"
-    started = datetime(2026, 1, 1, tzinfo=timezone.utc) + timedelta(days=day)
-    scope = Scope(
-        sorted({row.target for row in records}), sorted({row.case for row in records}), [] if whole_zoo else None
-    )
-    run = Run(
-        outdir / "runs" / f"{stage}-{day}", f"{stage}-{day}", stage, started.isoformat(), scope, list(tags), about=about
-    )
-    timelines = {"build": [{"step": f"{records[0].name}/build", "lane": 1, "start": 0, "seconds": 3, "status": "ok"}]}
-    run.save(
-        records, verdicts={"gates": [], "comparison": None}, steps={"failures": list(failures), "timelines": timelines}
+    """Each row is a case of its own, and so is each of the `failures`, which are StepResults."""
+    stage, started = records[0].stage, datetime(2026, 1, 1, tzinfo=timezone.utc) + timedelta(days=day)
+    steps = [StepResult(f"{row.label}/{stage}", "ok", records=[row]) for row in records]
+    cases = [
+        OwedCase(row.case, row.target, steps=[step.step], rows=[OwedRow(replace(row, samples=()), step.step)])
+        for row, step in zip(records, steps, strict=True)
+    ]
+    cases += [OwedCase(f"failing-{n}", "cpu", steps=[step.step]) for n, step in enumerate(failures)]
+    scope = Scope(*(sorted({getattr(case, key) for case in cases}) for key in ("target", "name")))
+    scope.left_out = [] if whole_zoo else None
+    name = f"{stage}-{day}"
+    run = Run(RUN_VERSION, name, stage, started.isoformat(), scope, list(tags), True, about, int(started.timestamp()))
+    writer = RunWriter(run.at(outdir / "runs" / name), Owed(cases), None)
+    writer.add(*steps, *failures)
+    writer.finish(
+        {"build": [{"step": f"{records[0].name}/build", "lane": 1, "start": 0, "seconds": 3, "status": "ok"}]}
     )
     return run
 

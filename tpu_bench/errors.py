@@ -14,6 +14,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 log = logging.getLogger("tpu_bench")
+log.addHandler(logging.NullHandler())  # the API prints nothing unless its caller sets logging up
 
 
 class Location(NamedTuple):

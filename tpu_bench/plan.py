@@ -16,6 +16,7 @@ from tpu_bench import __version__
 from tpu_bench.engine.needs import Hosts, Need, Question, names_no_target, names_target
 from tpu_bench.engine.step import Command, Step, call
 from tpu_bench.errors import InputError, Location
+from tpu_bench.results.owed import Gate
 from tpu_bench.results.record import LOAD, MEASURED, STATS, Record, shape_text
 from tpu_bench.tree import Case
 
@@ -71,6 +72,7 @@ class Plan:
     unmet_requirement: InputError | None = None  # what the zoo or the machines lack; no fault of the config
     skipped: str = ""  # what the case `requires` of the user, if that is missing
     programs: tuple[str, ...] = ()  # that it `requires`
+    gates: list[Gate] = field(default_factory=list)
     _producers: dict[str, str] = field(default_factory=dict)
 
     def find(

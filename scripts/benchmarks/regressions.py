@@ -19,14 +19,14 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 from scipy.stats import mannwhitneyu
+from tpu_bench.results.sides import Side
+from tpu_bench.stages.resampling import MOST_PASSES
 
 from common import TPU_BENCH, announce
-from tpu_bench.results.comparison import REGRESSION, Rules, compare, compare_alternated
 from tpu_bench.results.history import runs_in
 from tpu_bench.results.record import Record
 from tpu_bench.results.sampling import is_enough, pooled
-from tpu_bench.results.sides import Side
-from tpu_bench.stages.resampling import MOST_PASSES
+from tpu_bench.verdict.comparison import REGRESSION, Rules, compare, compare_alternated
 
 LAYERS = {"usual": 20, "slow": 22}
 TRIALS = 300

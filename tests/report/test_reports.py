@@ -11,6 +11,7 @@ import pytest
 
 from support import Zoo
 from timings import accuracy, save_run, timing
+from tpu_bench.results.outcomes import StepResult
 from tpu_bench.results.record import Metric
 
 HOSTILE = ["<script>alert(1)<\\script><img src=x onerror=alert(2)>", "=CMD()", "a|b *c* @team"]
@@ -26,7 +27,7 @@ def reported(tmp_path_factory):
     for day in range(12):
         rows = [timing(name, 3 + place, seed=day) for place, name in enumerate(HOSTILE)]
         slow = timing("slow", 10 + 2 * (day > 5) + 3 * (day == 11), seed=day)
-        failures = [{"step": HOSTILE[0], "reason": "exit code 3", "log": LOG}] * (day == 11)
+        failures = [StepResult(HOSTILE[0], "failed", "exit code 3", log=LOG)] * (day == 11)
         save_run(zoo.out, day, [*rows, replace(slow, metrics=slow.metrics | roof)], failures=failures, peaks=peaks)
         save_run(zoo.out, day, [accuracy(name, range(9 * (day == 11))) for name in ("slow", HOSTILE[0])])
     zoo.run("report", "--html", "--xlsx", "--markdown", "report.md", "--junit", "report.xml", "--json", "report.json")

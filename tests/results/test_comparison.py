@@ -5,21 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from timings import MACHINE, accuracy, timing
-from tpu_bench.results import significance
-from tpu_bench.results.comparison import Rules, compare
+from timings import MACHINE, accuracy, compared, timing
 from tpu_bench.results.record import Metric
 from tpu_bench.results.sampling import instability, is_enough, pooled
-from tpu_bench.results.sides import Side
-from tpu_bench.results.step_changes import step_changes
-
-
-def compared(old, new, **rules):
-    return compare(*(Side("", rows if isinstance(rows, list) else [rows]) for rows in (old, new)), Rules(**rules))
+from tpu_bench.verdict import significance
+from tpu_bench.verdict.step_changes import step_changes
 
 
 def verdict(old, new, **rules):
-    return compared(old, new, **rules).changes[0].verdict
+    return compared(old, new, **rules).comparison.changes[0].verdict
 
 
 @pytest.mark.parametrize(
@@ -27,15 +21,15 @@ def verdict(old, new, **rules):
     [(11, 0.01, "regression"), (10.3, 0.001, "same"), (9, 0.01, "improvement"), (12, 0.3, "inconclusive")],
 )
 def test_a_regression_is_past_the_threshold_and_supported(ms, noise, expected):
-    comparison = compared(timing(), new := timing(ms=ms, noise=noise, seed=1, processes=5))
-    assert (comparison.changes[0].verdict, comparison.exit_code) == (expected, int(expected == "regression"))
+    judged = compared(timing(), new := timing(ms=ms, noise=noise, seed=1, processes=5))
+    assert (judged.comparison.changes[0].verdict, judged.exit_code) == (expected, int(expected == "regression"))
     assert compared(timing(), new, strict=True).exit_code == int(expected in ("regression", "inconclusive"))
-    assert bool(comparison.suspects) == (expected in ("regression", "inconclusive"))
+    assert any(each.needs_samples for each in judged.judgements) == (expected in ("regression", "inconclusive"))
 
 
 def test_five_processes_find_one_slow_row_among_a_hundred_and_no_other():
     old, new = ([timing(f"m{row}", 10 + (row == 7) * seed, 0.01, 5, seed) for row in range(100)] for seed in (0, 1))
-    assert [change.row for change in compared(old, new).changes if change.verdict == "regression"] == [
+    assert [change.row for change in compared(old, new).comparison.changes if change.verdict == "regression"] == [
         "m7 FP32 1x3 cpu"
     ]
 
@@ -70,19 +64,19 @@ def test_a_busy_machine_neither_causes_a_regression_nor_hides_one():
     ],
 )
 def test_unlike_rows_are_called_out_and_are_no_pass(old, new, why):
-    comparison = compared(old, new)
-    assert (comparison.changes[0].verdict, comparison.exit_code) == ("not comparable", 2)
-    assert why in comparison.changes[0].note
+    judged = compared(old, new)
+    assert (judged.comparison.changes[0].verdict, judged.exit_code) == ("not comparable", 2)
+    assert why in judged.comparison.changes[0].note
 
 
 def test_another_host_is_compared_with_a_warning_and_other_hardware_on_request():
-    comparison = compared(timing(), timing(machine=MACHINE | {"host": "b"}))
-    assert comparison.exit_code == 0 and "host a against b" in comparison.warnings[0]
+    judged = compared(timing(), timing(machine=MACHINE | {"host": "b"}))
+    assert judged.exit_code == 0 and "host a against b" in judged.comparison.warnings[0]
     assert verdict(timing(), timing(ms=20, machine=MACHINE | {"cores": "1"}), across_machines=True) == "regression"
 
 
 def test_accuracy_has_its_own_threshold_and_lists_what_flipped():
-    (change,) = compared(accuracy(wrong=[1]), accuracy(wrong=[2, 3, 4])).changes
+    (change,) = compared(accuracy(wrong=[1]), accuracy(wrong=[2, 3, 4])).comparison.changes
     assert (change.verdict, change.lost, change.gained) == ("regression", ["2.jpg", "3.jpg", "4.jpg"], ["1.jpg"])
     assert verdict(accuracy(), accuracy(wrong=[1, 2])) == "same"  # exactly 1%
 
@@ -94,7 +88,7 @@ def test_a_failed_row_or_a_lost_metric_has_vanished():
 
 def test_swept_threads_are_paired_with_their_like():
     rows = [timing(ms=ms, details={"threads": threads}) for ms, threads in ((20, "1"), (10, "2"))]
-    assert compared(rows, rows[::-1]).counts == {"same": 2}
+    assert compared(rows, rows[::-1]).comparison.counts == {"same": 2}
 
 
 @given(st.lists(st.floats(1e-6, 1e6), min_size=2, max_size=9), st.lists(st.floats(1e-6, 1e6), min_size=2, max_size=9))

@@ -5,8 +5,10 @@ import pytest
 
 import toy
 from timings import accuracy, add_reporter, timing
-from tpu_bench.results.gates import Amount, Gate, judge
+from tpu_bench.results.group_results import cases_of
+from tpu_bench.results.owed import Amount, Gate
 from tpu_bench.results.record import Metric
+from tpu_bench.verdict.gates import check_gates
 
 
 def outcomes(record, metric, of=None, others=(), **bounds):
@@ -14,7 +16,9 @@ def outcomes(record, metric, of=None, others=(), **bounds):
         name: Amount(float(text.rstrip("%")) / (100 if "%" in text else 1), "%" in text)
         for name, text in bounds.items()
     }
-    return {verdict.outcome for verdict in judge(Gate(metric, amounts, of), record, others)}
+    cases = cases_of([record, *others])
+    cases[0].owed.gates.append(Gate(metric, amounts, of))
+    return {each.result.outcome for each in check_gates(cases)}
 
 
 @pytest.mark.parametrize(

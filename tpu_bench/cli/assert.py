@@ -5,14 +5,18 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterable
 
-from tpu_bench.cli import flags, values
-from tpu_bench.cli.output import print_json
+import msgspec
+
+from tpu_bench.cli import flags
+from tpu_bench.cli.output import print_json, print_notes
 from tpu_bench.errors import InputError, suggestion
-from tpu_bench.report.verdicts import verdict_line
-from tpu_bench.results.gates import MISSED, Verdict
+from tpu_bench.pipeline import values
+from tpu_bench.report.verdicts import gate_line, verdict_line
+from tpu_bench.results.owed import Bounded
 from tpu_bench.system.numerals import read_number
 from tpu_bench.training import assertions
 from tpu_bench.training.assertions import DEFAULT_COUNT, LOSS, SCENARIOS, Claim
+from tpu_bench.verdict.judge import judge_values
 
 USAGE = "SCENARIO FILE TARGET [N]"
 _OF_TWO = ("determinism", "resume")
@@ -32,23 +36,37 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("file", metavar="FILE", help="JSON Lines, CSV, a trainer_state.json, or TensorBoard events")
     add("rest", metavar="TARGET", nargs="+", help="or what else the scenario takes")
     add("--strict", action="store_true", help="refuse what is doubtful, such as fewer than N values")
-    add("--metric", type=values.words, action="extend", help=f"determinism, resume: the keys (default: {LOSS})")
-    add("--atol", type=values.tolerance, help="determinism, resume: the difference may be ATOL + RTOL * |first|")
-    add("--rtol", type=values.tolerance, help="default: 0 for determinism, and 0.1 for resume")
-    add("--step", type=values.tolerance, help="resume: the checkpoint's step, if the saved run went on after it")
+    add(
+        "--metric",
+        type=flags.typed(values.words),
+        action="extend",
+        help=f"determinism, resume: the keys (default: {LOSS})",
+    )
+    add(
+        "--atol",
+        type=flags.typed(values.tolerance),
+        help="determinism, resume: the difference may be ATOL + RTOL * |first|",
+    )
+    add("--rtol", type=flags.typed(values.tolerance), help="default: 0 for determinism, and 0.1 for resume")
+    add(
+        "--step",
+        type=flags.typed(values.tolerance),
+        help="resume: the checkpoint's step, if the saved run went on after it",
+    )
     flags.add_json_flag(parser)
 
 
 def main(args: argparse.Namespace) -> int:
-    verdicts = list(_of_two_files(args) if args.scenario in _OF_TWO else _of_one_file(args))
+    verdict = judge_values(list(_of_two_files(args) if args.scenario in _OF_TWO else _of_one_file(args)))
     if args.json:
-        print_json([verdict.to_json() for verdict in verdicts])
+        print_json(msgspec.to_builtins(verdict.gates))
     else:
-        print(*map(verdict_line, verdicts), sep="\n")
-    return int(any(verdict.outcome == MISSED for verdict in verdicts))
+        print(*map(gate_line, verdict.gates), sep="\n")
+    print_notes([verdict_line(verdict)])
+    return verdict.exit_code
 
 
-def _of_one_file(args: argparse.Namespace) -> Iterable[Verdict]:
+def _of_one_file(args: argparse.Namespace) -> Iterable[Bounded]:
     if args.scenario not in (known := [*SCENARIOS, "bounds"]):
         raise InputError(f"unknown scenario {args.scenario!r}{suggestion(args.scenario, [*known, *_OF_TWO], cutoff=0)}")
     if any(value is not None for value in (args.metric, args.atol, args.rtol, args.step)):
@@ -64,7 +82,7 @@ def _of_one_file(args: argparse.Namespace) -> Iterable[Verdict]:
     return (assertions.check_claim(args.file, claim, args.strict) for claim in claims)
 
 
-def _of_two_files(args: argparse.Namespace) -> Iterable[Verdict]:
+def _of_two_files(args: argparse.Namespace) -> Iterable[Bounded]:
     if len(args.rest) != 1:
         raise InputError(f"{args.scenario} takes two files")
     for key in args.metric or [LOSS]:

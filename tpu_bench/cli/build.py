@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from tpu_bench.cli.stage import add_stage_flags, run_stage
-from tpu_bench.engine.cache import Cache
-from tpu_bench.stages.work import WorkResult
+from tpu_bench.cli.stage import add_stage_flags, stage_main
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -17,11 +15,4 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    return run_stage("build", args, epilogue=_clear_npz_files if args.clear_if_success else None, time=args.time)
-
-
-def _clear_npz_files(result: WorkResult, cache: Cache) -> None:
-    for case in result.cases:
-        for file in case.case.workdir.rglob("*npz") if case.succeeded else ():
-            if file.is_file():
-                cache.contents.clear(str(file))
+    return stage_main("build", args)

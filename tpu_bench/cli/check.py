@@ -8,9 +8,8 @@ from dataclasses import replace
 from tpu_bench.backends import BACKENDS
 from tpu_bench.cli import flags
 from tpu_bench.cli.diagnostics import has_warned
-from tpu_bench.cli.output import print_json, report_broken
+from tpu_bench.cli.output import broken_lines, print_json, report_broken
 from tpu_bench.errors import InputError, counted
-from tpu_bench.report.summary import broken_lines
 from tpu_bench.stages import check_case
 
 
@@ -21,8 +20,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    selection = replace(flags.selection_from(args, whole_zoo_by_default=True), mlir=args.mlir or None)
-    tree = flags.tree_from(args)
+    options = flags.options_from(args)
+    selection = replace(options.selection(whole_zoo_by_default=True), mlir=args.mlir or None)
+    tree = options.tree()
     for target in tree.zoo.targets.all():
         BACKENDS.get(target.backend, target.where)
     selected = tree.select(selection)

@@ -31,7 +31,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    zoo = flags.zoo_from(args)
+    zoo = flags.options_from(args).zoo()
     essential = list(_essentials(zoo))
     findings = essential + list(_toolchains(zoo))
     if args.json:

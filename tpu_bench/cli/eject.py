@@ -7,9 +7,10 @@ import os
 import tarfile
 from pathlib import Path
 
-from tpu_bench.cli import values
+from tpu_bench.cli import flags
 from tpu_bench.cli.output import report_written
 from tpu_bench.errors import InputError
+from tpu_bench.pipeline import values
 from tpu_bench.system.files import atomic_write
 from tpu_bench.tree.selection import read_list
 
@@ -19,7 +20,9 @@ USAGE = "DIR"
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", type=Path, help="its contents go under model-zoo-DIR/")
     parser.add_argument("-e", "--extra", metavar="LIST", help="a file that lists more files to pack, one a line")
-    parser.add_argument("-O", "--out", metavar="FILE", type=values.file_to_write, help="default: model-zoo-DIR.tar.bz2")
+    parser.add_argument(
+        "-O", "--out", metavar="FILE", type=flags.typed(values.file_to_write), help="default: model-zoo-DIR.tar.bz2"
+    )
 
 
 def main(args: argparse.Namespace) -> int:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
+from typing import Any
 
 from tpu_bench.cli import flags
 from tpu_bench.cli.output import print_json
 from tpu_bench.errors import note
 from tpu_bench.report.terminal import aligned
-from tpu_bench.results.history import Run
+from tpu_bench.results.run import Run
 
 USAGE = ""
 
@@ -19,9 +20,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    runs = flags.history_from(args).runs
+    runs = flags.options_from(args).history().runs
     if args.json:
-        print_json([vars(run) | {"scope": vars(run.scope)} for run in runs])
+        print_json(list(map(_data, runs)))
     elif runs:
         rows = [
             (
@@ -39,6 +40,14 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
+def _data(run: Run) -> dict[str, Any]:
+    scope = {"targets": run.scope.targets, "cases": run.scope.cases}
+    scope_of_zoo = {"left_out": None if run.scope.patterns else run.scope.left_out}
+    names = ("folder", "id", "stage", "started", "tags", "interrupted", "about", "sequence", "continues")
+    return {name: getattr(run, name) for name in names} | {"scope": scope | scope_of_zoo}
+
+
 def _remarks(run: Run) -> list[str]:
     shard = [f"(shard {run.shard[0]}/{run.shard[1]})"] if run.shard else []
-    return shard + ["(rerun)"] * bool(run.completes) + ["(interrupted)"] * run.interrupted
+    state = ["(damaged)"] if run.damage else ["(interrupted)"] * run.interrupted
+    return shard + ["(rerun)"] * run.is_rerun + state

@@ -5,8 +5,7 @@ from __future__ import annotations
 import argparse
 
 from tpu_bench.cli import flags
-from tpu_bench.cli.output import print_json, report_broken
-from tpu_bench.report.summary import case_data
+from tpu_bench.cli.output import case_data, print_json, report_broken
 from tpu_bench.report.terminal import aligned
 
 
@@ -16,8 +15,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    tree = flags.tree_from(args)
-    selected = tree.select(flags.selection_from(args))
+    options = flags.options_from(args)
+    tree = options.tree()
+    selected = tree.select(options.selection())
     root = f"{tree.zoo.root}/"
     if args.json:
         print_json([case_data(case) for case in selected.cases])

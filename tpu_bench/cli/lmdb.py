@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from tpu_bench.cli.stage import add_stage_flags, run_stage
+from tpu_bench.cli.stage import add_stage_flags, stage_main
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -12,4 +12,4 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    return run_stage("lmdb", args)
+    return stage_main("lmdb", args)

@@ -5,29 +5,31 @@ from __future__ import annotations
 import argparse
 import logging
 import os
-import sys
 from functools import partial
 from pathlib import Path
 
-from tpu_bench.cli import flags, values
-from tpu_bench.cli.output import print_json, report_written
+import msgspec
+
+from tpu_bench.cli import flags
+from tpu_bench.cli.output import print_json, print_notes, report_written
 from tpu_bench.errors import InputError, Location, log
 from tpu_bench.load.campaign import Campaign
 from tpu_bench.load.config import KEY_VARIABLE, load_key, read_settings
 from tpu_bench.load.records import level_record, records_of, search_verdict
 from tpu_bench.load.shapes import Level
+from tpu_bench.pipeline import values
 from tpu_bench.report.load_progress import LoadProgress
 from tpu_bench.report.terminal import results_text
-from tpu_bench.report.verdicts import gate_lines
-from tpu_bench.results.gates import MISSED
+from tpu_bench.report.verdicts import verdict_lines
 from tpu_bench.results.record import LOAD, Record
-from tpu_bench.stages.gating import judge_gate
+from tpu_bench.stages.gates import gate_of
 from tpu_bench.system.redaction import redact
 from tpu_bench.tree import checks
 from tpu_bench.tree.case import Config
 from tpu_bench.tree.lint import warn_about_keys
 from tpu_bench.tree.loader import Node
 from tpu_bench.tree.zoo import lone_config
+from tpu_bench.verdict.judge import judge_load
 
 USAGE = "[-c FILE]"
 
@@ -43,7 +45,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         default="info",
         help="warn hides the progress",
     )
-    add("--workers", metavar="N", type=values.count, help="spread the load over N processes")
+    add("--workers", metavar="N", type=flags.typed(values.count), help="spread the load over N processes")
     add("--set", metavar="KEY=VALUE", action="append", default=[], help="override a key, such as load_options.rate=5")
     flags.add_json_flag(parser)
 
@@ -55,42 +57,24 @@ def main(args: argparse.Namespace) -> int:
     warn_about_keys(config)
     settings, os.environ[KEY_VARIABLE] = read_settings(config, _path)
     load_key(settings, config.where("plugin_options", "api_key_env"))
-    gates = config.get("expect", [])
+    gates = [gate_of(entry, os.getcwd()) for entry in config.get("expect", [])]
     with LoadProgress(is_quiet) as progress:
         campaign = Campaign(settings, partial(_output_file, settings.get("output", {}), config), progress.show)
         campaign.run()
 
     blank = Record(LOAD, name := config.get("name", "load"), name, "", "-")
-    records = records_of(campaign, blank)
-    verdicts = (
-        []
-        if campaign.signal
-        else [verdict for gate in gates for verdict in judge_gate(gate, [records], {name: records})]
-    )
+    verdict = judge_load(records_of(campaign, blank), gates, campaign.problems(), campaign.signal)
     if args.json:
-        best = campaign.best and campaign.best[0]
-        print_json(
-            {
-                "levels": campaign.summaries,
-                "files": campaign.files,
-                "max_load": best,
-                "reached_search_limit": campaign.reached_its_limit,
-                "gates": [each.to_json() for each in verdicts],
-            }
-        )
+        search = {"max_load": campaign.best and campaign.best[0], "reached_search_limit": campaign.reached_its_limit}
+        found = {"levels": campaign.summaries, "files": campaign.files, **search}
+        print_json(found | {"gates": msgspec.to_builtins(verdict.gates)} | verdict.to_json())
     elif campaign.summaries:
         print(redact(results_text([level_record(summary, blank) for summary in campaign.summaries])), flush=True)
         if campaign.best:
             print(search_verdict(campaign), flush=True)
     report_written(*campaign.files)
-    problems = list(campaign.problems())
-    for line in [*(f"tpu-bench: error: {problem}" for problem in problems), *gate_lines(verdicts)]:
-        print(redact(line), file=sys.stderr)
-    return (
-        128 + campaign.signal
-        if campaign.signal
-        else int(bool(problems) or any(each.outcome == MISSED for each in verdicts))
-    )
+    print_notes(verdict_lines(verdict))
+    return verdict.exit_code
 
 
 def _path(node: Node, key: str) -> str:
@@ -106,7 +90,7 @@ def _output_file(output: dict[str, str], config: Config, level: Level) -> Path:
             concurrency=level.users, duration=level.duration, rate=level.rate, load=level.name
         )
         return values.file_to_write(os.path.join(os.path.expanduser(output.get("dir", "output")), name))
-    except argparse.ArgumentTypeError as error:
+    except InputError as error:
         raise InputError(str(error), where) from None
     except (LookupError, ValueError, AttributeError, TypeError) as error:
         raise InputError(

@@ -5,10 +5,11 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from tpu_bench.cli import values
+from tpu_bench.cli import flags
 from tpu_bench.cli.output import report_written
 from tpu_bench.compat.qps_sheet import write_sheet
 from tpu_bench.errors import InputError, Location
+from tpu_bench.pipeline import values
 from tpu_bench.report.tables import UNKNOWN
 from tpu_bench.results.stats_file import read_stats
 from tpu_bench.tree import BuildTree
@@ -27,7 +28,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--out",
         "--table-name",
         metavar="FILE",
-        type=values.file_to_write,
+        type=flags.typed(values.file_to_write),
         default="formatted_result.xlsx",
         help="default: %(default)s",
     )

@@ -5,14 +5,17 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from tpu_bench.cli import flags, values
-from tpu_bench.cli.output import print_json, report_written
+import msgspec
+
+from tpu_bench.cli import flags
+from tpu_bench.cli.output import print_json, print_notes, report_written
 from tpu_bench.errors import InputError, counted, note, warn
+from tpu_bench.pipeline import values
 from tpu_bench.report.parity import plot, rows_text, step_rows, summary_rows
-from tpu_bench.report.verdicts import verdict_line
-from tpu_bench.results.gates import MISSED
+from tpu_bench.report.verdicts import gate_line, verdict_line
 from tpu_bench.training.parity import Parity, Tolerance, step_text
 from tpu_bench.training.trainer_logs import METRICS, Layout, plain_name
+from tpu_bench.verdict.judge import judge_values
 
 USAGE = "DIR [EPOCH STEP [INDEX]]"
 
@@ -23,19 +26,26 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("epoch", metavar="EPOCH", type=int, nargs="?", help="with STEP: print each metric there")
     add("step", metavar="STEP", type=int, nargs="?")
     add("index", metavar="INDEX", nargs="?", help="print this metric at every step: its number from 1, or its name")
-    add("--atol", type=values.tolerance, help="make it a gate: the error may be ATOL + RTOL * |standalone|")
-    add("--rtol", type=values.tolerance)
+    add(
+        "--atol", type=flags.typed(values.tolerance), help="make it a gate: the error may be ATOL + RTOL * |standalone|"
+    )
+    add("--rtol", type=flags.typed(values.tolerance))
     add("--per-trainer", action="store_true", help="gate each trainer, and not only their mean")
     add(
         "--trainers",
         metavar="N",
-        type=values.count,
+        type=flags.typed(values.count),
         help="how many there should be, so that a missing last one is noticed",
     )
-    add("--plot", metavar="FILE", type=values.file_to_write, help="draw the curves into a .png, .svg or .pdf")
+    add(
+        "--plot",
+        metavar="FILE",
+        type=flags.typed(values.file_to_write),
+        help="draw the curves into a .png, .svg or .pdf",
+    )
     add("--standalone-log", metavar="NAME", default=usual.standalone, help="default: %(default)s")
     add("--trainer-logs", metavar="PATTERN", default=usual.trainers, help="default: %(default)s")
-    add("--metric", type=values.words, action="extend", help=f"default: {','.join(usual.metrics)}")
+    add("--metric", type=flags.typed(values.words), action="extend", help=f"default: {','.join(usual.metrics)}")
     add("--jsonl", action="store_true", help="the logs are JSON Lines, with `step` and perhaps `epoch`")
     flags.add_json_flag(parser)
 
@@ -63,25 +73,20 @@ def main(args: argparse.Namespace) -> int:
     columns = [column for column in range(len(parity.metrics)) if parity.is_logged[rows, column].any()]
     columns = [parity.column(args.index)] if args.index else columns
     table = summary_rows(parity, columns, tolerance) if args.step is None else step_rows(parity, rows, columns)
-    verdicts = list(parity.judge(tolerance, rows, columns)) if tolerance else []
+    verdict = judge_values(list(parity.bounded_errors(tolerance, rows, columns)) if tolerance else [])
     if args.json:
-        print_json(
-            {
-                "trainers": parity.trainers,
-                "rows": table,
-                "problems": parity.problems,
-                "gates": [each.to_json() for each in verdicts],
-            }
-        )
+        found = {"trainers": parity.trainers, "rows": table, "problems": parity.problems}
+        print_json(found | {"gates": msgspec.to_builtins(verdict.gates)} | verdict.to_json())
     else:
         lines = [f"{counted(len(parity.trainers), 'trainer')}, {counted(len(parity.steps), 'step')}", rows_text(table)]
-        print(*lines, *(f"problem: {problem}" for problem in parity.problems), *map(verdict_line, verdicts), sep="\n")
+        print(*lines, *(f"problem: {x}" for x in parity.problems), *map(gate_line, verdict.gates), sep="\n")
+    print_notes([verdict_line(verdict)])
     if not is_gate:
         note("nothing was judged; --atol or --rtol makes this a gate")
     if args.plot:
         plot(parity, columns, args.plot)
         report_written(args.plot)
-    return int(any(verdict.outcome == MISSED for verdict in verdicts))
+    return verdict.exit_code
 
 
 def _row(parity: Parity, step: tuple[int, int]) -> int:

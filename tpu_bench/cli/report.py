@@ -6,12 +6,14 @@ import argparse
 import sys
 from pathlib import Path
 
-from tpu_bench.cli import flags, values
+from tpu_bench.cli import flags
 from tpu_bench.cli.output import report_written
 from tpu_bench.errors import InputError, warn
-from tpu_bench.report.findings import gather
+from tpu_bench.pipeline import values
+from tpu_bench.pipeline.review import report
 from tpu_bench.report.formats import FORMATS
 from tpu_bench.system.files import atomic_write
+from tpu_bench.verdict.judgements import SHARD
 
 USAGE = "[RUN ...]"
 _TO_STDOUT = ("markdown", "junit", "json")
@@ -27,27 +29,35 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="a run id, a tag, a folder or a stats.csv; several read as one (default: each stage's latest run)",
     )
     add("--baseline", metavar="OLD", help="compare with this (default: what the run was compared with, or `previous`)")
-    flags.add_comparison_flags(add)
-    flags.add_partial_flag(add)
-    add("--strict", action="store_true", help="count a row that is inconclusive or not comparable as a failure")
-    add("--exit-code", action="store_true", help="exit 1 if the verdict is Failed, and 2 if nothing was judged")
+    flags.add_review_flags(add)
+    add("--exit-code", action="store_true", help="exit with the verdict's code, as the run did")
     for name in FORMATS.names():
         default = Path("-" if name in _TO_STDOUT else f"report.{name}")
         where = "stdout" if name in _TO_STDOUT else default
-        add(f"--{name}", metavar="FILE", nargs="?", const=default, type=values.file_to_write, help=f"default: {where}")
+        add(
+            f"--{name}",
+            metavar="FILE",
+            nargs="?",
+            const=default,
+            type=flags.typed(values.file_to_write),
+            help=f"default: {where}",
+        )
     flags.add_zoo_flags(parser)
 
 
 def main(args: argparse.Namespace) -> int:
-    files = {name: path for name in FORMATS.names() if (path := getattr(args, name))} or {"markdown": Path("-")}
+    formats = FORMATS.names()
+    files = {name: path for name in formats if (path := getattr(args, name))} or {"markdown": Path("-")}
     if len(set(files.values())) < len(files):
         raise InputError("two formats would go to the same place; give each a file")
     for name, path in files.items():
         if not path.suffix and path != Path("-") and path.parent == Path():
             raise InputError(f"--{name} would write a file named {path}; name a run before the flags, or add a suffix")
-    findings = gather(flags.history_from(args), args.run, args.baseline, flags.rules_from(args))
-    for shard, why in () if args.partial else findings.side.missing.items():
-        warn(f"{shard} {why}, so the report fails")
+    # A plugin's format may have the name of an option.
+    options = flags.options_from(argparse.Namespace(**{x: y for x, y in vars(args).items() if x not in formats}))
+    findings = report(args.run, options, options.history())
+    for shard in (each for each in findings.judged.judgements if each.kind == SHARD and each.exit_code):
+        warn(f"{shard.subject} {shard.reason.removeprefix('it ')}, so the report fails")
     for name, path in files.items():
         content = FORMATS.get(name)(findings)
         if path == Path("-"):

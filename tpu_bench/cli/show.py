@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tpu_bench.cli import flags
-from tpu_bench.cli.output import print_json, report_broken
+from tpu_bench.cli.output import case_data, print_json, report_broken
 from tpu_bench.errors import InputError
-from tpu_bench.report.summary import case_data
 from tpu_bench.system.redaction import redact, remember_secrets
 from tpu_bench.tree import Case, keys
 from tpu_bench.tree.config_file import targets_in
@@ -22,8 +21,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    tree = flags.tree_from(args)
-    selected = tree.select(flags.selection_from(args))
+    options = flags.options_from(args)
+    tree = options.tree()
+    selected = tree.select(options.selection())
     shown = [(case, dict(_values(case, tree.zoo.targets.lower_case_names))) for case in selected.cases]
     if args.json:
         print_json([case_data(case) | {"values": values} for case, values in shown])

@@ -1,97 +1,92 @@
-"""What the four stage commands share: their flags, and the way from those to planned work."""
+"""What the four stage commands share: their flags, their signals, and what they print."""
 
 from __future__ import annotations
 
 import argparse
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
-from tpu_bench.cli import flags, values
-from tpu_bench.cli.cluster import add_cluster_flags, cluster_from
-from tpu_bench.cli.output import print_json, report_broken
-from tpu_bench.cli.performing import Epilogue, Judge, perform_work
-from tpu_bench.engine.cache import Cache
-from tpu_bench.engine.forecast import forecast
-from tpu_bench.engine.needs import Hosts
-from tpu_bench.errors import InputError, counted, note
-from tpu_bench.plan import Options
-from tpu_bench.stages.last_time import Failures
-from tpu_bench.stages.work import Work, plan_work
-from tpu_bench.tree import BuildTree, Selected
-from tpu_bench.tree.sources import user_cache
-from tpu_bench.tree.zoo import Zoo
+from tpu_bench.cli import flags
+from tpu_bench.cli.output import print_json, print_notes, report_written
+from tpu_bench.engine.execution import stop_signals
+from tpu_bench.errors import counted, note
+from tpu_bench.pipeline.execute import Stop
+from tpu_bench.pipeline.result import Result
+from tpu_bench.pipeline.stage import run_stage
+from tpu_bench.report.progress import showing_progress
+from tpu_bench.report.summary import count_lines, stage_json
+from tpu_bench.report.terminal import results_text
+from tpu_bench.report.verdicts import comparison_text, config_errors, verdict_lines
+from tpu_bench.system.redaction import redact
 
 
 def add_stage_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_selection_flags(parser)
     add = parser.add_argument_group("execution").add_argument
     flags.add_limit_flags(add)
-    add("--timeout", metavar="SECONDS", type=values.seconds, help="limit for each step of a case that sets none")
+    add("--timeout", metavar="SECONDS", help="limit for each step of a case that sets none")
     add("--force", action="store_true", help="run every step, changed or not")
     add("--dry-run", action="store_true", help="say what would run, and why")
-    add("--rerun-failed", action="store_true", help="take the cases that failed last time")
+    add("--rerun-failed", action="store_true", help="continue the last run, with the cases that have not passed")
     add("--strict", action="store_true", help="fail on a skipped case, and on an undecided comparison")
-    add("--events", metavar="FILE", type=values.file_to_write, help="write every monitoring event, as JSON Lines")
+    add("--events", metavar="FILE", help="write every monitoring event, as JSON Lines")
     add("--exit-on-error", action="store_true", help="stop everything at the first failure")
-    add(
-        "--report",
-        metavar="FILE",
-        type=values.file_to_write,
-        help="write the lists of cases that succeeded and failed, as JSON",
-    )
+    add("--report", metavar="FILE", help="write the lists of cases that succeeded and failed, as JSON")
     flags.add_json_flag(parser)
-    add_cluster_flags(parser)
+    flags.add_cluster_flags(parser.add_argument_group("a cluster").add_argument)
 
 
-def run_stage(
-    stage: str, args: argparse.Namespace, judge: Judge | None = None, epilogue: Epilogue | None = None, **options: Any
-) -> int:
-    """`epilogue` runs after the steps, while the outdir is still locked."""
-    tree = flags.tree_from(args)
-    selected = _last_failures(tree, stage, args) if args.rerun_failed else tree.select(flags.selection_from(args))
-    if selected is None:
-        note(f"nothing failed when `{stage}` last ran")
-        return 0
-    with cluster_from(args) as cluster:
-        hosts = cluster or Hosts()
-        work = plan_work(
-            stage, selected, Options(args.timeout, flags.devices_from(args), strict=args.strict, hosts=hosts, **options)
-        )
-        if cluster and cluster.devices != {("0",)} and tree.mentions("devices"):
-            raise InputError("$(devices) cannot follow the workers' --devices; a command has $TPU_BENCH_DEVICE")
-        if cluster:
-            configs = [tree.zoo.file.path, *dict.fromkeys(case.file for case in selected.cases)]
-            cluster.prepare(work.steps.values(), _written_folders(tree.zoo, work), configs)
-        if args.dry_run:
-            return _dry_run(work, Cache(tree.zoo.outdir, cluster), args)
-        return perform_work(tree, selected, work, cluster, args, judge, epilogue)
+def add_history_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("history").add_argument
+    add("--tag", action="append", help="label this run; may be repeated")
+    add("--group", metavar="ID", help="with --shard: only shards with this id join, such as a CI job's")
+    add("--baseline", metavar="OLD", help="compare with a run, a tag, `previous`, a folder or a stats.csv")
+    flags.add_comparison_flags(add)
 
 
-def _written_folders(zoo: Zoo, work: Work) -> list[Path]:
-    shared = {path for step in work.steps.values() if step.shared for path in step.outputs}
-    others = (zoo.data_dir, user_cache() / "downloads") if shared else ()
-    return [zoo.outdir, *(folder for folder in others if any(path.startswith(f"{folder}/") for path in shared))]
-
-
-def _last_failures(tree: BuildTree, stage: str, args: argparse.Namespace) -> Selected | None:
-    if not (failures := Failures(tree.zoo.outdir, stage)).files:
-        return None
-    selection = flags.selection_from(args)
-    if not flags.chooses_cases(args):
-        selection = replace(selection, models=failures.files, ignore_missing=True, sharding=None)
-    selected = failures.among(tree.select(selection))
-    if not selected.cases and not selected.broken:
-        raise InputError("--rerun-failed: none of last time's failures is selected; give the same --target and --set")
-    return selected
-
-
-def _dry_run(work: Work, cache: Cache, args: argparse.Namespace) -> int:
-    reasons = forecast(list(work.steps.values()), cache, args.force)
+def stage_main(stage: str, args: argparse.Namespace) -> int:
+    started, command = time.monotonic(), shlex.join(["tpu-bench", *sys.argv[1:]])
+    result = run_stage(stage, flags.options_from(args), command, partial(_supervising, stage))
+    if not (group := result.group):
+        _print_forecast(result, args.json)
+        return result.exit_code
     if args.json:
-        steps = (work.steps[step] for step in reasons)
-        print_json([{"id": step.id, "reason": reasons[step.id], "command": step.command_line} for step in steps])
+        print_json(stage_json(group, result.judged, result.steps, result.step_outcomes, result.root, result.outdir))
     else:
-        print("".join(f"{step}: {reason}\n" for step, reason in reasons.items()), end="", flush=True)
-    note(f"{len(reasons):,} of {counted(len(work.steps), 'step')} would run")
-    return report_broken(work.broken)
+        if result.records:
+            print(results_text(result.records))
+        if result.comparison and result.comparison.changes:
+            print(redact(f"\n{comparison_text(result.comparison)}"))
+    report_written(*result.files)
+    print_notes(count_lines(group, result.step_outcomes, time.monotonic() - started))
+    print_notes(verdict_lines(result.judged, result.outdir))
+    return result.exit_code
+
+
+@contextmanager
+def _supervising(stage: str, stop: Stop) -> Iterator[None]:
+    def on_signal(number: int, _: object) -> None:
+        stop(f"interrupted by {signal.Signals(number).name}", 128 + number)
+
+    earlier = {number: signal.signal(number, on_signal) for number in stop_signals()}
+    try:
+        with showing_progress(stage):
+            yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _print_forecast(result: Result, as_json: bool) -> None:
+    reasons = result.would_run.items()
+    if as_json:
+        print_json([{"id": step, "reason": why, "command": result.steps[step].command_line} for step, why in reasons])
+    else:
+        print("".join(f"{step}: {why}\n" for step, why in reasons), end="", flush=True)
+    note(f"{len(reasons):,} of {counted(len(result.steps), 'step')} would run")
+    print_notes(config_errors(result.judged))

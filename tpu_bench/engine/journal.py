@@ -14,19 +14,19 @@ _HEADER = '{"format": "tpu-bench journal", "version": 1}'
 
 
 class Journal:
-    """It holds only what can be worked out again, so a torn last line, damage or another version is just dropped."""
+    """All of a journal can be worked out again, so a torn last line, damage or another version is just dropped."""
 
-    def __init__(self, path: Path | None, afresh: bool = False) -> None:
+    def __init__(self, path: Path | None) -> None:
         """With no path, it lives in memory alone."""
         self._path = path
         self._lock = threading.Lock()
         self._unsaved: list[str] = []
         self._appendable = False
         self.entries: dict[str, Any] = {}
-        header, *lines = path.read_text(errors="replace").split("\n") if path and path.exists() and not afresh else [""]
+        header, *lines = path.read_text(errors="replace").split("\n") if path and path.exists() else [""]
         self._lines = max(0, len(lines) - 1)
         if header == _HEADER and lines:
-            # A damaged line may have withdrawn any entry before it, so then none counts.
+            # A damaged line may have invalidated any entry before it, so then none counts.
             with suppress(ValueError, TypeError):
                 self.entries = dict(json.loads(f"[{','.join(lines[:-1])}]"))
                 self._appendable = not lines[-1]

@@ -47,13 +47,13 @@ def has_program(program: str, configured_path: str | None = None) -> bool:
 
 
 def identity(program: str, configured_path: str | None, digest: Callable[[str], str] | None = None) -> str:
-    file, packages = _locate(sys.executable if program == PYTHON else program, search_path(configured_path))
+    file, packages = locate(sys.executable if program == PYTHON else program, search_path(configured_path))
     # Each machine has its Python in a place of its own.
     return file and f"{PYTHON if program == PYTHON else file} {(digest or Contents().digest)(file)} {packages}"
 
 
 @cache
-def _locate(program: str, path: str) -> tuple[str, str]:
+def locate(program: str, path: str) -> tuple[str, str]:
     """Return a program's file, and a digest of the Python packages installed beside it.
 
     Upgrading a Python tool often leaves the file that starts it unchanged.

@@ -34,6 +34,7 @@ class Scheduler:
         forced: Collection[str] = (),
         on_start: Callable[[Step], None] = lambda step: None,
         on_outcome: Callable[[Step, Outcome], None] = lambda step, outcome: None,
+        why_stop: Callable[[], str] = lambda: "",
     ) -> None:
         """`steps` come after those that they need. The `forced` ones run even if nothing has changed."""
         self._steps = {step.id: step for step in steps}
@@ -54,12 +55,12 @@ class Scheduler:
         self._finished: queue.SimpleQueue[tuple[str, Future[Outcome]]] = queue.SimpleQueue()
         self._retried: Counter[str] = Counter()
         self._retried_alone: set[str] = set()
-        self._stop_reason = ""
+        self._why_stop = why_stop
         self._outcomes: dict[str, Outcome] = {}
 
-    def stop(self, reason: str) -> None:
-        """End the running steps and start no more. A signal handler may call this."""
-        self._stop_reason = self._stop_reason or reason
+    @property
+    def _stop_reason(self) -> str:
+        return self._why_stop()
 
     def run(self) -> dict[str, Outcome]:
         monitoring.record_event(events.ENGINE_START, steps=len(self._steps))
@@ -176,7 +177,8 @@ class Scheduler:
 
     def _conclude(self, step: Step, outcome: Outcome) -> None:
         """Record an outcome, then free the steps that waited for it, or skip them all."""
-        skipped = Outcome(Status.SKIPPED, f"{step.id} failed: {outcome.reason}") if outcome.failed else outcome
+        blocked = Outcome(Status.SKIPPED, f"{step.id} failed: {outcome.reason}", is_blocked=True)
+        skipped = blocked if outcome.failed else outcome
         pending = [(step, outcome)]
         while pending:
             step, outcome = pending.pop()

@@ -94,6 +94,7 @@ class Outcome:
     files_read: tuple[str, ...] = ()  # inputs that only the step itself could find
     again: bool = False  # it was stopped through no fault of its own, and is to be queued again
     worker: str = ""  # on a cluster
+    is_blocked: bool = False  # it was skipped because an earlier step failed, and not because the run was stopped
 
     @property
     def succeeded(self) -> bool:

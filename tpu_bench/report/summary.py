@@ -1,102 +1,87 @@
-"""The last words of a stage: counts first, failures last."""
+"""A stage's result for the terminal and for `--json`: counts first, failures last."""
 
 from __future__ import annotations
 
-import os
-import signal
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from tpu_bench.engine.logs import last_lines
-from tpu_bench.engine.step import Status
-from tpu_bench.errors import InputError, counted, short_path
-from tpu_bench.report.terminal import RED, YELLOW, paint
-from tpu_bench.stages.work import WorkResult
-from tpu_bench.system.redaction import redact
-from tpu_bench.tree import Case
+import msgspec
 
-_LOG_LINES = 10
-_MAX_FAILURES_WITH_LOGS = 20
-
-
-def summary_lines(result: WorkResult, seconds: float) -> Iterator[str]:
-    work = result.work
-    statuses = Counter(outcome.status for outcome in result.outcomes.values())
-    counts = [f"{statuses[status]:,} {status.value}" for status in Status if statuses[status]]
-    cut_short = f"; interrupted by {signal.Signals(result.signal).name}" if result.signal else ""
-    broken = f"; {counted(len(work.broken), 'config')} could not be used" if work.broken else ""
-    yield (
-        f"{work.stage}: {counted(len(work.plans), 'case')}, {counted(len(work.steps), 'step')} "
-        f"({', '.join(counts) or 'nothing ran'}) in {seconds:.1f} s{broken}{cut_short}"
-    )
-
-    for step, outcome in result.outcomes.items():
-        if outcome.flaky:
-            yield f"{paint('FLAKY', YELLOW)} {step}: it passed on a retry"
-    for case in result.cases:
-        if case.skipped:
-            word = paint("SKIPPED", YELLOW) if case.passed else paint("FAILED", RED) + " (--strict)"
-            yield f"{word} {case.case.label}: {redact(case.skipped)}"
-        elif case.expected_failure and case.failed:
-            yield f"{paint('XFAIL', YELLOW)} {case.case.label}: failed as expected ({case.expected_failure})"
-        elif case.expected_failure and case.succeeded:
-            advice = f"remove `xfail` at {case.case.where('xfail')}"
-            yield f"{paint('XPASS', YELLOW)} {case.case.label}: a surprise pass; {advice}"
-
-    for number, (step, outcome) in enumerate(result.failures.items()):
-        yield f"{paint('FAILED', RED)} {step}{f' on {outcome.worker}' if outcome.worker else ''}: {outcome.reason}"
-        if os.path.exists(log := work.steps[step].log):
-            yield f"  log: {short_path(log)}"
-            if number < _MAX_FAILURES_WITH_LOGS and not outcome.bad_input:
-                yield from (f"  | {line}" for line in last_lines(log, _LOG_LINES))
-    yield from broken_lines(work.broken)
+from tpu_bench.engine.step import Outcome, Status, Step
+from tpu_bench.errors import counted
+from tpu_bench.report.tables import record_json
+from tpu_bench.report.terminal import YELLOW, paint
+from tpu_bench.report.verdicts import config_errors
+from tpu_bench.results.group_results import CaseResult, GroupResults
+from tpu_bench.results.owed import CaseId
+from tpu_bench.results.run import KEPT_STAGES
+from tpu_bench.verdict.judgements import RUN, SHARD, Judgement, Verdict, exit_code_of, word_of
 
 
-def broken_lines(broken: Mapping[str, InputError]) -> list[str]:
-    """A broken group breaks many cases in the same way, and is reported once."""
-    return list(dict.fromkeys(redact(error.diagnostic()) for error in broken.values()))
+def count_lines(group: GroupResults, outcomes: Mapping[str, Outcome], seconds: float) -> Iterator[str]:
+    statuses = Counter(outcome.status for outcome in outcomes.values())
+    counts = ", ".join(f"{statuses[status]:,} {status.value}" for status in Status if statuses[status])
+    cases = sum(case.run == group.runs[-1] for case in group.cases) if outcomes or len(group.runs) == 1 else 0
+    broken = f"; {counted(len(group.broken), 'config')} could not be used" if group.broken else ""
+    work = f"{counted(cases, 'case')}, {counted(len(outcomes), 'step')} ({counts or 'nothing ran'})"
+    yield f"{group.stage}: {work} in {seconds:.1f} s{broken}"
+    yield from (f"{paint('FLAKY', YELLOW)} {step}: it passed on a retry" for step, x in outcomes.items() if x.flaky)
 
 
-def summary_data(result: WorkResult) -> dict[str, Any]:
+def stage_json(
+    group: GroupResults,
+    verdict: Verdict,
+    steps: Mapping[str, Step],
+    outcomes: Mapping[str, Outcome],
+    root: Path,
+    outdir: Path,
+) -> dict[str, Any]:
+    """`cases` has those of this invocation, and for a rerun also its group's others that did not pass."""
+    about: dict[CaseId, list[Judgement]] = {}
+    for judgement in (each for each in verdict.judgements if each.kind not in (RUN, SHARD)):
+        for case in judgement.cases:
+            about.setdefault(case._replace(config=""), []).append(judgement)
+
+    def case_json(case: CaseResult) -> dict[str, Any]:
+        owed, key = case.owed, case.owed.id._replace(config="")
+        own = [*about.get(key, ()), *about.get(key._replace(shape=None), ())]
+        return {
+            "name": owed.name,
+            "shape": owed.shape or None,
+            "target": owed.target,
+            "kind": owed.kind,
+            "file": str(root / owed.config),
+            "workdir": str(outdir / owed.workdir),
+            "verdict": word_of(own).lower(),
+            "passed": not exit_code_of(own),
+            "succeeded": case.succeeded,
+            "xfail": owed.xfail,
+            "skipped": owed.skipped or None,
+        }
+
+    cases = [(case.run == group.runs[-1], case_json(case)) for case in group.cases]
+    judged = {
+        "run": group.runs[-1].id,
+        "gates": msgspec.to_builtins(verdict.gates),
+        "comparison": verdict.comparison and verdict.comparison.to_json(),
+    }
     return {
-        "stage": result.work.stage,
-        "exit_code": result.exit_code,
-        "cases": [
-            case_data(case.case)
-            | {
-                "passed": case.passed,
-                "succeeded": case.succeeded,
-                "xfail": case.expected_failure,
-                "skipped": case.skipped or None,
-            }
-            for case in result.cases
-        ],
+        "stage": group.stage,
+        **verdict.to_json(),
+        "summary": verdict.summary,
+        "cases": [data for is_own, data in cases if is_own or not data["passed"]],
         "steps": [
             {
                 "id": step,
                 "status": outcome.status.value,
-                "reason": outcome.reason,
-                "flaky": outcome.flaky,
-                "wall_seconds": outcome.wall_seconds,
-                "cpu_seconds": outcome.cpu_seconds,
-                "peak_memory": outcome.peak_memory,
+                **{x: getattr(outcome, x) for x in ("reason", "flaky", "wall_seconds", "cpu_seconds", "peak_memory")},
                 "worker": outcome.worker or None,
-                "log": result.work.steps[step].log,
+                "log": steps[step].log,
             }
-            for step, outcome in result.outcomes.items()
+            for step, outcome in outcomes.items()
         ],
-        "records": [record.to_json() for record in result.records],
-        "errors": broken_lines(result.work.broken),
-    }
-
-
-def case_data(case: Case) -> dict[str, Any]:
-    return {
-        "name": case.name,
-        "shape": case.shape_key or None,
-        "target": case.target.name,
-        "kind": case.kind.value,
-        "file": case.file,
-        "workdir": str(case.workdir),
-    }
+        "records": list(map(record_json, verdict.records)),
+        "errors": config_errors(verdict),
+    } | (judged if group.stage in KEPT_STAGES else {})

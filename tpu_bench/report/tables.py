@@ -3,36 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
-from tpu_bench.results.metrics import TIMINGS, amount_text
-from tpu_bench.results.record import LOAD, MEASURED, OK, SHARE, STATS, Metric, Record
+from tpu_bench.results.group_results import GroupResults
+from tpu_bench.results.metrics import TIMINGS, amount_text, column, timing_column
+from tpu_bench.results.record import FAILED, LOAD, MEASURED, OK, SHARE, STATS, Metric, Record
 from tpu_bench.results.sampling import instability
 
 UNKNOWN = "N/A"
 
 Row = dict[str, str]
 
-_ESTIMATES = {
-    "cmodel_estimated_time(ms)": "estimated_time",
-    "cmodel_estimated_mac_utilization": "estimated_mac_utilization",
-    "cmodel_estimated_ddr_bandwidth": "estimated_ddr_utilization",
-}
 OVERVIEW_COLUMNS = ("name", "prec", "shape", "target", "metric", "value", "more", "note")
 _IN_OVERVIEW = ("p50", "p99", "throughput", "peak_memory", "power")
-_LAUNCH_PARTS = ("total", "npu", "core1", "core2", "cpu")
-_DEVICE = {"power(W)": "power", "device_memory(MiB)": "device_memory"}
-_OUR_TIMINGS = {
-    "p50(ms)": "p50",
-    "p90(ms)": "p90",
-    "p99(ms)": "p99",
-    "ci_low(ms)": "ci_low",
-    "ci_high(ms)": "ci_high",
-    "throughput(samples/s)": "throughput",
-    "peak_memory(MiB)": "peak_memory",
-    "batch": "batch",
-    "rounds": "rounds",
-    "processes": "processes",
-}
+_ESTIMATES = ("estimated_time", "estimated_mac_utilization", "estimated_ddr_utilization")
+_DEVICE = ("power", "device_memory")
+_OUR_TIMINGS = ("p50", "p90", "p99", "ci_low", "ci_high", "throughput", "peak_memory", "batch", "rounds", "processes")
 
 
 def cell(metric: Metric | None) -> str:
@@ -79,13 +65,17 @@ def overview_cells(record: Record) -> list[str]:
     ]
 
 
-def launch_time_rows(records: Sequence[Record]) -> list[Row]:
-    """`launch_time.csv`: the columns of `stats.csv` up to `gops`, then the parts of the launch time."""
-    rows = []
-    for record, row in zip(records, _timing_rows(records), strict=True):
-        columns = list(row)[: list(row).index("gops") + 1]
-        parts = {f"{part}_time": cell(record.metrics.get(f"launch_{part}")) for part in _LAUNCH_PARTS}
-        rows.append({column: row[column] for column in columns} | parts)
+def record_json(record: Record) -> dict[str, Any]:
+    """A row's packed `answers` serve only comparisons."""
+    return {name: value for name, value in record.to_json().items() if name != "answers"}
+
+
+def with_broken_rows(groups: Sequence[GroupResults], records: Sequence[Record]) -> list[Record]:
+    """A case that could not even be planned must not just vanish from a table."""
+    rows = list(records)
+    for group in (group for group in groups if group.broken):
+        for table in dict.fromkeys(row.table for row in group.records) or ([STATS] if group.stage == "run" else []):
+            rows += (Record(table, x.name, x.name, UNKNOWN, UNKNOWN, status=FAILED, note=x.text) for x in group.broken)
     return rows
 
 
@@ -94,19 +84,20 @@ def tables_of(records: Iterable[Record]) -> dict[str, list[Row]]:
     for record in records:
         by_table.setdefault(record.table, []).append(record)
     return {
-        table: {STATS: _timing_rows, LOAD: _load_rows}.get(table, _accuracy_rows)(rows)
+        table: {STATS: timing_rows, LOAD: _load_rows}.get(table, _accuracy_rows)(rows)
         for table, rows in by_table.items()
     }
 
 
-def _timing_rows(records: Sequence[Record]) -> list[Row]:
+def timing_rows(records: Sequence[Record]) -> list[Row]:
     """tpu-perf's columns, in its order; then ours."""
     variables = sorted({"prec"}.union(*(record.details for record in records)) - {"version", "threads"})
-    estimates = _ESTIMATES if any("estimated_time" in record.metrics for record in records) else {}
-    theirs = {"gops": "gops", "time(ms)": "time", "mac_utilization": "mac_utilization"}
-    theirs |= {"ddr_utilization": "ddr_utilization", **estimates, "cpu_usage": "cpu_usage"}
-    has_device = any("power" in record.metrics or "device_memory" in record.metrics for record in records)
-    ours = _OUR_TIMINGS | (_DEVICE if has_device else {})
+    found = {name for record in records for name in record.metrics}
+    estimates, device = (() if found.isdisjoint(names) else names for names in (_ESTIMATES, _DEVICE))
+    theirs = {
+        timing_column(x): x for x in ("gops", "time", "mac_utilization", "ddr_utilization", *estimates, "cpu_usage")
+    }
+    ours = {timing_column(name): name for name in (*_OUR_TIMINGS, *device)}
     further = _titles(records, leaving=TIMINGS)
     rows = []
     for record in records:
@@ -116,7 +107,7 @@ def _timing_rows(records: Sequence[Record]) -> list[Row]:
         loop = {key: record.prec if key == "prec" else record.details.get(key, UNKNOWN) for key in variables}
         rows.append(
             _joined(
-                _joined(first, loop, last, prefix="loop"), _cells(record, further), _verdict(record), prefix="metric"
+                _joined(first, loop, last, prefix="loop"), _cells(record, further), _status(record), prefix="metric"
             )
         )
     return rows
@@ -124,7 +115,7 @@ def _timing_rows(records: Sequence[Record]) -> list[Row]:
 
 def _load_rows(records: Sequence[Record]) -> list[Row]:
     titles = _titles(records, leaving=())
-    return [{"name": record.name} | _cells(record, titles) | _origin(record) | _verdict(record) for record in records]
+    return [{"name": record.name} | _cells(record, titles) | _origin(record) | _status(record) for record in records]
 
 
 def _accuracy_rows(records: Sequence[Record]) -> list[Row]:
@@ -136,28 +127,23 @@ def _accuracy_rows(records: Sequence[Record]) -> list[Row]:
         last = {"dataset": record.details.get("dataset", UNKNOWN)}
         last |= _cells(record, {name: name for name in ("samples", *supporting)})
         last |= {"case": record.case, "prec": record.prec, "shape": record.shape or UNKNOWN}
-        rows.append(_joined({"name": record.name}, scores, last | _origin(record) | _verdict(record), prefix="harness"))
+        rows.append(_joined({"name": record.name}, scores, last | _origin(record) | _status(record), prefix="harness"))
     return rows
-
-
-def title(name: str, unit: str) -> str:
-    return name if unit in ("", SHARE) else f"{name}({unit})"
 
 
 def _titles(records: Sequence[Record], leaving: Collection[str]) -> dict[str, str]:
     """Return the metrics' names by their columns. One name in two units makes two columns."""
     metrics = (metric for record in records for metric in record.metrics.items())
-    return {title(name, metric.unit): name for name, metric in metrics if name not in leaving}
+    return {column(name, metric.unit): name for name, metric in metrics if name not in leaving}
 
 
 def _cells(record: Record, metrics_by_column: Mapping[str, str]) -> Row:
-    metrics = {column: (name, record.metrics.get(name)) for column, name in metrics_by_column.items()}
-    return {
-        column: UNKNOWN
-        if metric and column.startswith(f"{name}(") and column != title(name, metric.unit)
-        else cell(metric)
-        for column, (name, metric) in metrics.items()
-    }
+    cells = {}
+    for title, name in metrics_by_column.items():
+        metric = record.metrics.get(name)
+        is_in_another_unit = metric and title.startswith(f"{name}(") and title != column(name, metric.unit)
+        cells[title] = UNKNOWN if is_in_another_unit else cell(metric)
+    return cells
 
 
 def _origin(record: Record) -> Row:
@@ -169,7 +155,7 @@ def note_of(record: Record) -> str:
     return record.noting(instability(record)).note
 
 
-def _verdict(record: Record) -> Row:
+def _status(record: Record) -> Row:
     return {"status": record.status, "note": note_of(record)}
 
 

@@ -8,7 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
-from tpu_bench.report.tables import UNKNOWN, Row, cell, note_of, tables_of, title
+from tpu_bench.report.tables import UNKNOWN, Row, cell, note_of, tables_of
+from tpu_bench.results import metrics
 from tpu_bench.results.record import MEASURED, OK, Record
 
 RED, GREEN, YELLOW = 31, 32, 33
@@ -98,13 +99,10 @@ def _side_by_side(records: Sequence[Record]) -> str:
     """One column a target, with each row's main metric."""
     targets = list(dict.fromkeys(record.target for record in records))
     grouped: dict[tuple[str, str, str, str], dict[str, Record]] = {}
+    shapes = {record.name: record.shape for record in reversed(records) if record.shape}
     for record in records:
-        name = record.title
         # A row that was not measured does not know the shape that its model has.
-        shape = record.shape or next(
-            (other.shape for other in records if other.name == record.name and other.shape), ""
-        )
-        key = (name, record.prec, shape, record.details.get("threads", ""))
+        key = (record.title, record.prec, record.shape or shapes.get(record.name, ""), record.key.threads)
         grouped.setdefault(key, {})[record.target] = record
 
     notes = _Footnotes()
@@ -113,7 +111,7 @@ def _side_by_side(records: Sequence[Record]) -> str:
         best = next((record for record in by_target.values() if record.status == OK), next(iter(by_target.values())))
         metric = best.main_metric
         about = [best.details.get("dataset", ""), cell(best.metrics["samples"]) if "samples" in best.metrics else ""]
-        about.append(title(metric, best.metrics[metric].unit) if metric in best.metrics else "")
+        about.append(metrics.column(metric, best.metrics[metric].unit) if metric in best.metrics else "")
         lines.append([*key, *about, *(_brief(by_target.get(target), metric, notes) for target in targets)])
     columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
     return "\n".join([aligned(list(zip(*columns, strict=True))), *notes.lines()])

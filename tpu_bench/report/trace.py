@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from tpu_bench import monitoring
 from tpu_bench.engine import events
-from tpu_bench.system.files import write_json
+from tpu_bench.results.run import Span as StepSpan
+from tpu_bench.system.files import read_json, write_json
 
 Span = tuple[float, float, str, dict[str, Any]]
 
@@ -29,6 +30,23 @@ def tracing(path: Path, title: str) -> Iterator[None]:
     finally:
         monitoring.unregister_event_time_span_listener(listener)
     write_json(path, {"traceEvents": list(_trace_events([(started, time.time(), title, {}), *spans], started))})
+
+
+def step_spans(path: Path) -> list[StepSpan]:
+    """Return the steps in a trace, for a run's timeline."""
+    with suppress(OSError, ValueError):
+        steps = (event for event in read_json(path)["traceEvents"] if event["name"] == event["args"].get("step"))
+        return [
+            StepSpan(
+                step=x["name"],
+                lane=x["tid"],
+                start=x["ts"] / 1e6,
+                seconds=x["dur"] / 1e6,
+                status=x["args"].get("status", ""),
+            )
+            for x in steps
+        ]
+    return []
 
 
 def _trace_events(spans: list[Span], origin: float) -> Iterator[dict[str, Any]]:

@@ -1,20 +1,51 @@
-"""Comparisons and gates in words, for the terminal and for every report format."""
+"""A Verdict in words, for the terminal and for every report format."""
 
 from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from pathlib import Path
 from typing import TextIO
 
-from tpu_bench.errors import counted
+from tpu_bench.errors import InputError, Location, counted, short_path
 from tpu_bench.report.terminal import GREEN, RED, YELLOW, aligned, paint, printable
-from tpu_bench.results.comparison import IMPROVEMENT, INCONCLUSIVE, NEW, SAME, VERDICTS, Change, Comparison
-from tpu_bench.results.gates import MISSED, Verdict
 from tpu_bench.results.metrics import amount_text
+from tpu_bench.results.outcomes import (
+    CHANGE_KINDS,
+    GATE_PASSED,
+    IMPROVEMENT,
+    INCONCLUSIVE,
+    MISSED,
+    NEW,
+    NOT_COMPARABLE,
+    SAME,
+    Change,
+    GateResult,
+    StepResult,
+)
+from tpu_bench.results.owed import BrokenConfig
+from tpu_bench.verdict.judgements import (
+    CASE,
+    CHANGE,
+    COMPARISON,
+    CONFIG,
+    EXCUSED,
+    FAILED,
+    GATE,
+    PASSED,
+    RUN,
+    SHARD,
+    UNDECIDED,
+    Comparison,
+    Judgement,
+    Verdict,
+)
 
 CHANGE_COLUMNS = ("verdict", "row", "metric", "old", "new", "change", "95% interval", "decided by", "note")
 _MOST_QUIET_ROWS, _MOST_FLIPS = 30, 10
+_MOST_UNJUDGED, _MOST_LOGS, _LOG_LINES = 20, 20, 10
+_COLOURS = {PASSED: GREEN, FAILED: RED, UNDECIDED: YELLOW, GATE_PASSED: GREEN, MISSED: RED}
 
 
 def change_cells(change: Change) -> list[str]:
@@ -33,8 +64,8 @@ def flips(change: Change, most: int | None = _MOST_FLIPS) -> Iterator[str]:
 
 def tally(comparison: Comparison) -> str:
     counts = comparison.counts
-    text = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if counts[verdict])
-    return f"nothing to compare ({text or 'no row in common'})" if comparison.exit_code == 2 else text
+    text = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in CHANGE_KINDS if counts[verdict])
+    return f"nothing to compare ({text or 'no row in common'})" if counts.keys() <= {NEW, NOT_COMPARABLE} else text
 
 
 def comparison_text(comparison: Comparison) -> str:
@@ -52,7 +83,7 @@ def comparison_text(comparison: Comparison) -> str:
         header, *rows = aligned(list(zip(*columns, strict=True))).split("\n")
         lines.append(header)
         for change, row in zip(shown, rows, strict=True):
-            colour = RED if comparison.fails(change) else {IMPROVEMENT: GREEN, INCONCLUSIVE: YELLOW}.get(change.verdict)
+            colour = RED if change.fails else {IMPROVEMENT: GREEN, INCONCLUSIVE: YELLOW}.get(change.verdict)
             lines += [
                 paint(row, colour, sys.stdout) if colour else row,
                 *(f"  {printable(text)}" for text in flips(change)),
@@ -62,16 +93,79 @@ def comparison_text(comparison: Comparison) -> str:
     )
 
 
-def verdict_line(gate: Verdict, stream: TextIO | None = None) -> str:
-    word = paint(gate.outcome.upper(), RED if gate.outcome == MISSED else GREEN, stream or sys.stdout)
+def gate_line(gate: GateResult, stream: TextIO | None = None) -> str:
+    word = paint(gate.outcome.upper(), _COLOURS.get(gate.outcome, YELLOW), stream or sys.stdout)
     return f"{word} {printable(gate.row)}: {printable(gate.text)}" + (f" [{gate.where}]" if gate.where else "")
 
 
-def gate_lines(gates: Sequence[Verdict]) -> Iterator[str]:
-    if gates:
-        yield "gates: " + ", ".join(
-            f"{count:,} {outcome}" for outcome, count in Counter(gate.outcome for gate in gates).items()
+def verdict_line(verdict: Verdict) -> str:
+    return f"verdict: {paint(verdict.word, _COLOURS[verdict.word])}" + (
+        verdict.summary and f" ({printable(verdict.summary)})"
+    )
+
+
+def further_tables(verdict: Verdict) -> dict[str, list[list[str]]]:
+    """What every report lists beside changes, gates and failures, by title. Each table starts with its header."""
+    others = [[each.other_run, each.noun, each.subject, each.reason] for each in verdict.in_other_runs]
+    unjudged = [[x.outcome.lower(), x.kind, x.subject, x.reason] for x in verdict.not_judged if x.kind != CHANGE]
+    tables = {
+        "Failing in other runs": [["run", "kind", "what", "why"], *others],
+        "Not judged": [["outcome", "kind", "what", "why"], *unjudged],
+    }
+    return {title: rows for title, rows in tables.items() if len(rows) > 1}
+
+
+def config_errors(verdict: Verdict) -> list[str]:
+    """A broken group breaks many cases in the same way, and is reported once."""
+    broken = (each.detail for each in verdict.judgements if isinstance(each.detail, BrokenConfig))
+    return list(
+        dict.fromkeys(InputError(x.message, Location(x.where) if x.where else None).diagnostic() for x in broken)
+    )
+
+
+def verdict_lines(verdict: Verdict, outdir: Path | None = None) -> Iterator[str]:
+    """The verdict, what was not judged, and what failed. The changes have a table of their own."""
+    yield verdict_line(verdict)
+    if gates := Counter(gate.outcome for gate in verdict.gates):
+        yield "gates: " + ", ".join(f"{count:,} {outcome}" for outcome, count in gates.items())
+    # A stage that is one shard lacks the others, and that is no news.
+    unjudged = [x for x in verdict.not_judged if x.kind not in (CHANGE, COMPARISON) and (x.kind != SHARD or not outdir)]
+    unjudged = [x for x in unjudged if x.kind != RUN or x.noun]
+    always = [x for x in unjudged if x.kind == CASE and not x.exit_code]
+    others = [x for x in unjudged if x.kind != CASE or x.exit_code]
+    yield from map(_line, [*always, *others[:_MOST_UNJUDGED]])
+    if len(others) > _MOST_UNJUDGED:
+        yield f"and {len(others) - _MOST_UNJUDGED:,} more that were not judged; --json lists them"
+    yield from (_line(x) for x in verdict.judgements if x.kind == CASE and x.outcome == PASSED and x.reason)
+    failed = (x for x in verdict.judgements if x.outcome == FAILED and x.noun and x.kind not in (CHANGE, CONFIG))
+    for number, judgement in enumerate(sorted(failed, key=lambda each: each.kind == GATE)):
+        yield _line(judgement)
+        if isinstance(step := judgement.detail, StepResult) and outdir and (outdir / step.log_file).is_file():
+            yield f"  log: {short_path(outdir / step.log_file)}"
+            yield from (f"  | {line}" for line in step.log[-_LOG_LINES:] if number < _MOST_LOGS and not step.bad_input)
+    yield from config_errors(verdict)
+    errors = (
+        x
+        for x in verdict.judgements
+        if x.exit_code and (x.kind == COMPARISON or (x.kind == RUN and x.exit_code == 1 and not x.noun))
+    )
+    yield from (InputError(each.reason).diagnostic() for each in errors)
+
+
+def _line(judgement: Judgement) -> str:
+    detail = judgement.detail
+    if isinstance(detail, GateResult):
+        return gate_line(detail, sys.stderr)
+    if judgement.outcome == FAILED:
+        word = paint("FAILED", RED) + " (--strict)" * (judgement.noun == "skipped case")
+    elif judgement.kind == CASE and not judgement.exit_code:
+        word = paint(
+            {PASSED: "XPASS", EXCUSED: "XFAIL"}.get(judgement.outcome, "SKIPPED")
+            if judgement.noun != "stale case"
+            else "NOT JUDGED",
+            YELLOW,
         )
-    for gate in gates:
-        if gate.outcome == MISSED:
-            yield verdict_line(gate, sys.stderr)
+    else:
+        word = paint("NOT JUDGED", YELLOW)
+    worker = f" on {detail.worker}" if isinstance(detail, StepResult) and detail.worker else ""
+    return f"{word} {judgement.subject}{worker}: {judgement.reason}"

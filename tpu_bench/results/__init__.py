@@ -1,1 +1,1 @@
-"""What was measured, and the statistics of it."""
+"""What was measured and what was owed: rows, metrics, runs, and the history that keeps them."""

@@ -1,170 +1,150 @@
-"""Runs, each kept whole in a folder that can be copied elsewhere or committed."""
+"""An outdir's runs, and the side that a user names: a run, a tag, `latest`, a folder or a `stats.csv`."""
 
 from __future__ import annotations
 
-import json
-import os
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from tpu_bench.errors import InputError, Location, warn
-from tpu_bench.results.record import Record
-from tpu_bench.system.files import MIB, read_text, write_json, write_text
+from tpu_bench.errors import InputError, Location, counted, short_path, suggestion
+from tpu_bench.results.group_results import GroupResults, read_group, table_results
+from tpu_bench.results.groups import RunGroup, grouped, label_of
+from tpu_bench.results.record import STATS, Record
+from tpu_bench.results.run import RUN_FILE, RUNS_FOLDER, Run, in_order, looks_like_a_run, open_run, runs_in
+from tpu_bench.results.stats_file import read_records
 
-RUN_VERSION = 1
-RUNS_FOLDER, RUN_FILE = "runs", "run.json"
-MAX_FILE_BYTES = 1024 * MIB
-_HEAD = ("id", "stage", "started", "tags", "interrupted", "about")
-_BULKY = ("samples", "hits", "curves")  # each has a file of its own, so that the rows read quickly
-
-
-class DamagedRun(InputError):
-    pass
+LATEST, PREVIOUS = "latest", "previous"
+_MOST_FOLDERS_DOWN = 3
 
 
 @dataclass(frozen=True)
-class Scope:
-    """What a run was asked to measure."""
+class Side:
+    """Several run groups read as one: for each case and target, the last that owes it counts."""
 
-    targets: Sequence[str]
-    cases: Sequence[str]
-    left_out: Sequence[str] | None = None  # if it began with the whole zoo: the cases that it then left out
-
-    def has_target(self, name: str) -> bool:
-        """A tpu-perf table names none, and neither does a run whose configs were all broken."""
-        return not name or not self.targets or name.lower() in map(str.lower, self.targets)
-
-    def covers(self, case: str) -> bool:
-        return case in self._cases or (self.left_out is not None and case not in self.left_out)
+    label: str
+    runs: Sequence[Run] = ()
+    table: Sequence[Record] = ()  # in place of runs
+    is_outdir: bool = False  # it stands for how things are there now, and not for a run
 
     @cached_property
-    def _cases(self) -> frozenset[str]:
-        return frozenset(self.cases)
+    def groups(self) -> list[RunGroup]:
+        return grouped(self.runs)
+
+    def read(self) -> list[GroupResults]:
+        """Leave out the groups that later ones replace."""
+        if not self.runs:
+            return [table_results(self.label, self.table)]
+        wanted, seen = [], set[object]()
+        for group in reversed(self.groups):
+            own = {group.runs[0].kind, *((group.stage, pair) for pair in group.scope.case_target_pairs)}
+            wanted += [] if own <= seen else [group]
+            seen |= own
+        return [read_group(group, self.runs) for group in reversed(wanted)]
 
 
-@dataclass(frozen=True)
-class Run:
-    folder: Path
-    id: str
-    stage: str
-    started: str  # ISO 8601, in UTC
-    scope: Scope
-    tags: Sequence[str] = ()
-    interrupted: bool = False
-    about: Mapping[str, Any] = field(default_factory=dict)  # the command, the machine, the tools, the zoo's commit
-
-    @property
-    def kind(self) -> tuple[str, ...]:
-        return self.stage, *sorted(self.about.get("targets_of_the_whole", self.scope.targets))
-
-    @property
-    def completes(self) -> str | None:
-        """For a run of `--rerun-failed`: when the run that it makes whole started."""
-        return self.about.get("completes")
+class History:
+    def __init__(self, outdir: Callable[[], Path]) -> None:
+        """`outdir` is asked only when needed, so that two files can be compared outside any zoo."""
+        self._outdir = outdir
+        self._runs: dict[Path, list[Run]] = {}
 
     @property
-    def shard(self) -> tuple[int, int, str] | None:
-        """For a run of `--shard`: its number, how many there are, and a digest that all of them have."""
-        return tuple(self.about["shard"]) if "shard" in self.about else None
+    def runs(self) -> list[Run]:
+        return self._runs_in(self._outdir() / RUNS_FOLDER)
 
-    @classmethod
-    def open(cls, folder: Path) -> Run:
-        data = _read(folder / RUN_FILE)
-        if isinstance(data, dict) and data.get("version") != RUN_VERSION:
-            message = f"a newer tpu-bench wrote this run (format {data.get('version')}), or it is damaged"
-            raise DamagedRun(message, Location(str(folder)))
-        _check(folder / RUN_FILE, data)
-        scope = Scope(*(data["scope"][key] for key in ("targets", "cases", "left_out")))
-        return cls(folder, scope=scope, **{key: data[key] for key in _HEAD})
+    def side(self, name: str) -> Side:
+        if name in (LATEST, PREVIOUS):
+            groups = self._groups()
+            if name == PREVIOUS:
+                groups = [x for x in groups[:-1] if x.runs[0].kind == groups[-1].runs[0].kind and not x.unfinished]
+            if not groups:
+                raise InputError(f"there is no run of the same stage and target before {self.runs[-1].id}")
+            return Side(groups[-1].label, groups[-1].runs)
+        path = Path(name).expanduser()
+        if "/" not in name and not path.is_file() and not (path / RUN_FILE).exists():
+            if named := [run for run in self.runs if name in (run.id, run.folder.name, *run.tags)]:
+                return Side(name, _with_reruns(named, self.runs))
+            if not path.exists():
+                known = [LATEST, PREVIOUS, *(word for run in self.runs for word in (run.id, *run.tags))]
+                raise InputError(f"{name!r} is no run, tag, folder or file{suggestion(name, known, cutoff=0.5)}")
+        if path.is_dir() or path.name == RUN_FILE:
+            return self._in_folder(path if path.is_dir() else path.parent)
+        return Side(short_path(path), table=read_records(path))
 
-    def records(self, *bulky: str) -> list[Record]:
-        """`bulky` names those of `samples`, `hits` and `curves` that are wanted too."""
-        records = list(map(Record.from_json, self.part("records")))
-        for name in bulky:
-            if len(values := self.part(name)) != len(records):
-                raise _damaged(self.folder / f"{name}.json", "it must have an entry for each row")
-            records = [replace(row, **{name: each}) if each else row for row, each in zip(records, values, strict=True)]
-        return records
+    def joined(self, names: Sequence[str]) -> Side:
+        """Return several shards, or stages, as one side."""
+        if len(sides := list(map(self.side, names))) == 1:
+            return sides[0]
+        if table := next((side for side in sides if not side.runs), None):
+            raise InputError(f"{table.label} is a table, and only runs can be read as one")
+        label = " + ".join(side.label for side in sides) if len(sides) < 4 else counted(len(sides), "part")
+        runs = in_order(run for side in sides for run in side.runs)
+        return Side(label, runs, is_outdir=all(side.is_outdir for side in sides))
 
-    def trend(self) -> dict[str, float]:
-        """Return each row's main value by its series: all that a trend needs, and far quicker to read than the rows."""
-        return dict(self.part("trend"))
+    def newest_of_each_stage(self) -> Side:
+        runs = in_order(run for group in {each.stage: each for each in self._groups()}.values() for run in group.runs)
+        return Side(label_of(runs), runs, is_outdir=True)
 
-    def part(self, name: str) -> Any:
-        _check(file := self.folder / f"{name}.json", content := _read(file))
-        return content
+    def around(self, runs: Iterable[Run]) -> list[Run]:
+        """Return some runs with the histories that they lie in."""
+        runs = list(runs)
+        folders = {run.folder.parent for run in runs if run.folder.parent.name == RUNS_FOLDER}
+        return in_order([*(run for folder in folders for run in self._runs_in(folder)), *runs])
 
-    def save(self, records: Sequence[Record], **parts: object) -> None:
-        """The folder appears whole or not at all."""
-        partial = self.folder.with_name(f".partial.{self.folder.name}")
-        try:
-            rows = (
-                {key: value for key, value in record.to_json().items() if key not in (*_BULKY, "config", "answers")}
-                for record in records
-            )
-            # One row a line, so that a committed baseline gives a readable diff.
-            write_text(
-                partial / "records.json", "[\n" + ",\n".join(json.dumps(row, allow_nan=False) for row in rows) + "\n]\n"
-            )
-            for name, content in (
-                {name: [getattr(record, name) for record in records] for name in _BULKY} | parts
-            ).items():
-                write_json(partial / f"{name}.json", content)
-            trend = {row.series: value for row in records if (value := row.value(row.trend_metric)) is not None}
-            write_json(partial / "trend.json", trend)
-            scope = {"targets": self.scope.targets, "cases": self.scope.cases, "left_out": self.scope.left_out}
-            head = {key: getattr(self, key) for key in _HEAD}
-            write_text(
-                partial / RUN_FILE, json.dumps({"version": RUN_VERSION, **head, "scope": scope}, indent=1) + "\n"
-            )
-            partial.rename(self.folder)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+    def durations(self, name: str) -> dict[str, float]:
+        """Return the seconds that a run's steps took, by their folder in the outdir."""
+        if name in (LATEST, PREVIOUS):
+            raise InputError(f"--balance-by: `{name}` is another run for each shard; name one by its id or folder")
+        timelines = (spans for run in self.side(name).runs for spans in run.timelines().values())
+        if not (steps := {span["step"]: span["seconds"] for spans in timelines for span in spans}):
+            raise InputError(f"--balance-by: {name} holds no durations; name a run in which steps ran")
+        seconds: dict[str, float] = {}
+        for step, taken in sorted(steps.items()):
+            folder = step.partition("/")[0]
+            seconds[folder] = seconds.get(folder, 0.0) + taken
+        return seconds
 
+    def _groups(self) -> list[RunGroup]:
+        if not self.runs:
+            raise InputError(f"there is no run in {short_path(self._outdir())} yet")
+        return grouped(self.runs)
 
-def runs_in(folder: Path) -> list[Run]:
-    """Return the runs directly below a folder, oldest first."""
-    return sorted(_open_all(folder), key=lambda run: (run.started, run.id))
+    def _runs_in(self, folder: Path) -> list[Run]:
+        if (folder := folder.absolute()) not in self._runs:
+            self._runs[folder] = runs_in(folder)
+        return self._runs[folder]
 
+    def _in_folder(self, folder: Path) -> Side:
+        label = short_path(folder)
+        if (folder / RUN_FILE).exists():
+            named = [open_run(folder.absolute())]
+            return Side(label, _with_reruns(named, self.around(named)))
+        if not self._runs_in(folder / RUNS_FOLDER) and (folder / f"{STATS}.csv").exists():
+            return Side(label, table=read_records(folder / f"{STATS}.csv"))
+        if runs := in_order(self._gathered(folder, _MOST_FOLDERS_DOWN)):
+            return Side(label, runs, is_outdir=all(run.folder.parent != folder.absolute() for run in runs))
+        raise InputError("this folder holds no run and no stats.csv", Location(str(folder)))
 
-def _open_all(folder: Path) -> Iterator[Run]:
-    for entry in os.scandir(folder) if folder.is_dir() else ():
-        if entry.is_dir() and not entry.name.startswith("."):
-            try:
-                yield Run.open(Path(entry.path))
-            except DamagedRun as error:
-                skip(error)
-
-
-def skip(error: DamagedRun) -> None:
-    warn(f"{error.message}; the run is skipped", error.where)
-
-
-def _read(file: Path) -> Any:
-    try:
-        return json.loads(read_text(file, MAX_FILE_BYTES), parse_constant=_refuse)
-    except InputError as error:
-        raise DamagedRun(error.message, error.where) from None
-    except (ValueError, RecursionError) as error:
-        raise _damaged(file, error) from None
-
-
-def _check(file: Path, content: object) -> None:
-    from tpu_bench.results import run_format  # slow to import, and a stage with no baseline reads no run
-
-    try:
-        run_format.check(file.stem, content)
-    except ValueError as error:
-        raise _damaged(file, error) from None
+    def _gathered(self, folder: Path, depth: int) -> Iterator[Run]:
+        """A CI system puts each job's outdir, or its runs, in a folder of its own. Each gives its newest groups."""
+        inner = [each for each in sorted(folder.iterdir()) if each.is_dir() and not each.name.startswith(".")]
+        if folder.name == RUNS_FOLDER or (folder / RUNS_FOLDER not in inner and any(map(looks_like_a_run, inner))):
+            groups = grouped(self._runs_in(folder))
+            newest = groups if depth == _MOST_FOLDERS_DOWN else {x.runs[0].kind: x for x in groups}.values()
+            yield from (run for group in newest for run in group.runs)
+        elif depth:
+            for each in [folder / RUNS_FOLDER] if folder / RUNS_FOLDER in inner else inner:
+                yield from self._gathered(each, depth - 1)
 
 
-def _refuse(constant: str) -> None:
-    raise ValueError(f"it holds {constant}")
-
-
-def _damaged(path: Path, cause: object) -> DamagedRun:
-    return DamagedRun(f"this is damaged ({cause})", Location(str(path)))
+def _with_reruns(named: Sequence[Run], history: Sequence[Run]) -> list[Run]:
+    """A run and its reruns are one. A shard does not bring the other shards."""
+    ids = {each for run in named for each in (run.id, *run.continues)}
+    starts = {run.about.get("completes", run.started) for run in named if run.version == 1}
+    return [
+        run
+        for run in history
+        if not ids.isdisjoint((run.id, *run.continues))
+        or (run.version == 1 and run.about.get("completes", run.started) in starts)
+    ]

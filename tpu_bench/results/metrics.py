@@ -90,12 +90,15 @@ def definition(table: str, name: str) -> Definition:
 def direction(table: str, name: str, metric: Metric) -> str:
     """Return HIGHER or LOWER as the metric, the table or its unit says; else nothing."""
     unit = metric.unit.lower()
-    by_unit = LOWER if unit in _COST_UNITS else HIGHER if unit.endswith(("/s", "fps", "qps")) else ""
+    is_rate = unit.endswith(("/s", "fps", "qps")) and assumed_direction(table, name, metric) != LOWER  # not errors/s
+    by_unit = LOWER if unit in _COST_UNITS else HIGHER if is_rate else ""
     return metric.better or definition(table, name).better or by_unit
 
 
-def assumed_direction(name: str, metric: Metric) -> str:
+def assumed_direction(table: str, name: str, metric: Metric) -> str:
     """Return the direction that 0.1.0 read into a name such as `val_loss`. It can fail a row, but never pass one."""
+    if not definition(table, name).judged:
+        return ""
     words = re.findall("[a-z]+[0-9]*", name.lower().replace("top_", "top"))
     found = {_DIRECTIONS.get(word) or _DIRECTIONS.get(word.rstrip("0123456789")) for word in words}
     return LOWER if LOWER in found else HIGHER if HIGHER in found or metric.unit == SHARE else ""

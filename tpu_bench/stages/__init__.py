@@ -10,7 +10,7 @@ from tpu_bench.errors import warn
 from tpu_bench.plan import Measurement, Options, Plan
 from tpu_bench.results.record import SKIPPED, Record
 from tpu_bench.stages import commands, load, portable
-from tpu_bench.stages.gating import expectations
+from tpu_bench.stages.gates import gates_of
 from tpu_bench.stages.requirements import why_skipped
 from tpu_bench.tree import Case, Kind
 
@@ -47,7 +47,7 @@ def check_case(case: Case) -> None:
     for key in ("tags", "xfail"):
         case.get(key)
     for stage in _STAGES[case.kind]:
-        expectations(case, stage)
+        gates_of(case, stage)
         if (lacking := plan_stage(stage, case, Options()).unmet_requirement) and lacking.where:
             warn(lacking.message, lacking.where)
     plan_stage("build", case, Options(time=True))

@@ -1,4 +1,4 @@
-"""Turns what is asserted of a metrics file into Records, which the one gate then judges."""
+"""Turns what is asserted of a metrics file into values with bounds, which `verdict/` then judges."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tpu_bench.errors import InputError, Location, counted, short_path, warn
-from tpu_bench.results.gates import RELATIONS, Amount, Gate, Verdict, judge
-from tpu_bench.results.record import Metric, Record
+from tpu_bench.results.owed import SIGNS, Bound, Bounded
 from tpu_bench.results.statistics import statistic_named
 from tpu_bench.system.numerals import read_number
 from tpu_bench.training.metric_files import all_points, last_points, last_step
@@ -19,7 +18,7 @@ from tpu_bench.training.metric_table import Point
 
 LOSS = "learning/loss"
 DEFAULT_COUNT = 10
-SCENARIOS = {
+SCENARIOS: dict[str, tuple[str, Bound]] = {
     "final_loss": (LOSS, "below"),
     "avg_step_time": ("perf/step_time_seconds", "below"),
     "avg_tflops": ("perf/per_device_tflops_per_sec", "above"),
@@ -31,7 +30,7 @@ class Claim(NamedTuple):
     statistic: str
     key: str
     last: int | None  # how many values; None for all
-    relation: str
+    relation: Bound
     bound: float
 
 
@@ -43,7 +42,7 @@ def read_claim(text: str) -> Claim:
         )
     statistic_named(statistic := match[1].lower())
     count = usual_count(statistic) if not match[3] else None if match[3].lower() == "all" else int(match[3])
-    relation = next(name for name, (sign, _) in RELATIONS.items() if sign == match[4])
+    relation = next(name for name, sign in SIGNS.items() if sign == match[4])
     bound = read_number(match[5].strip().removesuffix("%"), "the bound", None)
     return Claim(statistic, match[2].strip(), count, relation, bound / 100 if "%" in match[5] else bound)
 
@@ -80,21 +79,18 @@ def usual_count(statistic: str) -> int | None:
     return {"last": 1, "first": None}.get(statistic, DEFAULT_COUNT)
 
 
-def check_claim(file: str, claim: Claim, strict: bool) -> Verdict:
+def check_claim(file: str, claim: Claim, strict: bool) -> Bounded:
     value, count = summary(file, claim.key, claim.statistic, claim.last, strict)
-    return bounded(f"{claim.key}, last {counted(count, 'value')}", claim.statistic, value, claim.relation, claim.bound)
+    doubt = next(_doubts(file, claim.key, last_points(file, claim.key, claim.last or 2), claim.last), "")
+    subject = f"{claim.key}, last {counted(count, 'value')}"
+    return Bounded(subject, claim.statistic, value, claim.relation, claim.bound, doubt)
 
 
-def bounded(subject: str, metric: str, value: float, relation: str, bound: float) -> Verdict:
-    record = Record("training", subject, subject, "", "", metrics={metric: Metric(value)})
-    return judge(Gate(metric, {relation: Amount(bound)}), record)[0]
-
-
-def determinism(first: str, second: str, key: str, atol: float, rtol: float) -> Iterator[Verdict]:
+def determinism(first: str, second: str, key: str, atol: float, rtol: float) -> Iterator[Bounded]:
     a, b = (_by_step(all_points(file, key), file) for file in (first, second))
     alone = sorted(a.keys() ^ b.keys())
     where = f", from step {alone[0]:.12g} of {short_path(first if alone[0] in a else second)}" if alone else ""
-    yield bounded(
+    yield Bounded(
         f"{key}, {counted(len(a.keys() | b.keys()), 'step')}{where}", "steps in one run only", len(alone), "at_most", 0
     )
     # Steps that count anew in each epoch come equally often in both. After a restart of one run, its last value counts.
@@ -110,7 +106,7 @@ def determinism(first: str, second: str, key: str, atol: float, rtol: float) -> 
         step, x, y = pairs[
             next((index for index, each in enumerate(excess) if not each <= 0), excess.index(max(excess)))
         ]
-        yield bounded(
+        yield Bounded(
             f"{key} at step {step:.12g} ({x!r} and {y!r})",
             "the difference",
             abs(x - y),
@@ -119,7 +115,7 @@ def determinism(first: str, second: str, key: str, atol: float, rtol: float) -> 
         )
 
 
-def resume(saved: str, restored: str, key: str, atol: float, rtol: float, step: float | None) -> Iterator[Verdict]:
+def resume(saved: str, restored: str, key: str, atol: float, rtol: float, step: float | None) -> Iterator[Bounded]:
     """`step` is the checkpoint's, if the saved run went on after it."""
     points = (
         last_points(saved, key, 3)
@@ -132,9 +128,9 @@ def resume(saved: str, restored: str, key: str, atol: float, rtol: float, step: 
         raise InputError(f"the saved run has no value of {key!r} at step {step:.12g}", Location(saved))
     ((start, (value,)),) = _by_step([next(all_points(restored, key))], restored).items()
     subject, last = f"the restored run, after a save at step {end if step is None else step:.12g}", before[end][-1]
-    yield bounded(subject, "its first step", start, "at_least", end)
-    yield bounded(subject, "its first step", start, "at_most", max(end, step or end) + stride)
-    yield bounded(
+    yield Bounded(subject, "its first step", start, "at_least", end)
+    yield Bounded(subject, "its first step", start, "at_most", max(end, step or end) + stride)
+    yield Bounded(
         f"{key} ({last:.6g}, then {value:.6g})", "the difference", abs(value - last), "at_most", atol + rtol * abs(last)
     )
 

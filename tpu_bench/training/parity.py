@@ -1,4 +1,4 @@
-"""Sets a cluster's trainers against one machine. It holds one trainer's log at a time."""
+"""Sets a cluster's trainers against one machine. Memory holds one trainer's log at a time."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpu_bench.errors import InputError, Location, counted
-from tpu_bench.results.gates import Verdict
-from tpu_bench.training.assertions import bounded
+from tpu_bench.results.owed import Bounded
 from tpu_bench.training.trainer_logs import Layout, Step, Values, plain_name
 
 Table = NDArray[Any]  # a row for each step, and a column for each metric
@@ -28,7 +27,7 @@ def step_text(step: Step) -> str:
 
 
 class Parity:
-    """Its tables hold NaN where there is no finite value. `problems` says why, unless no log has one there."""
+    """The tables hold NaN where there is no finite value. `problems` says why, unless no log has one there."""
 
     def __init__(self, folder: Path, layout: Layout) -> None:
         files = layout.find(folder)
@@ -116,7 +115,7 @@ class Parity:
         )
         return excess
 
-    def judge(self, tolerance: Tolerance, rows: Sequence[int], columns: Sequence[int]) -> Iterator[Verdict]:
+    def bounded_errors(self, tolerance: Tolerance, rows: Sequence[int], columns: Sequence[int]) -> Iterator[Bounded]:
         """For each metric: its first step past the tolerance, or else the nearest to it."""
         excess, errors, allowed = (
             self.excess(tolerance)[rows],
@@ -128,8 +127,8 @@ class Parity:
             whose = f"trainer {self.farthest[row, column]}" if tolerance.per_trainer else "the mean"
             error, bound = float(errors[row, column]), float(allowed[row, column])
             subject = f"{self.metrics[column]} of {whose} at {step_text(self.steps[row])}"
-            yield bounded(subject, "the error", error if past.any() else min(error, bound), "at_most", bound)
-        yield bounded(
+            yield Bounded(subject, "the error", error if past.any() else min(error, bound), "at_most", bound)
+        yield Bounded(
             counted(len(self.trainers), "trainer"), "the number of problems", len(self.problems), "at_most", 0
         )
 

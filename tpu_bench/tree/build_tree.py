@@ -30,6 +30,8 @@ class Selected:
     began_with_whole_zoo: bool = False
     tags: set[str] = field(default_factory=set)  # all that were met, in lower case
     shard: Shard | None = None
+    patterns: list[str] = field(default_factory=list)  # that chose the cases, with paths from the root
+    files: list[str] = field(default_factory=list)  # the configs that were read
 
 
 class BuildTree:
@@ -40,7 +42,15 @@ class BuildTree:
 
     def names(self) -> list[tuple[str, str]]:
         """Return each case file's path, with each name that it goes by."""
+        return self._names
+
+    @cached_property
+    def _names(self) -> list[tuple[str, str]]:
         return [(case.file.path, name) for case in self._found.cases for name in self._resolver.names(case)]
+
+    @property
+    def given_targets(self) -> list[str]:
+        return [target.name for target in self._resolver.given_targets]
 
     def mentions(self, variable: str) -> bool:
         return variable in self._mentioned
@@ -48,25 +58,28 @@ class BuildTree:
     def check_default_cases(self, ignore_missing: bool) -> None:
         self._choose_files(Selection(ignore_missing=ignore_missing))
 
-    def select(self, selection: Selection) -> Selected:
+    def select(self, selection: Selection, is_rerun: bool = False) -> Selected:
         """Raises for a selection that is wrong or empty. A broken case is only listed, so the others can go on."""
         files = self._choose_files(selection)
-        self._check_overrides(files)
-        selected = Selected(began_with_whole_zoo=not selection.patterns(self.zoo.root, self.zoo.default_cases))
+        if not is_rerun:  # a rerun's cases may be those that do not read a --set
+            self._check_overrides(files)
+        patterns = [each.from_root(self.zoo.root) for each in selection.patterns(self.zoo.root, self.zoo.default_cases)]
+        selected = Selected(began_with_whole_zoo=not patterns, patterns=[] if "." in patterns else patterns)
+        selected.files = [file.file.path for file in files]
         for file in files:
             try:
                 selected.cases += list(self._cases_in(file, selection, selected))
             except InputError as error:
                 selected.broken[file.file.path] = error
         for tag in selection.with_tags:
-            if tag.lower() not in selected.tags and not selected.broken:
+            if tag.lower() not in selected.tags and not selected.broken and not is_rerun:
                 raise InputError(f"no selected case has the tag {tag!r}{suggestion(tag, selected.tags)}")
         if len(self._resolver.given_targets) > 1 and any(case.kind.is_tpu_perf for case in selected.cases):
             raise InputError("tpu-perf cases take one --target at a time: their workdirs have room for only one")
         _drop_clashes(selected)
 
         reasons = ", ".join(f"{counted(number, 'case')} {why}" for why, number in selected.passed_over.items())
-        if not selected.cases and not selected.broken:
+        if not selected.cases and not selected.broken and not is_rerun:
             raise InputError(f"nothing is selected: passed over {reasons}" if reasons else "nothing is selected")
         if reasons:
             note(f"passed over {reasons}")

@@ -61,6 +61,15 @@ class Pattern(NamedTuple):
     where: Location | None = None
     typed_in: Path | None = None  # for the command line: paths may start here as well as at the root
 
+    def from_root(self, root: Path) -> str:
+        """Return the text, with a path that starts elsewhere made to start at the root."""
+        text = os.path.normpath(self.text.replace("\\", "/"))
+        path = (self.typed_in or root) / text
+        if os.path.isabs(text) or text.startswith(".") or ("/" in text and path.parent.exists()) or path.exists():
+            inside = (os.path.relpath(locate(path), root) for locate in (os.path.normpath, os.path.realpath))
+            return next((each for each in inside if not each.startswith("..")), text)
+        return text
+
 
 def read_list(name: str, root: Path) -> list[Pattern]:
     path = next((path for path in (Path(name), root / name) if path.exists()), None)

@@ -39,13 +39,16 @@ class Cluster(Hosts):
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, failure: object, *_: object) -> None:
+    def __exit__(self, *_: object) -> None:
         self._stack.close()
-        if self._site and self._site.was_cut_off and not failure:
-            raise BenchError(
-                f"lost the scheduler at {self._roster.address}; what had finished is kept, and the same command "
-                "goes on from there (with --rerun-failed, for timings)"
-            )
+
+    def why_lost(self) -> str:
+        if not (self._site and self._site.was_cut_off):
+            return ""
+        return (
+            f"lost the scheduler at {self._roster.address}; what had finished is kept, and the same command "
+            "goes on from there (with --rerun-failed, for timings)"
+        )
 
     def waits_for_another(self) -> bool:
         while not set(self._roster.links()) - set(self._known):

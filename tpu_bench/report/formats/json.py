@@ -5,20 +5,23 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 
+import msgspec
+
 from tpu_bench.report.findings import Findings
+from tpu_bench.report.tables import record_json
 
 
 def render(findings: Findings) -> bytes:
     data = {
-        "verdict": findings.verdict.lower(),
+        **findings.judged.to_json(),
         "summary": findings.summary,
         "runs": [
             {"id": run.id, "stage": run.stage, "started": run.started, "tags": run.tags, **run.about}
             for run in findings.side.runs
         ],
         "comparison": findings.comparison and findings.comparison.to_json(),
-        "gates": [gate.to_json() for gate in findings.gates],
+        "gates": msgspec.to_builtins(findings.gates),
         "failures": [failure._asdict() for failure in findings.failures],
-        "records": [replace(record, hits={}).to_json() for record in findings.side.records],
+        "records": [record_json(replace(row, hits={}, samples=(), curves={})) for row in findings.side.records],
     }
     return f"{json.dumps(data, indent=2)}\n".encode()

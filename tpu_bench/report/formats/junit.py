@@ -1,18 +1,19 @@
-"""JUnit XML: a test for each row, gate, comparison and failed step."""
+"""JUnit XML: a test for each judgement. It has a failure or an error just when the exit code is not 0."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from tpu_bench.report.findings import Findings
+from tpu_bench.report.findings import Findings, log_of
 from tpu_bench.report.tables import overview_cells
 from tpu_bench.report.terminal import printable
-from tpu_bench.report.verdicts import CHANGE_COLUMNS, change_cells, flips, tally
-from tpu_bench.results.comparison import INCONCLUSIVE, NEW, NOT_COMPARABLE
-from tpu_bench.results.gates import MISSED, PASSED
-from tpu_bench.results.record import OK
+from tpu_bench.report.verdicts import CHANGE_COLUMNS, change_cells, flips
+from tpu_bench.results.outcomes import Change, GateResult
+from tpu_bench.verdict.judgements import CASE, CHANGE, COMPARISON, GATE, PASSED, ROW, UNDECIDED, Judgement
+
+_SUITES = {ROW: "results", GATE: "gates", CHANGE: "comparison", COMPARISON: "comparison"}
 
 
 class _Test(NamedTuple):
@@ -23,58 +24,42 @@ class _Test(NamedTuple):
 
 
 def render(findings: Findings) -> bytes:
-    suites = {
-        # A row that failed is skipped here, so that its step is the one failure that counts.
-        "results": [
-            _Test(
-                f"{row.label} {row.main_metric}",
-                "" if row.status == OK else "skipped",
-                " ".join(filter(None, overview_cells(row)[4:])),
-            )
-            for row in findings.side.records
-        ],
-        "gates": [
-            _Test(
-                f"{gate.row} {gate.metric}",
-                {PASSED: "", MISSED: "failure"}.get(gate.outcome, "skipped"),
-                gate.text,
-                [gate.where],
-            )
-            for gate in findings.gates
-        ],
-        "comparison": list(_comparisons(findings)),
-        "steps": [_Test(step, "error", reason, log) for step, reason, log in findings.failures]
-        + [_Test(run.id, "error", "the run was interrupted") for run in findings.side.runs if run.interrupted],
-    }
-    root = ElementTree.Element(
-        "testsuites", {"name": "tpu-bench", **_counts([test for tests in suites.values() for test in tests])}
-    )
+    suites: dict[str, list[_Test]] = {name: [] for name in (*_SUITES.values(), "steps", "other runs", "verdict")}
+    for each in findings.judged.judgements:
+        suite = "other runs" if each.other_run else _SUITES.get(each.kind, "steps")
+        # A case that passed, or whose step failed, is told by its rows and by that step.
+        if suite in _SUITES.values() or each.noun or (each.kind != CASE and not each.other_run):
+            suites[suite].append(_test(each))
+    if findings.verdict == UNDECIDED:
+        suites["verdict"].append(_Test(UNDECIDED, "skipped", findings.summary))
+    everything = [test for tests in suites.values() for test in tests]
+    root = ElementTree.Element("testsuites", {"name": "tpu-bench", **_counts(everything)})
     for name, tests in suites.items():
         if tests:
             skipped = str(sum(test.outcome == "skipped" for test in tests))
-            _fill(
-                ElementTree.SubElement(root, "testsuite", {"name": name, "skipped": skipped, **_counts(tests)}), tests
-            )
+            element = ElementTree.SubElement(root, "testsuite", {"name": name, "skipped": skipped, **_counts(tests)})
+            properties = ElementTree.SubElement(element, "properties")
+            ElementTree.SubElement(properties, "property", name="verdict", value=findings.verdict)
+            _fill(element, tests)
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
 
 
-def _comparisons(findings: Findings) -> Iterator[_Test]:
-    if not (comparison := findings.comparison):
-        return
-    for change in comparison.changes:
-        outcome = (
-            "failure"
-            if comparison.fails(change)
-            else "skipped"
-            if change.verdict in (INCONCLUSIVE, NOT_COMPARABLE, NEW)
-            else ""
-        )
+def _test(judgement: Judgement) -> _Test:
+    """A row that failed is skipped here, so that its step is the one failure that counts."""
+    counts = judgement.exit_code and (judgement.noun or judgement.kind != ROW)
+    problem = "failure" if judgement.kind in (GATE, CHANGE) else "error"
+    outcome = problem if counts else "" if judgement.outcome == PASSED else "skipped"
+    if isinstance(change := judgement.detail, Change):
         facts = zip(CHANGE_COLUMNS[3:], change_cells(change)[3:], strict=True)
         message = "; ".join([change.verdict, *(f"{title}: {text}" for title, text in facts if text)])
-        yield _Test(f"{change.row} {change.metric}".strip(), outcome, message, flips(change, most=100))
-    if comparison.exit_code == 2:
-        yield _Test(comparison.old, "error", tally(comparison))
+        return _Test(judgement.subject, outcome, message, flips(change, most=100))
+    if isinstance(judgement.detail, GateResult):
+        return _Test(judgement.subject, outcome, judgement.reason, [judgement.detail.where])
+    if row := judgement.row:
+        message = judgement.reason or " ".join(filter(None, overview_cells(row)[4:]))
+        return _Test(f"{row.label} {row.main_metric}", outcome, message)
+    return _Test(judgement.subject, outcome, judgement.reason, log_of(judgement))
 
 
 def _counts(tests: list[_Test]) -> dict[str, str]:

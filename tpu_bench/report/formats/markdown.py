@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from tpu_bench.report.findings import Findings
 from tpu_bench.report.tables import OVERVIEW_COLUMNS, overview_cells
 from tpu_bench.report.terminal import printable
-from tpu_bench.report.verdicts import CHANGE_COLUMNS, change_cells, flips
+from tpu_bench.report.verdicts import CHANGE_COLUMNS, change_cells, flips, further_tables
 
-_SECTION_BYTES = 11_000  # five sections stay within GitHub's 65,536 characters
+_SECTION_BYTES = 9_000  # seven sections stay within GitHub's 65,536 characters
 _CELL_CHARACTERS, _LOG_LINES = 300, 10
 
 
@@ -23,20 +23,21 @@ def render(findings: Findings) -> bytes:
     warnings = findings.comparison.warnings if findings.comparison else ()
     results = _table(OVERVIEW_COLUMNS, list(map(overview_cells, findings.side.records)))
     sections = [
-        f"## tpu-bench: {findings.verdict}\n\n{_text(findings.summary)}",
+        f"## tpu-bench: {findings.verdict}\n\n{_text(findings.summary, most=1000)}",
         changes and f"### Changes\n\n{_table(CHANGE_COLUMNS, changes)}",
         gates and f"### Missed gates\n\n{_table(('row', 'gate', 'where'), gates)}",
         findings.failures
         and "### Failures\n\n" + _within_limit([_failure(*failure) for failure in findings.failures], "\n\n"),
+        *(f"### {title}\n\n{_table(rows[0], rows[1:])}" for title, rows in further_tables(findings.judged).items()),
         warnings and _within_limit([f"- {_text(warning)}" for warning in warnings], "\n"),
         findings.side.records and f"<details><summary>Results</summary>\n\n{results}\n\n</details>",
     ]
     return ("\n\n".join(str(section) for section in sections if section) + "\n").encode()
 
 
-def _text(text: str) -> str:
+def _text(text: str, most: int = _CELL_CHARACTERS) -> str:
     """No markup, HTML, link or mention comes of it."""
-    text = printable(text if len(text) <= _CELL_CHARACTERS else f"{text[:_CELL_CHARACTERS]}...")
+    text = printable(text if len(text) <= most else f"{text[:most]}...")
     text = re.sub(r"[\\`*_\[\]|~$!#]", r"\\\g<0>", text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"))
     return re.sub(r"@|:(?=//)|(?<=www)(?=\.)", r"\g<0>&#8203;", text)
 

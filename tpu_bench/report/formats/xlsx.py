@@ -11,10 +11,12 @@ from tpu_bench.errors import import_extra
 from tpu_bench.report.findings import Findings
 from tpu_bench.report.tables import tables_of
 from tpu_bench.report.terminal import printable
-from tpu_bench.report.verdicts import CHANGE_COLUMNS, change_cells, flips
+from tpu_bench.report.verdicts import CHANGE_COLUMNS, change_cells, flips, further_tables
 
 _NUMBER = re.compile(r"[-+]?[0-9]{1,15}(\.[0-9]+)?(e[-+][0-9]{1,2})?(%?)")
-_ALWAYS_TEXT = frozenset({"name", "case", "row", "step", "version", "shape", "dataset", "note", "prec", "target"})
+_ALWAYS_TEXT = frozenset(
+    {"name", "case", "row", "step", "version", "shape", "dataset", "note", "prec", "target", "what"}
+)
 
 
 def render(findings: Findings) -> bytes:
@@ -33,6 +35,7 @@ def render(findings: Findings) -> bytes:
             ["step", "reason", "log"],
             *([step, reason, "\n".join(log)] for step, reason, log in findings.failures),
         ],
+        **further_tables(findings.judged),
     }
     for table, rows in tables_of(findings.side.records).items():
         name = re.sub(r"[^\w .-]", "_", table)[:27]

@@ -9,7 +9,7 @@ from tpu_bench.report.findings import Findings
 from tpu_bench.report.formats.html.charts import chart_data
 from tpu_bench.report.tables import OVERVIEW_COLUMNS, overview_cells
 from tpu_bench.report.terminal import printable
-from tpu_bench.report.verdicts import CHANGE_COLUMNS, change_cells, flips
+from tpu_bench.report.verdicts import CHANGE_COLUMNS, change_cells, flips, further_tables
 
 
 def render(findings: Findings) -> bytes:
@@ -29,6 +29,7 @@ def render(findings: Findings) -> bytes:
         change_columns=CHANGE_COLUMNS,
         change_cells=change_cells,
         flips=flips,
+        further_tables=further_tables(findings.judged),
         charts=chart_data(findings),
         plotly=plotly.get_plotlyjs(),
     )

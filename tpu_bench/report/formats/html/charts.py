@@ -6,11 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+from tpu_bench.errors import warn
 from tpu_bench.report.findings import Findings
-from tpu_bench.results.comparison import Rules
-from tpu_bench.results.history import DamagedRun, Run, skip
+from tpu_bench.results.owed import Rules
 from tpu_bench.results.record import LOAD, MEASURED, OK, SHARE, STATS, Record
-from tpu_bench.results.step_changes import step_changes
+from tpu_bench.results.run import DamagedRun, Run
+from tpu_bench.verdict.step_changes import step_changes
 
 MOST_RUNS = 1000  # of history in the trends
 _POINTS_OF_A_DISTRIBUTION, _MOST_SPANS = 101, 5000
@@ -19,14 +22,13 @@ _POINTS_OF_A_DISTRIBUTION, _MOST_SPANS = 101, 5000
 def chart_data(findings: Findings) -> dict[str, Any]:
     records = [record for record in findings.side.records if record.status == OK]
     runs = _runs_up_to(findings)
-    with_curves = [record for run in findings.side.runs for record in run.records("curves")]
     return {
         "tradeoff": list(_tradeoff(records)),
         "runs": [{"id": run.id, "started": run.started[:19]} for run in runs],
         "trends": _trends(findings, records, runs),
-        "distributions": _distributions(findings.side.runs),
-        "curves": _curves(with_curves),
-        "load": _load(with_curves),
+        "distributions": _distributions(records),
+        "curves": _curves(records),
+        "load": _load(records),
         "roofline": list(_roofline(records, findings.side.runs)),
         "timelines": {
             stage: sorted(spans, key=lambda span: -span["seconds"])[:_MOST_SPANS]
@@ -65,10 +67,9 @@ def _tradeoff(records: Sequence[Record]) -> Iterator[dict[str, Any]]:
 
 
 def _runs_up_to(findings: Findings) -> list[Run]:
-    if not (own := findings.side.runs):
-        return []
-    earlier = {run.id: run for run in (*findings.history.around(findings.side), *own) if run.started <= own[-1].started}
-    return sorted(earlier.values(), key=lambda run: run.started)[-MOST_RUNS:]
+    runs, own = findings.history.around(findings.side.runs), {run.id for run in findings.side.runs}
+    end = max((place + 1 for place, run in enumerate(runs) if run.id in own), default=0)
+    return [run for run in runs[:end] if not run.damage][-MOST_RUNS:]
 
 
 def _trends(findings: Findings, records: Sequence[Record], runs: Sequence[Run]) -> list[dict[str, Any]]:
@@ -79,7 +80,7 @@ def _trends(findings: Findings, records: Sequence[Record], runs: Sequence[Run]) 
             for series_name, value in run.trend().items():
                 points.get(series_name, {})[index] = value
         except DamagedRun as error:
-            skip(error)
+            warn(f"{error.message}; the run is left out of the trends", error.where)
 
     rules = findings.comparison.rules if findings.comparison else Rules()
     rank = {
@@ -103,15 +104,13 @@ def _trends(findings: Findings, records: Sequence[Record], runs: Sequence[Run]) 
     return [trend for _, trend in sorted(trends, key=lambda ranked: ranked[0])]
 
 
-def _distributions(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    found = {}
-    for run in (run for run in runs if run.stage == "run"):
-        for record in run.records("samples"):
-            if len(rounds := sorted(value for each in record.samples for value in each)) > 1:
-                shares = [step / (_POINTS_OF_A_DISTRIBUTION - 1) for step in range(_POINTS_OF_A_DISTRIBUTION)]
-                points = [_brief(rounds[round(share * (len(rounds) - 1))]) for share in shares]
-                found[record.label] = {"name": _name(record), "model": record.case, "rounds": len(rounds), "ms": points}
-    return list(found.values())
+def _distributions(records: Sequence[Record]) -> list[dict[str, Any]]:
+    found = []
+    for record in records:
+        if len(rounds := [value for each in record.samples for value in each]) > 1:
+            points = list(map(_brief, np.quantile(rounds, np.linspace(0, 1, _POINTS_OF_A_DISTRIBUTION))))
+            found.append({"name": _name(record), "model": record.case, "rounds": len(rounds), "ms": points})
+    return found
 
 
 def _curves(records: Sequence[Record]) -> list[dict[str, Any]]:
@@ -126,7 +125,7 @@ def _curves(records: Sequence[Record]) -> list[dict[str, Any]]:
 def _load(records: Sequence[Record]) -> list[dict[str, Any]]:
     """One point for each level of load. Of a search, only the median response time of each is kept."""
     points = []
-    for record in {row.label: row for row in records if row.table == LOAD}.values():
+    for record in (row for row in records if row.table == LOAD):
         case = " ".join([record.case, record.target, *[f"({record.measurement})"] * (record.measurement != MEASURED)])
         if "search" in record.curves:
             points += [
@@ -150,7 +149,7 @@ def _roofline(records: Sequence[Record], runs: Sequence[Run]) -> Iterator[dict[s
         gops, milliseconds, share = (record.value(name) for name in ("gops", "time", "mac_utilization"))
         traffic, bandwidth = (
             record.value("traffic") or record.value("least_traffic"),
-            peaks.get(record.target, {}).get("bandwidth"),
+            peaks[record.target]["bandwidth"] if record.target in peaks else None,
         )
         if gops and milliseconds and share and traffic and bandwidth:
             yield {

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 
 from tpu_bench.errors import InputError
-from tpu_bench.results.record import OK, Record
+from tpu_bench.results.record import OK, Record, RowKey
 
 Pair = tuple[Record | None, Record | None]
 
@@ -22,21 +22,18 @@ def pair_up(old: Sequence[Record], new: Sequence[Record], any_target: bool) -> I
                 f"one side names no target, and the other has {', '.join(sorted(targets))}; choose with --target"
             )
 
-    def place(record: Record) -> tuple[str, ...]:
-        return record.table, record.name, record.prec.upper(), "" if any_target else record.target.lower()
+    def loose_key(record: Record) -> RowKey:
+        """A table does not name the case, a failed row may not know its shape, and threads may have been changed."""
+        key = record.key
+        return key._replace(case="", target="" if any_target else key.target, shape="", threads="", variables=())
 
-    for olds, news in _grouped(old, new, place):
-        shapeless = [record for record in news if not record.shape and record.status != OK]
-        for same_old, same_new in _grouped(
-            olds, [row for row in news if row not in shapeless or not olds], lambda row: row.shape.lower()
-        ):
-            if len(same_old) <= 1 and len(same_new) <= 1:
-                groups = [(same_old, same_new)]
-            else:
-                groups = list(_grouped(same_old, same_new, lambda row: (row.threads, row.variables)))
-            for a, b in groups:
-                # A row that failed may not know its shape.
-                yield from ((x, y or next(iter(shapeless), None)) for x, y in zip_longest(a, b))
+    for olds, news in _grouped(old, new, loose_key):
+        shapeless = next((row for row in news if olds and not row.shape and row.status != OK), None)
+        shaped = [row for row in news if not olds or row.shape or row.status == OK]
+        for same_shape in _grouped(olds, shaped, lambda row: row.key.shape):
+            is_swept = max(map(len, same_shape)) > 1
+            for a, b in _grouped(*same_shape, lambda row: (row.threads, row.variables)) if is_swept else [same_shape]:
+                yield from ((x, y or shapeless) for x, y in zip_longest(a, b))
 
 
 def _grouped(

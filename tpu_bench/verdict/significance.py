@@ -13,6 +13,7 @@ from tpu_bench.results.statistics import t_quantile
 ALPHA = 0.01  # the chance of any false alarm in one comparison, over all its rows
 # An error that all of a run's processes share, and so cannot show. It grows with how busy the machine was.
 _BETWEEN_RUNS, _BETWEEN_RUNS_BY_LOAD = 0.005, 0.03
+_FIXED_DEGREES_OF_FREEDOM = 30  # those errors are estimates too
 # How strongly a model follows the yardstick: what we assume until its own samples tell, and how well they ever can.
 _SLOPE, _SLOPE_DOUBT, _LEAST_SLOPE_DOUBT = 0.8, 0.3, 0.05
 _QUIET = 0.05  # a process counts half if the machine ran this much below its best
@@ -44,8 +45,17 @@ class Estimate(NamedTuple):
 
 def paired(ratios: Sequence[float]) -> Estimate:
     logs = list(map(math.log, ratios))
-    error = math.hypot(statistics.stdev(logs) / math.sqrt(len(logs)), _BETWEEN_RUNS)
-    return Estimate(statistics.fmean(logs), error, len(logs) - 1)
+    return _estimate(statistics.fmean(logs), [(statistics.variance(logs) / len(logs), len(logs))], _BETWEEN_RUNS**2)
+
+
+def _estimate(value: float, sampled: Sequence[tuple[float, int]], fixed: float) -> Estimate:
+    """`sampled` holds each variance that samples gave, with their number. The `fixed` variance is taken as known.
+
+    Welch and Satterthwaite's degrees of freedom count it too, so three steady processes are not treated as a guess.
+    """
+    total = fixed + sum(variance for variance, _ in sampled)
+    doubt = sum(variance**2 / (count - 1) for variance, count in sampled) + fixed**2 / _FIXED_DEGREES_OF_FREEDOM
+    return Estimate(value, math.sqrt(total), total**2 / doubt)
 
 
 def share_a_yardstick(old: Record, new: Record) -> bool:
@@ -66,11 +76,12 @@ def unpaired(old: Record, new: Record) -> Estimate:
         for record in (old, new)
     )
     slope, doubt = _slope(a, b) if has_yardstick else (0, 0)
-    variances = a.variance_of_mean(slope), b.variance_of_mean(slope)
-    degrees_of_freedom = sum(variances) ** 2 / (variances[0] ** 2 / (a.count - 1) + variances[1] ** 2 / (b.count - 1))
     shared = _BETWEEN_RUNS + _BETWEEN_RUNS_BY_LOAD * math.hypot(a.mean_load, b.mean_load)
-    error = math.sqrt(sum(variances) + (doubt * (b.load - a.load)) ** 2 + shared**2)
-    return Estimate(b.time - a.time - slope * (b.load - a.load), error, degrees_of_freedom)
+    return _estimate(
+        b.time - a.time - slope * (b.load - a.load),
+        [(side.variance_of_mean(slope), side.count) for side in (a, b)],
+        (doubt * (b.load - a.load)) ** 2 + shared**2,
+    )
 
 
 class _Side:

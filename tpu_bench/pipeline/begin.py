@@ -1,0 +1,140 @@
+"""Writes down what a run is and what it owes, before its first step."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime, timezone
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+
+from tpu_bench import __version__
+from tpu_bench.engine.commands import programs_in
+from tpu_bench.engine.programs import search_path
+from tpu_bench.pipeline.options import Options
+from tpu_bench.pipeline.plan import Work
+from tpu_bench.pipeline.resume import Rerun, options_to_keep, stored_name
+from tpu_bench.plan import Plan
+from tpu_bench.results.owed import BrokenConfig, Owed, OwedCase, OwedRow
+from tpu_bench.results.run import KEPT_STAGES, RUN_VERSION, About, Run, next_id, runs_folder, runs_in
+from tpu_bench.results.scope import Scope
+from tpu_bench.system import machine
+from tpu_bench.system.files import data_digest, file_digest
+from tpu_bench.system.redaction import redact
+from tpu_bench.tree import BuildTree, Selected
+from tpu_bench.tree.config_file import ConfigFile
+
+# The shell's tools come with each machine's system, and the programs beside our Python hold their own path.
+_NO_TOOLCHAIN = ("/bin", "/usr/bin", os.path.dirname(sys.executable))
+
+
+def owed_by(work: Work, tree: BuildTree, selected: Selected, rerun: Rerun | None) -> Owed:
+    root = f"{tree.zoo.root}/"
+    broken = [
+        BrokenConfig(
+            ConfigFile.load(file).apparent_name,
+            file.removeprefix(root),
+            redact(error.message),
+            str(error.where or ""),
+        )
+        for file, error in work.broken.items()
+    ]
+    digest = cache(file_digest) if selected.shard else None
+    return Owed(
+        [_owed_case(work.stage, plan, root, digest) for plan in work.plans], broken, rerun.retried if rerun else []
+    )
+
+
+def _owed_case(stage: str, plan: Plan, root: str, digest: Callable[[str], str] | None) -> OwedCase:
+    case, xfail = plan.case, plan.case.get("xfail", {}).get(stage)
+    environment = [case.settings[key].plain() for key in ("build_env", "run_env") if key in case]
+    return OwedCase(
+        case.name,
+        case.target.name,
+        case.shape_key,
+        case.file.removeprefix(root),
+        case.kind.value,
+        case.presets["workdir"].removeprefix(f"{case.presets['outdir']}/"),
+        list(plan.steps),
+        [OwedRow(each.blank, each.step.id if each.step else "", each.report_name or "") for each in plan.measurements],
+        plan.gates,
+        xfail and redact(xfail),
+        str(case.where("xfail")) if xfail else "",
+        redact(plan.skipped),
+        data_digest(environment)[:8] if environment else "",
+        _programs(plan, digest) if digest else {},
+    )
+
+
+def _programs(plan: Plan, digest: Callable[[str], str]) -> dict[str, str]:
+    found = {}
+    for step in plan.steps.values():
+        for name in (*step.programs, *(programs_in(step.command) if step.zoo_root else ())):
+            file = "/" not in name and shutil.which(name, path=search_path(step.env.get("PATH")))
+            if file and os.path.dirname(file) not in _NO_TOOLCHAIN and os.access(file, os.R_OK):
+                found[name] = digest(file)[:12]
+    return found
+
+
+def new_run(
+    stage: str, tree: BuildTree, selected: Selected, owed: Owed, options: Options, command: str, rerun: Rerun | None
+) -> Run:
+    """Nothing is written yet. The outdir must be locked, since the run takes the next place in its history."""
+    folder, is_kept = runs_folder(tree.zoo.outdir, stage), stage in KEPT_STAGES
+    name, sequence = next_id(stage, runs_in(folder))
+    scope = scope_of(tree, selected, owed.broken, with_the_rest=is_kept and not rerun)
+    targets = {case.target.name: case.target for case in selected.cases}
+    about = About(
+        command=redact(command),
+        machine=machine.describe(),
+        commit=_commit(tree.zoo.root) if is_kept else None,
+        peaks={name: {"tops": dict(x.tops), "bandwidth": x.bandwidth} for name, x in targets.items() if x.tops},
+        tools={"tpu-bench": __version__, "python": platform.python_version()},
+    )
+    if options.baseline:
+        about["baseline"] = stored_name(options.baseline)
+    if rerun:
+        first = rerun.group.runs[0]
+        about["completes"], about["targets_of_the_whole"] = first.started, list(first.kind[1:])
+    elif shard := selected.shard:
+        about["shard"], about["targets_of_the_whole"] = (shard.number, shard.of, shard.split), shard.targets
+    started = datetime.now(timezone.utc).isoformat()
+    continues = [run.id for run in rerun.group.runs] if rerun else []
+    kept = options_to_keep(options, tree.zoo.root)
+    run = Run(RUN_VERSION, name, stage, started, scope, list(options.tag), True, about, sequence, continues, kept)
+    run.rules = options.rules()
+    return run.at(folder / name)
+
+
+def scope_of(tree: BuildTree, selected: Selected, broken: Sequence[BrokenConfig], with_the_rest: bool) -> Scope:
+    """`with_the_rest` lists the zoo's other cases too, by which a later comparison tells a lost case from those."""
+    own: dict[str, dict[str, None]] = {}
+    for case in selected.cases:
+        own.setdefault(case.name, dict.fromkeys(tree.given_targets if with_the_rest else ()))[case.target.name] = None
+    targets = list(dict.fromkeys([*(name for each in own.values() for name in each), *tree.given_targets]))
+    cases = {*own, *(each.name for each in broken)}
+    folders = [f"*/{pattern}/*/*".lower() for pattern in selected.patterns]
+    files = {case.file.removeprefix(str(tree.zoo.root)).lower() for case in selected.cases}
+    return Scope(
+        targets,
+        sorted(cases),
+        sorted({name for _, name in tree.names()} - cases) if with_the_rest else None,
+        selected.patterns,
+        any(fnmatchcase(file, folder) for folder in folders for file in files),
+        tree.given_targets,
+        {name: list(each) for name, each in own.items() if len(each) < len(targets)},
+    )
+
+
+def _commit(root: Path) -> str | None:
+    """Return the zoo's commit, with `-dirty` if a tracked file has changed since."""
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        return subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=20, check=True).stdout.strip()
+    return None

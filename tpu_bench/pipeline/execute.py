@@ -1,0 +1,108 @@
+"""Runs a stage's steps, and adds each one's result to the run as it ends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+
+import msgspec
+
+from tpu_bench.engine.cache import Cache
+from tpu_bench.engine.execution import execute
+from tpu_bench.engine.logs import last_lines
+from tpu_bench.engine.site import Site
+from tpu_bench.engine.step import Outcome, Status, Step
+from tpu_bench.errors import BenchError, warn
+from tpu_bench.pipeline.options import Options
+from tpu_bench.pipeline.plan import Work
+from tpu_bench.results.outcomes import StepResult
+from tpu_bench.results.record import load_records, save_records
+from tpu_bench.results.run import RunWriter
+from tpu_bench.results.sampling import pooled
+
+_LOG_LINES = 30
+
+
+@dataclass
+class Stop:
+    """Ends a run early. Any thread, or a signal handler, may call it."""
+
+    cause: BenchError | None = None
+
+    def __call__(self, reason: str, exit_code: int = 1) -> None:
+        cause = BenchError(reason)
+        cause.exit_code = exit_code
+        self.cause = self.cause or cause
+
+
+# What surrounds each pass of steps: for the command line, its signal handlers and its progress bar.
+Supervisor = Callable[[Stop], AbstractContextManager[object]]
+
+
+@dataclass
+class Executor:
+    work: Work
+    options: Options
+    cache: Cache
+    site: Callable[[], AbstractContextManager[Site]]
+    writer: RunWriter
+    supervisor: Supervisor
+    stop: Stop = field(default_factory=Stop)
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    is_cut_short: bool = False
+
+    def __post_init__(self) -> None:
+        plans, stage = self.work.plans, self.work.stage
+        self._measuring = {each.step.id for plan in plans for each in plan.measurements if each.step}
+        self._must_pass = {step for plan in plans if stage not in plan.case.get("xfail", {}) for step in plan.steps}
+        self._outdir = f"{plans[0].case.outdir}/" if plans else ""
+        self._results: dict[str, StepResult] = {}
+
+    def run_all(self) -> None:
+        self.outcomes = self._pass(list(self.work.steps.values()), self._step_ended)
+
+    def time_again(self, steps: Collection[str]) -> None:
+        """Add more samples to some timings. One that fails this time loses nothing of what it had."""
+        self._pass([replace(self.work.steps[step], needs=(), after=()) for step in steps], self._timed_again)
+
+    def _pass(self, steps: Sequence[Step], ended: Callable[[Step, Outcome], None]) -> dict[str, Outcome]:
+        def why_stop() -> str:
+            return self.stop.cause.message if self.stop.cause else ""
+
+        with self.supervisor(self.stop), self.site() as site:
+            outcomes = execute(steps, self.cache, site, self.work.step_starting, ended, self.options.force, why_stop)
+        self.is_cut_short |= any(map(_was_stopped, outcomes.values()))
+        return outcomes
+
+    def _step_ended(self, step: Step, outcome: Outcome) -> None:
+        self.work.step_ended(step, outcome)
+        if _was_stopped(outcome):
+            return
+        result = StepResult(step.id, outcome.status.value, outcome.reason, outcome.bad_input, outcome.worker)
+        if outcome.failed:
+            result.log_file, result.log = step.log.removeprefix(self._outdir), last_lines(step.log, _LOG_LINES)
+        elif outcome.succeeded and step.id in self._measuring:
+            try:
+                flaky = "flaky: it passed on a retry" if outcome.flaky else ""
+                result.records = [record.noting(flaky) for record in load_records(step.outputs[0])]
+            except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
+                result.status, result.reason = "failed", f"its rows cannot be read: {error}"
+            self._results[step.id] = result
+        self.writer.add(result)
+        if self.options.exit_on_error and result.failed and step.id in self._must_pass:
+            self.stop("stopped by --exit-on-error")
+
+    def _timed_again(self, step: Step, outcome: Outcome) -> None:
+        result = self._results[step.id]
+        more = load_records(step.outputs[0]) if outcome.succeeded else []
+        if [row.key for row in more] == [row.key for row in result.records]:
+            result.records = [pooled(same_row) for same_row in zip(result.records, more, strict=True)]
+            self.writer.add(result)
+        elif not _was_stopped(outcome):
+            warn(f"{step.id} could not be timed again, and keeps its first samples: {outcome.reason or 'other rows'}")
+        save_records(step.outputs[0], result.records)
+
+
+def _was_stopped(outcome: Outcome) -> bool:
+    return outcome.status is Status.SKIPPED and not outcome.is_blocked

@@ -1,0 +1,162 @@
+"""One stage from end to end: select, plan, write down what is owed, execute, and judge."""
+
+from __future__ import annotations
+
+import shutil
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from tpu_bench import plan
+from tpu_bench.engine.cache import Cache
+from tpu_bench.engine.execution import this_machine
+from tpu_bench.engine.forecast import forecast
+from tpu_bench.engine.lock import locked_outdir
+from tpu_bench.engine.needs import Hosts
+from tpu_bench.errors import InputError, counted, note
+from tpu_bench.pipeline.baselines import baseline_for
+from tpu_bench.pipeline.begin import new_run, owed_by
+from tpu_bench.pipeline.cluster import check_workers, cluster_of
+from tpu_bench.pipeline.execute import Executor, Supervisor
+from tpu_bench.pipeline.listening import listening
+from tpu_bench.pipeline.options import Options
+from tpu_bench.pipeline.plan import Work, plan_work
+from tpu_bench.pipeline.result import Result
+from tpu_bench.pipeline.resume import rerun_of, select_failures
+from tpu_bench.pipeline.save import clear_npz_files, save_tables
+from tpu_bench.report.trace import step_spans, tracing
+from tpu_bench.results.group_results import GroupResults, planned_results, read_group
+from tpu_bench.results.groups import RunGroup
+from tpu_bench.results.history import LATEST, PREVIOUS, History
+from tpu_bench.results.owed import Baseline, Owed
+from tpu_bench.results.run import KEPT_STAGES, Run, RunWriter
+from tpu_bench.tree.zoo import Zoo
+from tpu_bench.verdict.judge import judge, judge_forecast
+
+MOST_PASSES = 2  # in which doubtful timings are taken again
+_PLANNED = ("timeout", "limit", "time", "board", "estimate", "cmodel", "use_cache", "parallel", "strict", "against")
+
+
+def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor = lambda _: nullcontext()) -> Result:
+    """Raises for whatever is wrong before the run begins. `command` is kept with the run."""
+    options, rerun, lock = _checked(options), None, None
+    with ExitStack() as stack:
+        if options.rerun_failed:
+            # The group is read under the lock, or it might not be the newest any more.
+            if (zoo := options.zoo()).outdir.is_dir() and not options.dry_run:
+                lock = stack.enter_context(locked_outdir(zoo.outdir, stage))
+            rerun = rerun_of(stage, options, zoo.outdir, zoo.root)
+            options = _checked(rerun.options)
+        zoo = (tree := options.tree()).zoo
+        selected = select_failures(rerun, tree) if rerun else tree.select(options.selection())
+        cluster = stack.enter_context(cluster_of(options))
+        work = plan_work(stage, selected, _for_planning(options, cluster), may_be_empty=bool(rerun or selected.shard))
+        if cluster:
+            check_workers(cluster, tree, selected, work)
+        owed = owed_by(work, tree, selected, rerun)
+        if options.dry_run:
+            reasons = forecast(list(work.steps.values()), Cache(zoo.outdir, cluster), options.force)
+            return Result(judge_forecast(owed.broken), would_run=reasons, steps=work.steps)
+
+        # A rerun's group has its own copy of the baseline. A mistyped one is an error before any file is written.
+        baseline_name = None if rerun and rerun.results.baseline else options.baseline
+        if baseline_name and baseline_name != PREVIOUS:
+            History(lambda: zoo.outdir).side(baseline_name)
+        stack.enter_context(listening(zoo, options.events))
+        lock = stack.enter_context(locked_outdir(zoo.outdir, stage)) if lock is None else lock
+        run = new_run(stage, tree, selected, owed, options, command, rerun)
+        if rerun and rerun.adds_nothing(run, owed):
+            note("no failed case is left to run" if rerun.unsettled else f"nothing failed when `{stage}` last ran")
+            return _concluded(rerun.group, zoo, options)
+
+        group = RunGroup([*(rerun.group.runs if rerun else ()), run])
+        planned = planned_results(group, owed, rerun.results if rerun else None)
+        baseline = _baseline(baseline_name, planned, History(lambda: zoo.outdir)) if baseline_name else None
+        cache = Cache(zoo.outdir, cluster)
+        site = partial(cluster.site, cache, zoo.outdir) if cluster else lambda: this_machine(options.limits(), lock)
+        executor = Executor(work, options, cache, site, _begin(run, owed, baseline, options), supervisor)
+        _execute(executor, group, zoo.outdir)
+        if cluster and (why := cluster.why_lost()):
+            executor.stop(why)
+        return _concluded(group, zoo, options, executor)
+
+
+def _for_planning(options: Options, hosts: Hosts | None) -> plan.Options:
+    same = {name: getattr(options, name) for name in _PLANNED}
+    return plan.Options(devices=options.devices or [0], hosts=hosts or Hosts(), **same)
+
+
+def _concluded(group: RunGroup, zoo: Zoo, options: Options, executor: Executor | None = None) -> Result:
+    results, last = _read(group), group.runs[-1]
+    verdict = judge([results], group.label, stopped_by=executor.stop.cause if executor else None)
+    files, is_kept = save_tables(zoo.outdir, results, verdict, options), last.stage in KEPT_STAGES
+    result = Result(verdict, last.id if is_kept else None, files, group=results, root=zoo.root, outdir=zoo.outdir)
+    if not executor:
+        return result
+    if options.clear_if_success:
+        clear_npz_files(zoo.outdir, results, executor.cache)
+    files += [last.folder] if is_kept else []
+    return replace(result, steps=executor.work.steps, step_outcomes=executor.outcomes)
+
+
+def _checked(options: Options) -> Options:
+    if sum([options.estimate, options.use_cache, bool(options.board)]) > 1:
+        raise InputError("give only one of --board, --estimate and --use-cache")
+    if options.against and (options.baseline or options.estimate or options.use_cache):
+        raise InputError(
+            "--against times both builds now, so it goes with none of --baseline, --estimate and --use-cache"
+        )
+    if options.group and not (options.shard or options.rerun_failed):
+        raise InputError("--group goes with --shard")
+    if (baseline := options.baseline) is None:
+        return options
+    if not baseline.strip():
+        raise InputError("--baseline is empty")
+    return replace(options, baseline=PREVIOUS if baseline == LATEST else baseline)
+
+
+def _baseline(name: str, new: GroupResults, history: History) -> Baseline:
+    old = None if name == PREVIOUS else history.side(name)
+    if old:  # a group is not its own baseline, although they may share a tag
+        old = replace(old, runs=[run for run in old.runs if run.id not in {own.id for own in new.runs}])
+    return msgspec.structs.replace(baseline_for(new, old, history), is_stored=True)
+
+
+def _begin(run: Run, owed: Owed, baseline: Baseline | None, options: Options) -> RunWriter:
+    if options.report:
+        options.report.unlink(missing_ok=True)  # after `kill -9`, last night's must not be taken for tonight's
+    if run.stage not in KEPT_STAGES and not run.continues:
+        shutil.rmtree(run.folder.parent, ignore_errors=True)
+    return RunWriter(run, owed, baseline)
+
+
+def _execute(executor: Executor, group: RunGroup, outdir: Path) -> None:
+    work, run = executor.work, executor.writer.run
+    if work.broken and executor.options.exit_on_error:
+        executor.stop("stopped by --exit-on-error")
+    with tracing(outdir / "logs" / f"{work.stage}.trace.json", work.stage) if work.steps else nullcontext():
+        executor.run_all()
+        for _ in range(MOST_PASSES if run.compared_with else 0):
+            if executor.is_cut_short or not (steps := _doubtful_steps(_read(group), work)):
+                break
+            note(f"timing {counted(len(steps), 'row')} again, which may have got slower")
+            executor.time_again(steps)
+    if not executor.is_cut_short:
+        stages = ("build", work.stage) if work.steps and work.stage in KEPT_STAGES else ()
+        spans = {stage: step_spans(outdir / "logs" / f"{stage}.trace.json") for stage in stages}
+        executor.writer.finish({stage: each for stage, each in spans.items() if each})
+
+
+def _doubtful_steps(results: GroupResults, work: Work) -> list[str]:
+    doubtful = {id(each.row) for each in judge([results]).judgements if each.needs_samples}
+    rows = (row for case in results.cases for row in case.rows.values() if not row.is_dropped)
+    return [x.owed.step for x in rows if x.owed.step in work.steps and not doubtful.isdisjoint(map(id, x.records))]
+
+
+def _read(group: RunGroup) -> GroupResults:
+    """A stage is judged from its files, as `report` judges it later. Only `report` can miss the other shards."""
+    results = read_group(group)
+    return replace(results, rules=msgspec.structs.replace(results.rules, partial=bool(results.missing_shards)))

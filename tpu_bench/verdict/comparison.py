@@ -1,0 +1,225 @@
+"""How each metric has changed between two sides, and whether that can be trusted."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from msgspec.structs import replace as changed
+
+from tpu_bench.errors import counted
+from tpu_bench.results.metrics import LOAD, LOWER, STATS, Metric, assumed_direction, definition, direction
+from tpu_bench.results.outcomes import (
+    IMPROVEMENT,
+    INCONCLUSIVE,
+    NEW,
+    NOT_COMPARABLE,
+    REGRESSION,
+    SAME,
+    VANISHED,
+    Change,
+)
+from tpu_bench.results.owed import Rules
+from tpu_bench.results.record import OK, UNSUPPORTED, Record
+from tpu_bench.verdict import significance
+from tpu_bench.verdict.common_samples import on_common_samples
+from tpu_bench.verdict.pairing import pair_up
+
+_NO_SUCH_ROW = "the new side has no such row; if that is meant, move the baseline"
+_NO_DIRECTION = "it is not known whether higher or lower is better; a command's metric can say `better`"
+_THRESHOLD_ALONE = "threshold alone"
+
+
+class Compared(NamedTuple):
+    change: Change
+    row: Record  # the new one, else the old one
+    estimate: significance.Estimate | None = None
+
+
+@dataclass
+class Comparer:
+    rules: Rules
+    # The rows of one family are corrected for their number together. A shard is one, so joining shards changes nothing.
+    family: Callable[[Record], object] = lambda row: None
+    warnings: Counter[str] = field(default_factory=Counter)  # how many rows each is about
+
+    def compare(self, old: Sequence[Record], new: Sequence[Record], unknown: Mapping[str, str] = {}) -> list[Compared]:
+        """Each old row is owed a new one. `unknown` says, by case, why the old side may lack rows."""
+        found: list[Compared] = []
+        for a, b in pair_up(old, new, self.rules.across_targets):
+            if a and b and a.status == b.status == OK:
+                found += self._metrics(a, b)
+            elif b and b.status == OK:
+                verdict, note = (NOT_COMPARABLE, unknown[b.case]) if b.case in unknown else (NEW, "")
+                found.append(Compared(Change(b.label, verdict, b.table, b.main_metric, note=note), b))
+            elif a and a.status == OK and not (b and b.status == UNSUPPORTED and self.rules.across_targets):
+                note = ": ".join(filter(None, [b.status, b.note])) if b else _NO_SUCH_ROW
+                found.append(Compared(Change(a.label, VANISHED, a.table, a.main_metric, note=note), b or a))
+        return self._concluded(found)
+
+    def compare_alternated(self, new: Sequence[Record]) -> list[Compared]:
+        """For `run --against`, whose rows hold the other build's values, and their ratios to its times."""
+        found: list[Compared] = []
+        for row in (row for row in new if row.status == OK):
+            theirs = {x: row.metrics[x]._replace(value=y) for x, y in row.against_values.items() if x in row.metrics}
+            old, count = replace(row, metrics=theirs), len(found)
+            names = [name for name in self._judged(old, row) if name in theirs and not (name == "time" and row.against)]
+            found += [Compared(self._by_threshold(old, row, name), row) for name in names]
+            if row.against and row.repeats:
+                ratio, median = statistics.geometric_mean(row.against), statistics.median(row.repeats)
+                change = Change(row.label, SAME, STATS, "p50", "ms", median / ratio, median, ratio - 1)
+                if len(row.against) > 1:
+                    basis = f"{len(row.against)} pairs of processes"
+                    found.append(Compared(changed(change, basis=basis), row, significance.paired(row.against)))
+                else:
+                    verdict = _past(ratio - 1, self.rules.threshold)
+                    found.append(Compared(changed(change, verdict=verdict, basis=_THRESHOLD_ALONE), row))
+            elif len(found) == count:
+                note = "its backend did not time the other build"
+                found.append(Compared(Change(row.label, NOT_COMPARABLE, row.table, row.main_metric, note=note), row))
+        return self._concluded(found)
+
+    def _metrics(self, old: Record, new: Record) -> Iterator[Compared]:
+        row, old, new = new, _spelt_as(old, new), _spelt_as(new, old)
+        obstacle = self._obstacle(old, new)
+        other_data = "" if obstacle else _other_data(old, new)
+        common = on_common_samples(old, new) if other_data else None
+        for name in self._judged(old, new):
+            if name == "time" and not obstacle and min(len(old.repeats), len(new.repeats)) > 1:
+                yield Compared(self._timing(old, new), row, significance.unpaired(old, new))
+            elif common and common[0].value(name) is not None:
+                count = counted(int(common[1].value("samples") or 0), "sample")
+                change = changed(self._by_threshold(*common, name), basis=f"{count} in common", note=other_data)
+                # Matched by name alone, they may be other samples. That can show a loss, but cannot rule one out.
+                is_doubtful = not common[1].answers and (bool(old.answers) or old.hits.keys() == new.hits.keys())
+                is_withheld = is_doubtful and change.verdict != REGRESSION
+                yield Compared(changed(change, verdict=NOT_COMPARABLE) if is_withheld else change, row)
+            else:
+                yield Compared(self._by_threshold(old, new, name, obstacle or other_data), row)
+
+    def _obstacle(self, old: Record, new: Record) -> str:
+        """Return why two rows' numbers do not mean the same. Lesser differences become warnings."""
+        if old.measurement != new.measurement:
+            return f"one is {old.measurement}, and the other {new.measurement}"
+        a, b = ({**record.machine, "device": record.tools.get("device", "")} for record in (old, new))
+        keys = ("processor", "cores", "device", "host")
+        differences = {
+            key: f"{key} {a[key]} against {b[key]}" for key in keys if a.get(key) and b.get(key) and a[key] != b[key]
+        }
+        hardware = ", ".join(text for key, text in differences.items() if key != "host")
+        if hardware and not old.is_accuracy and not (self.rules.across_machines or self.rules.across_targets):
+            return f"different machines ({hardware}); --across-machines compares them anyway"
+        if differences:
+            self.warnings[f"measured on different machines ({hardware or differences['host']})"] += 1
+        if old.threads != new.threads and ((old.threads and new.threads) or old.key.threads != new.key.threads):
+            self.warnings[f"{old.threads or 'the default'} against {new.threads or 'the default'} threads"] += 1
+        if old.variables != new.variables:
+            self.warnings["their loop variables differ"] += 1
+        return ""
+
+    def _judged(self, old: Record, new: Record) -> Iterator[str]:
+        for name in {**old.metrics, **new.metrics}:
+            known = definition(new.table, name)
+            # Rows from a table, or of format 1, do not say what was declared. With no `time`, all was.
+            is_declared = any(row.metrics[name].declared for row in (old, new) if name in row.metrics) or (
+                new.table == STATS and old.value("time") is None and bool(known.better)
+            )
+            # The other figures of a search are those of whichever level it ended at.
+            is_incidental = "max_load" in old.metrics and new.table == LOAD and name not in ("max_load", "success_rate")
+            is_wanted = is_declared or name in self.rules.metrics or (known.judged and not is_incidental)
+            if is_wanted and (old.value(name) is not None or new.value(name) is not None):
+                yield name
+
+    def _by_threshold(self, old: Record, new: Record, name: str, obstacle: str = "") -> Change:
+        a, b = (row.metrics.get(name, Metric(None)) for row in (old, new))
+        change = Change(new.label, NOT_COMPARABLE, new.table, name, a.unit or b.unit, a.value, b.value)
+        if b.value is None:
+            return changed(change, verdict=VANISHED, note=f"the new row has no {name}")
+        if a.value is None:
+            return changed(change, verdict=NEW, note=f"the old row has no {name}")
+        if obstacle or a.unit.lower() != b.unit.lower():
+            return changed(
+                change, note=obstacle or f"one is in {a.unit or 'no unit'}, and the other in {b.unit or 'none'}"
+            )
+        if name == new.main_metric and old.hits and old.hits.keys() == new.hits.keys():
+            lost, gained = (
+                [x for x, hit in new.hits.items() if hit is now and old.hits[x] is not now] for now in (False, True)
+            )
+            change = changed(change, lost=lost, gained=gained, basis=counted(len(new.hits), "sample"))
+
+        known, assumed = direction(new.table, name, b) or a.better, assumed_direction(new.table, name, b)
+        share = (b.value - a.value) / abs(a.value) if a.value else math.copysign(math.inf, b.value) if b.value else 0
+        threshold = self.rules.accuracy_threshold if new.is_accuracy else self.rules.threshold
+        verdict, note = _past(share if (known or assumed) == LOWER else -share, threshold), ""
+        if verdict != SAME and not known:
+            verdict = NOT_COMPARABLE if not assumed else verdict if verdict == REGRESSION else INCONCLUSIVE
+            note = f"taken to be better when {assumed}; " * (verdict == REGRESSION) + _NO_DIRECTION
+        if not a.value:
+            verdict = NOT_COMPARABLE if verdict == IMPROVEMENT else verdict
+            return changed(change, verdict=verdict, note=note or "the baseline is zero")
+        share = min(max(share, -1e300), 1e300)  # JSON has no infinity
+        return changed(change, verdict=verdict, change=share, basis=change.basis or _THRESHOLD_ALONE, note=note)
+
+    def _timing(self, old: Record, new: Record) -> Change:
+        a, b = (statistics.median(record.repeats) for record in (old, new))
+        basis = f"{len(old.repeats)} and {len(new.repeats)} processes"
+        change = Change(new.label, SAME, STATS, "p50", "ms", a, b, b / a - 1, basis=basis)
+        if significance.share_a_yardstick(old, new):
+            usual = statistics.median(old.yardstick)
+            drift = statistics.median(new.yardstick) / usual - 1
+            # That may be its neighbours, but also a new kernel or firmware, which may be just what is being tested.
+            if min(b / a, min(new.yardstick) / usual) > 1 + self.rules.threshold:
+                note = f"the machine itself ran {drift:.0%} slower, and never as fast as before"
+                return changed(change, verdict=INCONCLUSIVE, note=note)
+            if abs(drift) > 0.02:
+                note = f"allowing for the machine, which ran {abs(drift):.0%} {'slower' if drift > 0 else 'faster'}"
+                return changed(change, note=note)
+        return change
+
+    def _concluded(self, found: list[Compared]) -> list[Compared]:
+        """Decide the timings that have samples. `same` needs an interval that excludes a slowdown."""
+        families: dict[object, list[tuple[int, significance.Estimate]]] = defaultdict(list)
+        for place, (_, row, estimate) in enumerate(found):
+            families[self.family(row)] += [(place, estimate)] if estimate else []
+        for tests in families.values():
+            for (place, estimate), holds in zip(tests, significance.supported([x.p for _, x in tests]), strict=True):
+                change, interval = found[place].change, estimate.interval
+                verdict = _past(estimate.change, self.rules.threshold) if holds else SAME
+                if verdict != REGRESSION and (interval[1] > self.rules.threshold or change.verdict == INCONCLUSIVE):
+                    verdict = INCONCLUSIVE
+                change = changed(change, verdict=verdict, change=estimate.change, interval=interval)
+                found[place] = found[place]._replace(change=change)
+        if alone := {id(row) for change, row, _ in found if change.basis == _THRESHOLD_ALONE and not row.is_accuracy}:
+            self.warnings["the threshold alone decides, since a side has no samples from several processes"] = len(
+                alone
+            )
+        return found
+
+
+def _spelt_as(record: Record, other: Record) -> Record:
+    """A CSV's columns are read in lower case."""
+    names = {name.lower().replace(" ", ""): name for name in other.metrics}
+    if all(names.get(name, name) == name for name in record.metrics):
+        return record
+    return replace(record, metrics={names.get(name, name): metric for name, metric in record.metrics.items()})
+
+
+def _past(worsening: float, threshold: float) -> str:
+    if abs(worsening) <= threshold or math.isclose(abs(worsening), threshold):
+        return SAME
+    return REGRESSION if worsening > 0 else IMPROVEMENT
+
+
+def _other_data(old: Record, new: Record) -> str:
+    if not old.is_accuracy:
+        return ""
+    a, b = (f"{row.details.get('dataset', '')} ({row.value('samples') or '?'} samples)" for row in (old, new))
+    if a != b:
+        return f"different data: {a} against {b}"
+    if len({row.details["content"] for row in (old, new) if "content" in row.details}) > 1:
+        return f"different data: the samples of {new.details.get('dataset')} are not the baseline's"
+    return ""
