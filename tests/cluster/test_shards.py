@@ -121,7 +121,7 @@ def test_a_night_does_not_pass_on_what_it_lost_or_never_compared(zoo):
     zoo.write("b/config.yaml", "commands: [")
     run_shards(zoo, "idle", numbers=[1])
     run_shards(zoo, "idle", numbers=[2], code=2)
-    assert "invalid YAML" in failure("idle")
+    assert "invalid YAML" in zoo.run("report", "idle", "--exit-code", code=2).stdout
 
 
 @pytest.mark.thorough

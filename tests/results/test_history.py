@@ -65,7 +65,7 @@ def test_a_command_case_alternates_with_the_other_outdir_s_build(zoo):
 
 def test_a_damaged_run_is_skipped_and_a_copied_one_opens_anywhere(zoo, tmp_path):
     runs = [save_run(zoo.out, day, [timing(ms=ms, seed=day)]) for day, ms in enumerate((10, 5, 5, 12))]
-    (runs[1].folder / "records.json").write_text('[{"table": ')
+    (runs[1].folder / "records.jsonl").write_text('{"step": ')
     (runs[2].folder / "run.json").unlink()
     result = zoo.run("compare", code=1)
     assert "run-3 against run-0" in result.stdout and result.stderr.count("the run is skipped") == 2
@@ -116,7 +116,7 @@ def test_a_rerun_takes_what_got_worse_and_compares_with_the_same_baseline(zoo):
     zoo.write("a/FP32.txt", "50")
     zoo.write("b/FP32.txt", "10.3")
     assert "1 regression, 2 same" in zoo.run("run", "--baseline", "previous", code=1).stdout
-    assert "1 regression, 1 same" in zoo.run("run", "--rerun-failed", "--baseline", "previous", code=1).stdout
+    assert "1 regression, 2 same" in zoo.run("run", "--rerun-failed", "--baseline", "previous", code=1).stdout
     zoo.write("a/FP32.txt", "10")
     zoo.write("b/FP32.txt", "10")
     zoo.run("run", "--rerun-failed", "--baseline", "previous")
@@ -152,7 +152,7 @@ def test_a_rerun_of_one_target_makes_the_night_whole(zoo):
     down = zoo.write("iree.down", "")
     zoo.run(*words, code=1)
     down.unlink()
-    assert "compared: 1 same" in zoo.run(*words, "--rerun-failed").stdout
+    assert "compared: 2 same" in zoo.run(*words, "--rerun-failed").stdout
     assert "Passed\n\nNothing is wrong. 2 results" in zoo.run("report").stdout
 
 
@@ -167,7 +167,7 @@ def test_a_rerun_is_held_to_the_baseline_of_the_run_that_it_completes(zoo):
     zoo.run("report", "--exit-code")
     zoo.write("m/config.yaml", "commands: [")
     zoo.run("run", code=2)
-    assert "invalid YAML" in zoo.run("report", "--exit-code", code=1).stdout
+    assert "invalid YAML" in zoo.run("report", "--exit-code", code=2).stdout
 
 
 @pytest.mark.thorough

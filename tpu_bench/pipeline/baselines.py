@@ -109,7 +109,10 @@ def _last_results(new: GroupResults, groups: Sequence[RunGroup]) -> list[Found]:
         newest = {x for x in pairs if x not in searches and not any(scope.covers(*x) for scope in later)}
         sought = {x for x in pairs if (wanted.get(x) or x[0] in broken) and searches[x] < MOST_GROUPS_BACK}
         searches.update(pairs)
-        if not (sought or group.runs[-1].damage or any(_may_cover(new.scope, pair) for pair in newest)):
+        is_last_like_it = not found and group.runs[0].kind == new.kind
+        if not (
+            sought or is_last_like_it or group.runs[-1].damage or any(_may_cover(new.scope, pair) for pair in newest)
+        ):
             continue
         results = _read(group)
         rows = [

@@ -15,11 +15,12 @@ from tpu_bench.report.findings import Findings
 from tpu_bench.results.group_results import GroupResults, joined_baseline, read_group
 from tpu_bench.results.groups import RunGroup, grouped
 from tpu_bench.results.history import LATEST, PREVIOUS, History, Side
+from tpu_bench.results.outcomes import VANISHED, Change
 from tpu_bench.results.owed import Baseline
-from tpu_bench.results.record import Record
+from tpu_bench.results.record import STATS, Record
 from tpu_bench.results.scope import CaseTarget, Scope
 from tpu_bench.verdict.judge import judge, with_other_runs
-from tpu_bench.verdict.judgements import Judgement
+from tpu_bench.verdict.judgements import SHARD, Judgement
 
 
 def compare(old_name: str | None, new_names: Sequence[str], options: Options) -> Result:
@@ -52,7 +53,13 @@ def compare(old_name: str | None, new_names: Sequence[str], options: Options) ->
         group.baseline.label = (
             f"{olds[0]} in {group.baseline.label}" if options.across_targets else group.baseline.label
         )
-    return Result(judge(groups, label, targets={target.lower() for target in news}, is_review=True))
+    verdict = judge(groups, label, targets={target.lower() for target in news}, is_review=True)
+    assert verdict.comparison
+    # `compare` lists a missing shard among its changes.
+    shards = [x for x in verdict.judgements if x.kind == SHARD and x.exit_code]
+    lost = [Change(x.subject, VANISHED, STATS, note=f"in {label}, {x.reason}", fails=True) for x in shards]
+    comparison = replace(verdict.comparison, changes=[*lost, *verdict.comparison.changes], exit_code=verdict.exit_code)
+    return Result(replace(verdict, comparison=comparison))
 
 
 def report(names: Sequence[str], options: Options, history: History) -> Findings:

@@ -198,6 +198,8 @@ def _change(change: Change, row: Record | None, group: GroupResults) -> Judgemen
     amount = f" of {change.change:+.1%}" if change.verdict == outcomes.REGRESSION and change.change else ""
     reason = ": ".join(filter(None, [change.verdict + amount, note]))
     subject, cases = f"{change.row} {change.metric}".strip(), (group.id_of(row),) if row else group.all_cases
+    if row and group.rules.across_targets and not group.case_of(row):  # it is owed on the new side's target
+        cases = (cases[0]._replace(target=""),)
     judgement = Judgement(kinds.CHANGE, subject, outcome, reason, int(outcome == FAILED), noun, cases, change, row)
     judgement = judgement._replace(needs_samples=bool(change.interval) and outcome != PASSED)
     return _undecided_unless_strict(judgement, group) if outcome == UNDECIDED else judgement

@@ -20,11 +20,10 @@ _QUIET = 0.05  # a process counts half if the machine ran this much below its be
 
 
 class Estimate(NamedTuple):
-    """Of the logarithm of new over old."""
+    """Of the logarithm of new over old. It has to pass a t-test for each of its errors."""
 
     value: float
-    error: float
-    degrees_of_freedom: float
+    errors: Sequence[tuple[float, float]]  # each standard error, with its degrees of freedom
 
     @property
     def change(self) -> float:
@@ -32,7 +31,7 @@ class Estimate(NamedTuple):
 
     @property
     def interval(self) -> tuple[float, float]:
-        width = t_quantile(0.975, self.degrees_of_freedom) * self.error
+        width = max(t_quantile(0.975, degrees_of_freedom) * error for error, degrees_of_freedom in self.errors)
         return math.expm1(self.value - width), math.expm1(min(self.value + width, 50))
 
     @property
@@ -40,7 +39,7 @@ class Estimate(NamedTuple):
         """One-sided: how often noise alone would show so much, in this direction."""
         from scipy.special import stdtr
 
-        return float(stdtr(self.degrees_of_freedom, -abs(self.value) / self.error))
+        return max(float(stdtr(degrees, -abs(self.value) / error)) for error, degrees in self.errors)
 
 
 def paired(ratios: Sequence[float]) -> Estimate:
@@ -51,11 +50,13 @@ def paired(ratios: Sequence[float]) -> Estimate:
 def _estimate(value: float, sampled: Sequence[tuple[float, int]], fixed: float) -> Estimate:
     """`sampled` holds each variance that samples gave, with their number. The `fixed` variance is taken as known.
 
-    Welch and Satterthwaite's degrees of freedom count it too, so three steady processes are not treated as a guess.
+    The first error has both, and Welch and Satterthwaite's degrees of freedom count the fixed part, so three steady
+    processes are enough. The second has the samples alone: a few noisy ones may lie close together by chance.
     """
-    total = fixed + sum(variance for variance, _ in sampled)
-    doubt = sum(variance**2 / (count - 1) for variance, count in sampled) + fixed**2 / _FIXED_DEGREES_OF_FREEDOM
-    return Estimate(value, math.sqrt(total), total**2 / doubt)
+    own = sum(variance for variance, _ in sampled) + 1e-18
+    doubt = sum(variance**2 / (count - 1) for variance, count in sampled) + 1e-36
+    whole = math.sqrt(own + fixed), (own + fixed) ** 2 / (doubt + fixed**2 / _FIXED_DEGREES_OF_FREEDOM)
+    return Estimate(value, [whole, (math.sqrt(own), own**2 / doubt)])
 
 
 def share_a_yardstick(old: Record, new: Record) -> bool:

@@ -59,7 +59,7 @@ def test_a_busy_machine_neither_causes_a_regression_nor_hides_one():
         (timing(), timing(machine=MACHINE | {"processor": "Q"}), "different machines (processor P against Q)"),
         (timing(), timing(measurement="estimated"), "one is measured, and the other estimated"),
         (accuracy(wrong=range(200)), accuracy(), "the baseline is zero"),
-        (accuracy(), accuracy(total=20), "different data"),
+        (accuracy(), accuracy(details={"dataset": "other"}), "different data"),
         (accuracy(details={"content": "a"}), accuracy(details={"content": "b"}), "different data"),
     ],
 )
@@ -94,7 +94,7 @@ def test_swept_threads_are_paired_with_their_like():
 @given(st.lists(st.floats(1e-6, 1e6), min_size=2, max_size=9), st.lists(st.floats(1e-6, 1e6), min_size=2, max_size=9))
 def test_any_samples_get_a_verdict_and_none_regress_against_themselves(a, b):
     old, new = (replace(timing(), repeats=values, yardstick=values[::-1]) for values in (a, b))
-    assert verdict(old, old) == "same" and compared(old, new).exit_code in (0, 1)
+    assert verdict(old, old) in ("same", "inconclusive") and compared(old, new).exit_code in (0, 1)
 
 
 def test_sampling_stops_when_tight_or_out_of_time_and_says_why_it_is_unstable():
