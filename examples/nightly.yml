@@ -25,7 +25,7 @@ jobs:
         run: python3 -m venv .venv && .venv/bin/pip install "tpu-bench @ git+$TPU_BENCH_GIT"
       - name: Measure
         run: |
-          flags=(--full --shard "$SHARD")
+          flags=(--full --shard "$SHARD" --group "$GITHUB_RUN_ID")
           [ ! -d baseline ] || flags+=(--baseline baseline --balance-by baseline)
           status=0
           .venv/bin/tpu-bench run "${flags[@]}" || status=$?

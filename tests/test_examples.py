@@ -10,15 +10,18 @@ import pytest
 import yaml
 
 import toy
-from support import PROJECT
+from support import FIXTURES, PROJECT
 from timings import add_reporter
 
 pytestmark = pytest.mark.thorough
 
 
-def test_an_outside_package_adds_a_backend_a_harness_and_a_report_format(zoo, tmp_path):
+@pytest.mark.parametrize(
+    "plugin", [PROJECT / "examples/plugin", FIXTURES / "release-0.1.0/plugin"], ids=["now", "0.1.0"]
+)
+def test_an_outside_package_adds_a_backend_a_harness_and_a_report_format(zoo, tmp_path, plugin):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-build-isolation", "--no-index"]
-    subprocess.run([*pip, "--target", tmp_path / "site", PROJECT / "examples/plugin"], check=True)
+    subprocess.run([*pip, "--target", tmp_path / "site", plugin], check=True)
     zoo.env["PYTHONPATH"] = str(tmp_path / "site")
     zoo.write("config.yaml", "targets: {numpy: {backend: reference}}\ndefault_target: numpy")
     gate = {"metric": "clear_wins", "at_least": "70%"}
@@ -49,7 +52,7 @@ def test_the_nightly_passes_then_fails_on_a_regression_and_on_a_lost_shard(zoo, 
         codes = []
         for shard in shards:
             checkout = shutil.copytree(zoo.root, tmp_path / f"{name}-{shard}")
-            codes.append(job("measure", checkout, SHARD=f"{shard}/3"))
+            codes.append(job("measure", checkout, SHARD=f"{shard}/3", GITHUB_RUN_ID=name))
             shutil.copytree(checkout / "output/runs", tmp_path / name / f"tonight/shard-{shard}")
         codes.append(job("judge", tmp_path / name))
         tests = ElementTree.parse(tmp_path / name / "results.xml").iter("testcase")

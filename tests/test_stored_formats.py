@@ -1,11 +1,17 @@
 """What a release stored must open in every later one. The fixtures are never made anew.
 
-Those of a run, and of a database of images, are read in results/test_history.py and data/test_lmdb.py.
+That of a database of images is read in data/test_lmdb.py, and that of a single run in results/test_history.py.
 """
+
+import json
+import re
+import shutil
 
 import pytest
 
+import toy
 from support import FIXTURES
+from timings import add_reporter
 from tpu_bench.backends.sophgo.bmodel import check_stamp
 from tpu_bench.data.database import Database
 from tpu_bench.errors import BenchError
@@ -22,3 +28,54 @@ def test_a_bmodels_stamp_of_format_1():
     assert check_stamp(bmodel, {"target": "BM1684X", "fake_calibration": False})["prec"] == "INT8"
     with pytest.raises(BenchError, match="was built for target BM1684X, not BM1688"):
         check_stamp(bmodel, {"target": "BM1688"})
+
+
+@pytest.fixture(params=["history-v1", "history-v2"])
+def history(zoo, request):
+    """A tagged night of both stages; a night with a crash, and its rerun; two shards, in which `a` took 30 ms."""
+    shutil.copytree(FIXTURES / request.param, zoo.out)
+    return [run["id"] for run in zoo.json("history")]
+
+
+def test_a_stored_history_is_judged_as_it_was(zoo, history):
+    report = zoo.json("report", "--exit-code", code=1)
+    assert report["summary"].startswith("1 regression, 1 missed gate. 3 results")
+    assert {row["name"]: row["metrics"].get("time", {}).get("value") for row in report["records"]} == {
+        "a": 30,
+        "b": 10.2,
+        "toy_1_FP32": None,
+    }
+    assert zoo.json("report", history[2], "--exit-code")["verdict"] == "passed"
+    assert "shard 2/2 of `run` is missing" in zoo.error("report", history[4], "--exit-code", code=1)
+    assert "no --set against --set retries=0" in zoo.run("compare", "good", "latest", code=1).stdout
+
+
+def test_a_stored_history_is_a_baseline(zoo, history):
+    add_reporter(zoo, "g/a", 20)
+    changes = {
+        name: zoo.json("run", "g", "--baseline", name, "--across-machines", code=1)["comparison"]["changes"]
+        for name in ("previous", "good")
+    }
+    assert [(each["verdict"], each["old"]) for each in changes["previous"]] == [("vanished", None), ("improvement", 30)]
+    assert [(each["verdict"], each["old"]) for each in changes["good"]] == [("regression", 10), ("vanished", None)]
+    toy.add_scored_case(zoo, count=9, wrong=2)
+    toy.save_model(zoo.root / "toy/model.onnx", gain=-1)  # it now names the opposite corner
+    changes = zoo.json("precision", "toy", "--baseline", "good", code=1)["comparison"]["changes"]
+    assert [(x["old"], x["new"], x["basis"]) for x in changes if x["metric"] == "top1"] == [
+        (0.75, 0.25, "8 samples in common")
+    ]
+
+
+def test_a_stored_history_stays_in_the_trends(zoo, history):
+    add_reporter(zoo, "g/a", 11)
+    zoo.run("run", "a")
+    # The fixture is of another machine, and a trend is one machine's.
+    (newest,) = {run["id"] for run in zoo.json("history")} - set(history)
+    series = json.loads((zoo.out / "runs" / newest / "trend.json").read_text()).popitem()[0]
+    for file in zoo.out.glob("runs/*/trend.json"):
+        file.write_text(
+            re.sub(r'(?<=stats\|a FP32 cpu\|time\|measured\|)[^"]*', series.split("|", 4)[4], file.read_text())
+        )
+    zoo.run("report", "--html")
+    data = re.search('id="data"[^>]*>(.*?)</script>', (zoo.root / "report.html").read_text())[1]
+    assert [trend["values"] for trend in json.loads(data)["trends"]] == [[10, 10, 30, 11]]

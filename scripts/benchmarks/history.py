@@ -10,14 +10,17 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from common import TPU_BENCH, announce, compare, run
-from tpu_bench.results.history import Run, Scope
+from tpu_bench.results.outcomes import StepResult
+from tpu_bench.results.owed import Owed, OwedCase, OwedRow
 from tpu_bench.results.record import STATS, Metric, Record
+from tpu_bench.results.run import RUN_VERSION, Run, RunWriter
 from tpu_bench.results.sampling import pooled
+from tpu_bench.results.scope import Scope
 from tpu_bench.results.statistics import with_timing
 from tpu_bench.system import machine
 
 CASES, DAYS, PROCESSES, ROUNDS = 1000, 365, 10, 40
-BARE = "import json, sys; [json.load(open(file)) and None for file in sys.argv[1:]]"
+BARE = "import json, sys; [json.loads(line) and None for file in sys.argv[1:] for line in open(file)]"
 
 
 def make_history(outdir: Path) -> None:
@@ -42,6 +45,8 @@ def make_history(outdir: Path) -> None:
     ]
     typical = pooled([replace(process, yardstick=[dice.gauss(2, 0.01)]) for process in processes])
     names = [f"model-{number}" for number in range(CASES)]
+    rows = {name: OwedRow(replace(blank, name=name, case=name), name) for name in names}
+    owed = Owed([OwedCase(name, "cpu", steps=[name], rows=[row]) for name, row in rows.items()])
     for day in range(DAYS):
         records = []
         for number, name in enumerate(names):
@@ -55,9 +60,12 @@ def make_history(outdir: Path) -> None:
                     typical, name=name, case=name, metrics=typical.metrics | times, repeats=repeats, samples=samples
                 )
             )
-        started = (datetime(2026, 1, 1, tzinfo=timezone.utc) + timedelta(days=day)).isoformat()
-        night = Run(outdir / "runs" / f"{day:03}", f"{day:03}", "run", started, Scope(["cpu"], names, []))
-        night.save(records, verdicts={"gates": [], "comparison": None}, steps={"failures": [], "timelines": {}})
+        started = datetime(2026, 1, 1, tzinfo=timezone.utc) + timedelta(days=day)
+        scope, sequence = Scope(["cpu"], names, []), int(started.timestamp())
+        night = Run(RUN_VERSION, f"{day:03}", "run", started.isoformat(), scope, [], True, {}, sequence)
+        writer = RunWriter(night.at(outdir / "runs" / night.id), owed, None)
+        writer.add(*(StepResult(record.name, "ok", records=[record]) for record in records))
+        writer.finish({})
 
 
 if __name__ == "__main__":
@@ -65,7 +73,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         (zoo := Path(scratch)).joinpath("config.yaml").write_text("default_target: cpu\n")
         make_history(zoo / "output")
-        files = sorted(zoo.glob("output/runs/*/records.json"))
+        files = sorted(zoo.glob("output/runs/*/records.jsonl"))
         for words, read in ((["compare"], files[-2:]), (["report", "--html"], files)):
             compare(
                 f"{' '.join(words)}, to parsing its {len(read)} files",

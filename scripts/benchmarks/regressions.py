@@ -19,14 +19,15 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 from scipy.stats import mannwhitneyu
-from tpu_bench.results.sides import Side
-from tpu_bench.stages.resampling import MOST_PASSES
 
 from common import TPU_BENCH, announce
-from tpu_bench.results.history import runs_in
+from tpu_bench.pipeline.stage import MOST_PASSES
+from tpu_bench.results.outcomes import INCONCLUSIVE, REGRESSION
+from tpu_bench.results.owed import Rules
 from tpu_bench.results.record import Record
+from tpu_bench.results.run import runs_in
 from tpu_bench.results.sampling import is_enough, pooled
-from tpu_bench.verdict.comparison import REGRESSION, Rules, compare, compare_alternated
+from tpu_bench.verdict.comparison import Comparer
 
 LAYERS = {"usual": 20, "slow": 22}
 TRIALS = 300
@@ -62,7 +63,7 @@ def measure(zoo: Path, runs: int, pairs: int) -> None:
 
 
 def kept(zoo: Path, build: str, tag: str) -> list[Record]:
-    return [run.records("samples")[0] for run in runs_in(zoo / build / "runs") if tag in run.tags]
+    return [run.step_results()[-1].records[0] for run in runs_in(zoo / build / "runs") if tag in run.tags]
 
 
 def scaled(record: Record, factor: float) -> Record:
@@ -71,18 +72,19 @@ def scaled(record: Record, factor: float) -> Record:
     )
 
 
-def side(records: list[Record]) -> Side:
-    return Side("", [replace(record, name=str(row), samples=()) for row, record in enumerate(records)])
+def side(records: list[Record]) -> list[Record]:
+    return [replace(record, name=str(row), samples=()) for row, record in enumerate(records)]
 
 
 def verdicts(rows: list[list[Record]], passes: int) -> list[str]:
     """Each row is an old timing, a new one, and the further ones that `run --baseline` may ask for."""
     old, new = side([row[0] for row in rows]), [row[1] for row in rows]
     for number in range(passes + 1):
-        comparison = compare_alternated("", side(new), Rules()) if new[0].against else compare(old, side(new), Rules())
-        for row in (int(record.name) for record in comparison.suspects if number < passes):
+        comparer = Comparer(Rules())
+        found = comparer.compare_alternated(side(new)) if new[0].against else comparer.compare(old, side(new))
+        by_row = {int(each.row.name): each.change.verdict for each in found}
+        for row in (row for row in by_row if number < passes and by_row[row] in (REGRESSION, INCONCLUSIVE)):
             new[row] = pooled([replace(record, samples=()) for record in (new[row], rows[row][2 + number])])
-    by_row = {int(change.row.split()[0]): change.verdict for change in comparison.changes}
     return [by_row[row] for row in range(len(rows))]
 
 

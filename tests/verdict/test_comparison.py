@@ -34,6 +34,26 @@ def test_five_processes_find_one_slow_row_among_a_hundred_and_no_other():
     ]
 
 
+def test_three_steady_processes_find_one_slow_row_among_a_hundred():
+    for trial in range(10):
+        old, new = (
+            [timing(f"m{n}", 10 + (n == 7) * night, 0.001, 3, (trial, night)) for n in range(100)] for night in (0, 1)
+        )
+        assert compared(old, new).comparison.counts == {"regression": 1, "same": 99}
+
+
+def test_three_noisy_processes_that_lie_close_by_chance_are_no_regression():
+    old, new = ([timing(f"m{n}", 10, 0.05, 3, night) for n in range(100)] for night in (0, 1))
+    old[0], new[0] = (replace(old[0], repeats=[ms, ms * 1.01, ms * 1.02]) for ms in (9.6, 10.4))
+    assert compared(old, new).exit_code == 0
+
+
+@given(*[st.lists(st.floats(1, 100), min_size=2, max_size=9)] * 2)
+def test_same_and_improvement_exclude_a_slowdown_past_the_threshold(a, b):
+    (change,) = compared(*(replace(timing(), repeats=values) for values in (a, b))).comparison.changes
+    assert (change.verdict in ("same", "improvement")) == (change.interval[1] <= 0.05)
+
+
 def test_the_test_is_welchs_and_the_correction_holms(monkeypatch):
     monkeypatch.setattr(significance, "_BETWEEN_RUNS", 0)
     old, new = timing(noise=0.02), timing(ms=10.5, noise=0.06, processes=5)

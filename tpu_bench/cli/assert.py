@@ -5,8 +5,6 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterable
 
-import msgspec
-
 from tpu_bench.cli import flags
 from tpu_bench.cli.output import print_json, print_notes
 from tpu_bench.errors import InputError, suggestion
@@ -59,7 +57,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     verdict = judge_values(list(_of_two_files(args) if args.scenario in _OF_TWO else _of_one_file(args)))
     if args.json:
-        print_json(msgspec.to_builtins(verdict.gates))
+        print_json([gate.to_json() for gate in verdict.gates])
     else:
         print(*map(gate_line, verdict.gates), sep="\n")
     print_notes([verdict_line(verdict)])

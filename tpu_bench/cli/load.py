@@ -8,8 +8,6 @@ import os
 from functools import partial
 from pathlib import Path
 
-import msgspec
-
 from tpu_bench.cli import flags
 from tpu_bench.cli.output import print_json, print_notes, report_written
 from tpu_bench.errors import InputError, Location, log
@@ -67,7 +65,7 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         search = {"max_load": campaign.best and campaign.best[0], "reached_search_limit": campaign.reached_its_limit}
         found = {"levels": campaign.summaries, "files": campaign.files, **search}
-        print_json(found | {"gates": msgspec.to_builtins(verdict.gates)} | verdict.to_json())
+        print_json(found | {"gates": [gate.to_json() for gate in verdict.gates]} | verdict.to_json())
     elif campaign.summaries:
         print(redact(results_text([level_record(summary, blank) for summary in campaign.summaries])), flush=True)
         if campaign.best:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-import msgspec
-
 from tpu_bench.cli import flags
 from tpu_bench.cli.output import print_json, print_notes, report_written
 from tpu_bench.errors import InputError, counted, note, warn
@@ -76,7 +74,7 @@ def main(args: argparse.Namespace) -> int:
     verdict = judge_values(list(parity.bounded_errors(tolerance, rows, columns)) if tolerance else [])
     if args.json:
         found = {"trainers": parity.trainers, "rows": table, "problems": parity.problems}
-        print_json(found | {"gates": msgspec.to_builtins(verdict.gates)} | verdict.to_json())
+        print_json(found | {"gates": [gate.to_json() for gate in verdict.gates]} | verdict.to_json())
     else:
         lines = [f"{counted(len(parity.trainers), 'trainer')}, {counted(len(parity.steps), 'step')}", rows_text(table)]
         print(*lines, *(f"problem: {x}" for x in parity.problems), *map(gate_line, verdict.gates), sep="\n")

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import msgspec
-
 from tpu_bench.errors import InputError, suggestion, warn
 from tpu_bench.pipeline.baselines import baseline_for
 from tpu_bench.pipeline.options import RULES, Options
@@ -109,7 +107,7 @@ def _not_replaced(failing: Iterator[Judgement], later: Sequence[Scope], group: R
 
 def _with_rules(group: GroupResults, options: Options) -> GroupResults:
     """--strict and --partial add to the rules that a group was run with."""
-    rules = msgspec.structs.replace(group.rules, strict=group.rules.strict or options.strict, partial=options.partial)
+    rules = replace(group.rules, strict=group.rules.strict or options.strict, partial=options.partial)
     return replace(group, rules=rules)
 
 
@@ -129,7 +127,7 @@ def _against(
             if options.across_targets or (group.stage, row.case, row.target.lower()) not in theirs
         ]
         baseline.outside *= not any(stage == group.stage for stage, *_ in theirs)
-        rules = msgspec.structs.replace(options.rules(), strict=options.strict or group.rules.strict)
+        rules = replace(options.rules(), strict=options.strict or group.rules.strict)
         compared.append(replace(group, baseline=baseline, rules=rules))
     return compared
 

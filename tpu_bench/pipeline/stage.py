@@ -159,4 +159,4 @@ def _doubtful_steps(results: GroupResults, work: Work) -> list[str]:
 def _read(group: RunGroup) -> GroupResults:
     """A stage is judged from its files, as `report` judges it later. Only `report` can miss the other shards."""
     results = read_group(group)
-    return replace(results, rules=msgspec.structs.replace(results.rules, partial=bool(results.missing_shards)))
+    return replace(results, rules=replace(results.rules, partial=bool(results.missing_shards)))

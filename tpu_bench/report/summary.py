@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from tpu_bench.engine.step import Outcome, Status, Step
 from tpu_bench.errors import counted
 from tpu_bench.report.tables import record_json
@@ -64,7 +62,7 @@ def stage_json(
     cases = [(case.run == group.runs[-1], case_json(case)) for case in group.cases]
     judged = {
         "run": group.runs[-1].id,
-        "gates": msgspec.to_builtins(verdict.gates),
+        "gates": [gate.to_json() for gate in verdict.gates],
         "comparison": verdict.comparison and verdict.comparison.to_json(),
     }
     return {

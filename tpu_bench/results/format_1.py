@@ -107,7 +107,7 @@ def _across_shards(gates: list[GateResult]) -> list[GateResult]:
     """A group's gate that matched no row of one shard is missed only if it matched none of any."""
     matched = {gate.where for gate in gates if gate.row != NO_ROW}
     return [
-        msgspec.structs.replace(gate, outcome=MISSED, text="this gate matches no row of any shard") if is_open else gate
+        replace(gate, outcome=MISSED, text="this gate matches no row of any shard") if is_open else gate
         for gate in gates
         if not (is_open := (gate.row, gate.outcome) == (NO_ROW, NOT_JUDGED)) or gate.where not in matched
     ]

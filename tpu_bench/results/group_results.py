@@ -8,8 +8,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-import msgspec
-
 from tpu_bench.errors import short_path
 from tpu_bench.results import format_1
 from tpu_bench.results.groups import RunGroup
@@ -136,7 +134,7 @@ def read_group(group: RunGroup, others: Sequence[Run] = ()) -> GroupResults:
         group.stage,
         group.scope,
         runs=group.runs,
-        rules=msgspec.structs.replace(last.rules, strict=any(run.rules.strict for run in group.runs)),
+        rules=replace(last.rules, strict=any(run.rules.strict for run in group.runs)),
         against=short_path(str(last.options.get("against", ""))),
         unfinished=[run.id for run in group.unfinished],
         missing_shards=group.missing_shards(others),

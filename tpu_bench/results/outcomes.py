@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import msgspec
 
@@ -37,7 +38,8 @@ class StepResult(msgspec.Struct, omit_defaults=True):
         return not self.succeeded and self.status != SKIPPED
 
 
-class GateResult(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class GateResult:
     row: str
     metric: str
     outcome: str
@@ -47,8 +49,12 @@ class GateResult(msgspec.Struct, frozen=True):
     text: str = ""  # all of this in words
     where: str = ""
 
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
 
-class Change(msgspec.Struct, frozen=True):
+
+@dataclass(frozen=True)
+class Change:
     row: str
     verdict: str  # one of CHANGE_KINDS
     table: str

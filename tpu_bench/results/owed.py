@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
 import msgspec
@@ -13,7 +14,8 @@ BOUNDS: tuple[Bound, ...] = get_args(Bound)
 SIGNS: dict[Bound, str] = {"at_least": ">=", "above": ">", "at_most": "<=", "below": "<"}
 
 
-class Rules(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class Rules:
     threshold: float = 0.05
     accuracy_threshold: float = 0.01
     metrics: tuple[str, ...] = ()  # to judge as well

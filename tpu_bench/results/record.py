@@ -73,6 +73,11 @@ class Record:
         variant = self.target.lower(), self.prec.lower(), self.shape.lower(), self.details.get("threads", "")
         return RowKey(self.table, self.case, self.name, *variant, self.variables)
 
+    @property
+    def place(self) -> tuple[str, str, str, str]:
+        """Kept for plugins. `key` says which rows are the same."""
+        return self.table, self.name, self.target, self.prec
+
     def value(self, metric: str) -> float | None:
         return self.metrics[metric].value if metric in self.metrics else None
 

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from msgspec.structs import replace as changed
-
 from tpu_bench.errors import counted
 from tpu_bench.results.metrics import LOAD, LOWER, STATS, Metric, assumed_direction, definition, direction
 from tpu_bench.results.outcomes import (
@@ -74,10 +72,10 @@ class Comparer:
                 change = Change(row.label, SAME, STATS, "p50", "ms", median / ratio, median, ratio - 1)
                 if len(row.against) > 1:
                     basis = f"{len(row.against)} pairs of processes"
-                    found.append(Compared(changed(change, basis=basis), row, significance.paired(row.against)))
+                    found.append(Compared(replace(change, basis=basis), row, significance.paired(row.against)))
                 else:
                     verdict = _past(ratio - 1, self.rules.threshold)
-                    found.append(Compared(changed(change, verdict=verdict, basis=_THRESHOLD_ALONE), row))
+                    found.append(Compared(replace(change, verdict=verdict, basis=_THRESHOLD_ALONE), row))
             elif len(found) == count:
                 note = "its backend did not time the other build"
                 found.append(Compared(Change(row.label, NOT_COMPARABLE, row.table, row.main_metric, note=note), row))
@@ -93,11 +91,11 @@ class Comparer:
                 yield Compared(self._timing(old, new), row, significance.unpaired(old, new))
             elif common and common[0].value(name) is not None:
                 count = counted(int(common[1].value("samples") or 0), "sample")
-                change = changed(self._by_threshold(*common, name), basis=f"{count} in common", note=other_data)
+                change = replace(self._by_threshold(*common, name), basis=f"{count} in common", note=other_data)
                 # Matched by name alone, they may be other samples. That can show a loss, but cannot rule one out.
                 is_doubtful = not common[1].answers and (bool(old.answers) or old.hits.keys() == new.hits.keys())
                 is_withheld = is_doubtful and change.verdict != REGRESSION
-                yield Compared(changed(change, verdict=NOT_COMPARABLE) if is_withheld else change, row)
+                yield Compared(replace(change, verdict=NOT_COMPARABLE) if is_withheld else change, row)
             else:
                 yield Compared(self._by_threshold(old, new, name, obstacle or other_data), row)
 
@@ -138,18 +136,18 @@ class Comparer:
         a, b = (row.metrics.get(name, Metric(None)) for row in (old, new))
         change = Change(new.label, NOT_COMPARABLE, new.table, name, a.unit or b.unit, a.value, b.value)
         if b.value is None:
-            return changed(change, verdict=VANISHED, note=f"the new row has no {name}")
+            return replace(change, verdict=VANISHED, note=f"the new row has no {name}")
         if a.value is None:
-            return changed(change, verdict=NEW, note=f"the old row has no {name}")
+            return replace(change, verdict=NEW, note=f"the old row has no {name}")
         if obstacle or a.unit.lower() != b.unit.lower():
-            return changed(
+            return replace(
                 change, note=obstacle or f"one is in {a.unit or 'no unit'}, and the other in {b.unit or 'none'}"
             )
         if name == new.main_metric and old.hits and old.hits.keys() == new.hits.keys():
             lost, gained = (
                 [x for x, hit in new.hits.items() if hit is now and old.hits[x] is not now] for now in (False, True)
             )
-            change = changed(change, lost=lost, gained=gained, basis=counted(len(new.hits), "sample"))
+            change = replace(change, lost=lost, gained=gained, basis=counted(len(new.hits), "sample"))
 
         known, assumed = direction(new.table, name, b) or a.better, assumed_direction(new.table, name, b)
         share = (b.value - a.value) / abs(a.value) if a.value else math.copysign(math.inf, b.value) if b.value else 0
@@ -160,9 +158,9 @@ class Comparer:
             note = f"taken to be better when {assumed}; " * (verdict == REGRESSION) + _NO_DIRECTION
         if not a.value:
             verdict = NOT_COMPARABLE if verdict == IMPROVEMENT else verdict
-            return changed(change, verdict=verdict, note=note or "the baseline is zero")
+            return replace(change, verdict=verdict, note=note or "the baseline is zero")
         share = min(max(share, -1e300), 1e300)  # JSON has no infinity
-        return changed(change, verdict=verdict, change=share, basis=change.basis or _THRESHOLD_ALONE, note=note)
+        return replace(change, verdict=verdict, change=share, basis=change.basis or _THRESHOLD_ALONE, note=note)
 
     def _timing(self, old: Record, new: Record) -> Change:
         a, b = (statistics.median(record.repeats) for record in (old, new))
@@ -174,10 +172,10 @@ class Comparer:
             # That may be its neighbours, but also a new kernel or firmware, which may be just what is being tested.
             if min(b / a, min(new.yardstick) / usual) > 1 + self.rules.threshold:
                 note = f"the machine itself ran {drift:.0%} slower, and never as fast as before"
-                return changed(change, verdict=INCONCLUSIVE, note=note)
+                return replace(change, verdict=INCONCLUSIVE, note=note)
             if abs(drift) > 0.02:
                 note = f"allowing for the machine, which ran {abs(drift):.0%} {'slower' if drift > 0 else 'faster'}"
-                return changed(change, note=note)
+                return replace(change, note=note)
         return change
 
     def _concluded(self, found: list[Compared]) -> list[Compared]:
@@ -191,7 +189,7 @@ class Comparer:
                 verdict = _past(estimate.change, self.rules.threshold) if holds else SAME
                 if verdict != REGRESSION and (interval[1] > self.rules.threshold or change.verdict == INCONCLUSIVE):
                     verdict = INCONCLUSIVE
-                change = changed(change, verdict=verdict, change=estimate.change, interval=interval)
+                change = replace(change, verdict=verdict, change=estimate.change, interval=interval)
                 found[place] = found[place]._replace(change=change)
         if alone := {id(row) for change, row, _ in found if change.basis == _THRESHOLD_ALONE and not row.is_accuracy}:
             self.warnings["the threshold alone decides, since a side has no samples from several processes"] = len(

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-
-import msgspec
+from dataclasses import replace
 
 from tpu_bench.errors import BenchError
 from tpu_bench.results.group_results import CaseResult, GroupResults, RowResult
@@ -147,11 +146,7 @@ def _comparison(
     judgements: Sequence[Judgement], groups: Sequence[GroupResults], label: str, warnings: Sequence[str]
 ) -> Comparison:
     own = [each for each in judgements if each.kind in (CHANGE, COMPARISON)]
-    changes = [
-        msgspec.structs.replace(each.detail, fails=each.outcome == FAILED)
-        for each in own
-        if isinstance(each.detail, Change)
-    ]
+    changes = [replace(each.detail, fails=each.outcome == FAILED) for each in own if isinstance(each.detail, Change)]
     changes.sort(key=lambda x: (CHANGE_KINDS.index(x.verdict), -abs(x.change or 0) * (x.verdict != SAME)))
     old = " + ".join(dict.fromkeys(group.baseline_label for group in groups))
     return Comparison(old, label, groups[-1].rules, changes, list(dict.fromkeys(warnings)), exit_code_of(own))

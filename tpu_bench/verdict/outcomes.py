@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-
-from msgspec.structs import replace
+from dataclasses import replace
 
 from tpu_bench.errors import InputError, counted
 from tpu_bench.results import outcomes

@@ -5,8 +5,6 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 
-import msgspec
-
 from tpu_bench.report.findings import Findings
 from tpu_bench.report.tables import record_json
 
@@ -20,7 +18,7 @@ def render(findings: Findings) -> bytes:
             for run in findings.side.runs
         ],
         "comparison": findings.comparison and findings.comparison.to_json(),
-        "gates": msgspec.to_builtins(findings.gates),
+        "gates": [gate.to_json() for gate in findings.gates],
         "failures": [failure._asdict() for failure in findings.failures],
         "records": [record_json(replace(row, hits={}, samples=(), curves={})) for row in findings.side.records],
     }
