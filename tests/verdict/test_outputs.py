@@ -106,3 +106,14 @@ def test_a_rerun_with_another_runtime_leaves_the_earlier_rows_stale(zoo):
     assert "FAILED a cpu: it ran with another toolchain" in zoo.error("run", "--rerun-failed", code=1)
     zoo.run("run", "--rerun-failed")
     assert [row["version"] for row in zoo.table()] == ["99", "99"]
+
+
+def test_runs_of_one_tag_that_set_other_shapes_all_count(zoo):
+    add_reporter(zoo, "a", 10, expect=GATE)
+    for tag, first in (("old", 10), ("new", 50)):
+        for size, ms in ((1, first), (8, 10)):
+            zoo.write("a/FP32.txt", str(ms))
+            zoo.run("run", "--tag", tag, "--set", f"shapes=[[{size}]]", code=int(ms > 20))
+    report = zoo.json("report", "new", "--baseline", "old", "--exit-code", code=1)
+    assert report["summary"].startswith("1 regression, 1 missed gate. 2 res")
+    assert [each["verdict"] for each in zoo.json("compare", "old", "new", code=1)["changes"]] == ["regression", "same"]

@@ -106,7 +106,7 @@ def test_what_failed_and_was_then_removed_still_fails_its_group(zoo):
     add_reporter(zoo, "a", 10)
     shutil.rmtree(zoo.root / "b")
     error = zoo.error("run", "--rerun-failed", code=1)
-    assert "FAILED b/cpu/run-1" in error and "the config no longer has this row" in error
+    assert "FAILED b/cpu/run-1" in error and "cannot measure this row any more" in error
 
 
 def test_a_vanished_case_that_comes_back_is_measured_by_the_rerun(zoo):
@@ -158,3 +158,11 @@ def test_a_clock_that_was_ahead_changes_no_order(zoo):
     newest = zoo.json("run", code=1)["run"]
     zoo.run("clean", "--history", 1)
     assert [run["id"] for run in zoo.json("history")] == [newest]
+
+
+def test_a_rerun_that_has_to_skip_a_case_does_not_undo_its_failure(zoo):
+    add_reporter(zoo, "a", 50, expect=GATE, requires=[{"path": "$(root)/sdk", "how": "mount it"}])
+    sdk = zoo.write("sdk", "")
+    zoo.run("run", code=1)
+    sdk.unlink()
+    assert "MISSED a FP32 cpu" in zoo.error("run", "--rerun-failed", code=1)

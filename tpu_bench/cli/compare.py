@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import sys
 
 from tpu_bench.cli import flags
 from tpu_bench.cli.output import print_json, print_notes
 from tpu_bench.pipeline.review import compare
-from tpu_bench.report.verdicts import comparison_text, verdict_lines
+from tpu_bench.report.verdicts import comparison_text, detail_lines, verdict_line
 from tpu_bench.system.redaction import redact
 
 USAGE = "[OLD [NEW ...]]"
@@ -33,6 +34,6 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print_json(result.comparison.to_json() | result.judged.to_json())
     else:
-        print(redact(comparison_text(result.comparison)))
-    print_notes(verdict_lines(result.judged))
+        print(redact(f"{verdict_line(result.judged, sys.stdout)}\n{comparison_text(result.comparison)}"))
+    print_notes(detail_lines(result.judged))
     return result.exit_code

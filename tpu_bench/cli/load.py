@@ -18,7 +18,7 @@ from tpu_bench.load.shapes import Level
 from tpu_bench.pipeline import values
 from tpu_bench.report.load_progress import LoadProgress
 from tpu_bench.report.terminal import results_text
-from tpu_bench.report.verdicts import verdict_lines
+from tpu_bench.report.verdicts import detail_lines, verdict_line
 from tpu_bench.results.record import LOAD, Record
 from tpu_bench.stages.gates import gate_of
 from tpu_bench.system.redaction import redact
@@ -71,7 +71,7 @@ def main(args: argparse.Namespace) -> int:
         if campaign.best:
             print(search_verdict(campaign), flush=True)
     report_written(*campaign.files)
-    print_notes(verdict_lines(verdict))
+    print_notes([verdict_line(verdict), *detail_lines(verdict)])
     return verdict.exit_code
 
 

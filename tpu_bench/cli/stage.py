@@ -21,7 +21,7 @@ from tpu_bench.pipeline.stage import run_stage
 from tpu_bench.report.progress import showing_progress
 from tpu_bench.report.summary import count_lines, stage_json
 from tpu_bench.report.terminal import results_text
-from tpu_bench.report.verdicts import comparison_text, config_errors, verdict_lines
+from tpu_bench.report.verdicts import comparison_text, config_errors, detail_lines, verdict_line
 from tpu_bench.system.redaction import redact
 
 
@@ -64,7 +64,7 @@ def stage_main(stage: str, args: argparse.Namespace) -> int:
             print(redact(f"\n{comparison_text(result.comparison)}"))
     report_written(*result.files)
     print_notes(count_lines(group, result.step_outcomes, time.monotonic() - started))
-    print_notes(verdict_lines(result.judged, result.outdir))
+    print_notes([verdict_line(result.judged), *detail_lines(result.judged, result.outdir)])
     return result.exit_code
 
 

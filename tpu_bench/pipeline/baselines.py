@@ -78,18 +78,17 @@ def _read(group: RunGroup, side: Side | None = None) -> GroupResults:
 
 def _good_results(groups: Sequence[RunGroup], side: Side) -> list[Found]:
     """For a tag or a folder of runs: each row's newest result that did not fail its run, or else its newest."""
-    best: dict[RowKey, tuple[GroupResults, bool]] = {}
-    read = [_read(group, side) for group in reversed(groups)]
-    for results in read:
-        keys = {row.key for row in results.records if row.status == OK}
-        if keys := {key for key in keys if key not in best or not best[key][1]}:
-            failed = (
-                {x.row.key for x in judge([results]).judgements if x.row and x.outcome == FAILED}
-                if len(read) > 1
-                else set()
-            )
-            best |= {key: (results, key not in failed) for key in keys if key not in best or key not in failed}
-    return [(each, [row for row in each.records if best.get(row.key, (None,))[0] is each]) for each in read]
+    best: dict[RowKey, GroupResults] = {}
+    good: set[RowKey] = set()
+    useful: list[GroupResults] = []
+    for results in (_read(group, side) for group in reversed(groups)):
+        keys = {row.key for row in results.records if row.status == OK} - good
+        judgements = judge([results]).judgements if keys and len(groups) > 1 else ()
+        passed = keys - {each.row.key for each in judgements if each.row and each.outcome == FAILED}
+        good |= passed
+        best |= dict.fromkeys(taken := passed | (keys - best.keys()), results)
+        useful += [results] if taken or results.damage or results.pending or not useful else []
+    return [(each, [row for row in each.records if best.get(row.key) is each]) for each in useful]
 
 
 def _last_results(new: GroupResults, groups: Sequence[RunGroup]) -> list[Found]:
@@ -110,9 +109,9 @@ def _last_results(new: GroupResults, groups: Sequence[RunGroup]) -> list[Found]:
         sought = {x for x in pairs if (wanted.get(x) or x[0] in broken) and searches[x] < MOST_GROUPS_BACK}
         searches.update(pairs)
         is_last_like_it = not found and group.runs[0].kind == new.kind
-        if not (
-            sought or is_last_like_it or group.runs[-1].damage or any(_may_cover(new.scope, pair) for pair in newest)
-        ):
+        may_have_any = group.runs[-1].damage and all(scope.patterns for scope in later)
+        if not (sought or is_last_like_it or may_have_any or any(_may_cover(new.scope, pair) for pair in newest)):
+            later += [group.scope] if pairs else []
             continue
         results = _read(group)
         rows = [

@@ -66,7 +66,7 @@ def _owed_case(stage: str, plan: Plan, root: str, digest: Callable[[str], str] |
         plan.gates,
         xfail and redact(xfail),
         str(case.where("xfail")) if xfail else "",
-        redact(plan.skipped),
+        plan.skipped,
         data_digest(environment)[:8] if environment else "",
         _programs(plan, digest) if digest else {},
     )

@@ -72,7 +72,8 @@ class Executor:
 
         with self.supervisor(self.stop), self.site() as site:
             outcomes = execute(steps, self.cache, site, self.work.step_starting, ended, self.options.force, why_stop)
-        self.is_cut_short |= any(map(_was_stopped, outcomes.values()))
+        is_signalled = bool(self.stop.cause and self.stop.cause.exit_code > 128)
+        self.is_cut_short |= is_signalled or any(map(_was_stopped, outcomes.values()))
         return outcomes
 
     def _step_ended(self, step: Step, outcome: Outcome) -> None:

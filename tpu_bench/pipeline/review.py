@@ -82,10 +82,13 @@ def standing_failures(
     groups: Sequence[RunGroup], options: Options, leaving: set[str]
 ) -> Iterator[tuple[RunGroup, list[Judgement]]]:
     """Yield what fails in the newest result of some case and target, except in the runs that `leaving` names."""
-    for stage in dict.fromkeys(group.stage for group in groups):
+    alike: dict[object, list[RunGroup]] = {}
+    for group in groups:  # with --mlir, the same names stand for other cases
+        alike.setdefault((group.stage, "mlir" in group.runs[0].options), []).append(group)
+    for own in alike.values():
         later: list[Scope] = []
         seen: set[CaseTarget] = set()
-        for group in reversed([group for group in groups if group.stage == stage]):
+        for group in reversed(own):
             # An empty name stands for the cases that have left the zoo, and for all of a run that cannot be opened.
             pairs = group.scope.case_target_pairs | {("", target.lower()) for target in group.scope.targets or [""]}
             newest = {pair for pair in pairs - seen if not any(scope.covers(*pair) for scope in later)}
@@ -115,18 +118,16 @@ def _against(
     old: Side | None, groups: Sequence[GroupResults], history: History, options: Options
 ) -> list[GroupResults]:
     """Give each group the baseline and the rules that the options name. `old` is None for `previous`."""
-    owed = {(group.stage, *pair) for group in groups for pair in group.scope.case_target_pairs}
     compared = []
     for group in groups:
         baseline = baseline_for(group, old, history, any_target=options.across_targets)
         # A row that another of the groups owes has not vanished from this one, and lies outside no selection.
-        theirs = owed - {(group.stage, *pair) for pair in group.scope.case_target_pairs}
-        baseline.rows = [
-            row
-            for row in baseline.rows
-            if options.across_targets or (group.stage, row.case, row.target.lower()) not in theirs
-        ]
-        baseline.outside *= not any(stage == group.stage for stage, *_ in theirs)
+        if others := [x for x in groups if x is not group and x.stage == group.stage and not options.across_targets]:
+            cases = {pair for each in others for pair in each.owed_keys} - group.owed_keys.keys()
+            keys = {row.key for each in others if each.settings != group.settings for row in each.records}
+            keys -= {row.key for row in group.records}
+            baseline.rows = [x for x in baseline.rows if (x.case, x.target.lower()) not in cases and x.key not in keys]
+            baseline.outside = 0
         rules = replace(options.rules(), strict=options.strict or group.rules.strict)
         compared.append(replace(group, baseline=baseline, rules=rules))
     return compared

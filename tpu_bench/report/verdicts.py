@@ -98,8 +98,8 @@ def gate_line(gate: GateResult, stream: TextIO | None = None) -> str:
     return f"{word} {printable(gate.row)}: {printable(gate.text)}" + (f" [{gate.where}]" if gate.where else "")
 
 
-def verdict_line(verdict: Verdict) -> str:
-    return f"verdict: {paint(verdict.word, _COLOURS[verdict.word])}" + (
+def verdict_line(verdict: Verdict, stream: TextIO | None = None) -> str:
+    return f"verdict: {paint(verdict.word, _COLOURS[verdict.word], stream)}" + (
         verdict.summary and f" ({printable(verdict.summary)})"
     )
 
@@ -123,9 +123,8 @@ def config_errors(verdict: Verdict) -> list[str]:
     )
 
 
-def verdict_lines(verdict: Verdict, outdir: Path | None = None) -> Iterator[str]:
-    """The verdict, what was not judged, and what failed. The changes have a table of their own."""
-    yield verdict_line(verdict)
+def detail_lines(verdict: Verdict, outdir: Path | None = None) -> Iterator[str]:
+    """What was not judged, and what failed. The changes have a table of their own. A stage gives its `outdir`."""
     if gates := Counter(gate.outcome for gate in verdict.gates):
         yield "gates: " + ", ".join(f"{count:,} {outcome}" for outcome, count in gates.items())
     # A stage that is one shard lacks the others, and that is no news.

@@ -24,7 +24,7 @@ class RowResult(NamedTuple):
     owed: OwedRow
     records: list[Record]  # at least one
     is_pending: bool = False
-    is_dropped: bool = False  # a rerun found that the config no longer has it
+    is_dropped: bool = False  # a rerun could not run it: the config no longer has it, or the target
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +99,13 @@ class GroupResults:
     @cached_property
     def pending(self) -> set[CaseTarget]:
         return {case.owed.id[:2] for case in self.cases if case.is_pending}
+
+    @cached_property
+    def owed_keys(self) -> dict[CaseTarget, set[RowKey]]:
+        keys: dict[CaseTarget, set[RowKey]] = {pair: set() for pair in self.scope.case_target_pairs}
+        for case in self.cases:
+            keys.get(case.owed.id[:2], set()).update(key for key, _ in case.rows)
+        return keys
 
     def case_of(self, row: Record) -> CaseResult | None:
         """Return None for a row of another side."""
@@ -188,10 +195,15 @@ def _cases_and_broken(runs: Sequence[Run]) -> tuple[list[CaseResult], list[Broke
         broken |= {each.config: each for each in owed.broken}
         for case in owed.cases:
             earlier = cases.get(key := (case.name, case.shape, case.target.lower()))
+            if earlier and case.skipped and not earlier.owed.skipped:  # a skip does not undo a failure
+                continue
             rows = {place: row._replace(is_dropped=True) for place, row in earlier.rows.items()} if earlier else {}
             for place, row in _rows(case, steps):
-                # An interrupted rerun's unmeasured rows do not replace earlier results.
-                rows[place] = rows[place]._replace(is_dropped=False) if row.is_pending and place in rows else row
+                # A row that a rerun did not get to, or cannot run, does not replace an earlier result.
+                if place not in rows or not rows[place].owed.step or (row.owed.step and not row.is_pending):
+                    rows[place] = row
+                elif row.is_pending:
+                    rows[place] = rows[place]._replace(is_dropped=False)
             first_run = earlier.first_run if earlier else [*run.continues, run.id][0]
             own = {step: steps[step] for step in case.steps if step in steps}
             cases[key] = CaseResult(case, rows, own, run, first_run)

@@ -37,7 +37,8 @@ class Side:
             return [table_results(self.label, self.table)]
         wanted, seen = [], set[object]()
         for group in reversed(self.groups):
-            own = {group.runs[0].kind, *((group.stage, pair) for pair in group.scope.case_target_pairs)}
+            alike = group.stage, *group.runs[-1].settings
+            own = {group.runs[0].kind, *((alike, pair) for pair in group.scope.case_target_pairs)}
             wanted += [] if own <= seen else [group]
             seen |= own
         return [read_group(group, self.runs) for group in reversed(wanted)]

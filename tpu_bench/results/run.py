@@ -29,7 +29,7 @@ RUNS_FOLDER, RUN_FILE = "runs", "run.json"
 KEPT_STAGES = ("run", "precision")
 MAX_FILE_BYTES = 4 * GIB
 _ID, _ID_TIME = re.compile(r"([0-9]{8}-[0-9]{6})-([a-z]+)-[0-9a-f]{4}"), "%Y%m%d-%H%M%S"
-_SETTINGS = ("limit", "num_core", "estimate", "use_cache")  # beside --set, the options that change what a row means
+_SETTINGS = ("mlir", "limit", "num_core", "estimate", "use_cache")  # beside --set, these change what a row means
 
 
 class DamagedRun(InputError):
@@ -124,10 +124,9 @@ class Run(msgspec.Struct, dict=True):
     def step_results(self) -> list[StepResult]:
         file = self.folder / "records.jsonl"
         with _reading(file):
-            text = _text(file)
-            if self.interrupted:  # its last line may have been cut off
-                text = text[: text.rfind("\n") + 1]
-            results = msgspec.json.Decoder(StepResult).decode_lines(text)
+            content = _content(file)
+            whole = content[: content.rfind(b"\n") + 1] if self.interrupted else content  # a last line may be cut off
+            results = msgspec.json.Decoder(StepResult).decode_lines(as_text(whole, file))
             if not self.interrupted and len(results) != self.lines:
                 raise ValueError(f"it must have {self.lines} lines, not {len(results)}")
         return results
@@ -159,11 +158,20 @@ def open_run(folder: Path) -> Run:
         msgspec.convert(run.options.get("set", []), list[str])
         if run.version == 1:  # it has only its clock, and its command line
             run.sequence = int(datetime.fromisoformat(run.started).timestamp())
-            words = shlex.split(
-                run.about.get("command", "").replace(" --set=", " --set ").replace("'--set=", "--set '")
-            )
-            run.options = {"set": [value for flag, value in pairwise(words) if flag == "--set"]}
+            run.options = _options_in(run.about.get("command", ""))
     return run
+
+
+def _options_in(command: str) -> dict[str, Any]:
+    words = [part for word in shlex.split(command) for part in (word.split("=", 1) if word[:2] == "--" else [word])]
+    options: dict[str, Any] = {"set": []}
+    for flag, value in pairwise([*words, ""]):
+        name = "num_core" if flag == "-c" else flag.removeprefix("--").replace("-", "_") if flag[:2] == "--" else ""
+        if name == "set":
+            options["set"].append(value)
+        elif name in _SETTINGS and (name, value) != ("num_core", "1"):
+            options[name] = value if name in ("limit", "num_core") else True
+    return options
 
 
 def runs_in(folder: Path) -> list[Run]:
@@ -242,11 +250,8 @@ class RunWriter:
 
 
 def _encode(content: object) -> bytes:
-    try:
-        return msgspec.json.encode(content)
-    except UnicodeEncodeError:  # a file's name that is not UTF-8
-        plain = json.dumps(msgspec.to_builtins(content), ensure_ascii=False)
-        return plain.encode(errors="replace")
+    """A file's name need not be UTF-8, and msgspec's own encoder would refuse it."""
+    return json.dumps(msgspec.to_builtins(content), ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
 def _records(results: Iterable[StepResult]) -> Iterator[Record]:
@@ -257,15 +262,15 @@ def _trend(results: Iterable[StepResult]) -> dict[str, float]:
     return {row.series: value for row in _records(results) if (value := row.value(row.trend_metric)) is not None}
 
 
-def _text(file: Path) -> str:
+def _content(file: Path) -> bytes:
     if file.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES // GIB} GiB")
-    return as_text(file.read_bytes(), file)
+    return file.read_bytes()
 
 
 def _decode(file: Path, model: type[T]) -> T:
     with _reading(file):
-        return msgspec.json.decode(_text(file), type=model)
+        return msgspec.json.decode(as_text(_content(file), file), type=model)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from tpu_bench.results.record import SKIPPED, Record
 from tpu_bench.stages import commands, load, portable
 from tpu_bench.stages.gates import gates_of
 from tpu_bench.stages.requirements import why_skipped
+from tpu_bench.system.redaction import redact
 from tpu_bench.tree import Case, Kind
 
 _STAGES: dict[Kind, dict[str, Callable[[Plan], object]]] = {
@@ -32,7 +33,7 @@ _ROWS: dict[Kind, Callable[[str, Case], Iterable[Record]]] = {
 
 def plan_stage(stage: str, case: Case, options: Options) -> Plan:
     plan = Plan(case, options)
-    plan.skipped = why_skipped(plan, stage)
+    plan.skipped = redact(why_skipped(plan, stage))
     if not plan.skipped:
         _STAGES[case.kind][stage](plan)
     elif rows := list(_ROWS[case.kind](stage, case)):

@@ -12,6 +12,7 @@ from tpu_bench.results.outcomes import CHANGE_KINDS, NEW, NOT_COMPARABLE, SAME, 
 from tpu_bench.results.owed import Amount, Bounded, BrokenConfig, CaseId, Gate, OwedCase, OwedRow
 from tpu_bench.results.record import OK, Metric, Record
 from tpu_bench.results.run import KEPT_STAGES
+from tpu_bench.results.scope import CaseTarget
 from tpu_bench.verdict.bounds import check_bounds
 from tpu_bench.verdict.gates import check_gates
 from tpu_bench.verdict.judgements import (
@@ -46,14 +47,17 @@ def judge(
     records: list[Record] = []
     warnings: list[str] = []
     pools: dict[str, list[tuple[GroupResults, list[Judgement]]]] = defaultdict(list)
-    for group, later in _with_later(groups):
+    for place, group in enumerate(groups):
+        later = [each for each in groups[place + 1 :] if each.stage == group.stage]
+        replaced = {pair for each in later for pair in _replaced_by(each, group)}
+        is_last = all(each.kind != group.kind for each in later)
 
-        def is_current(case: CaseId, stage: str = group.stage, later: Collection[object] = later) -> bool:
-            return (stage, case.name, case.target) not in later and (not targets or case.target in ("", *targets))
+        def is_current(case: CaseId, replaced: Collection[CaseTarget] = replaced) -> bool:
+            return case[:2] not in replaced and (not targets or case.target in ("", *targets))
 
         changes, own_warnings = judge_changes(group, targets)
         owed, changes = (
-            [each for each in part if (any(map(is_current, each.cases)) if each.cases else group.kind not in later)]
+            [each for each in part if (any(map(is_current, each.cases)) if each.cases else is_last)]
             for part in (judge_owed(group), changes)
         )
         judgements += owed
@@ -103,13 +107,12 @@ def with_other_runs(verdict: Verdict, others: Iterable[Judgement], is_of_outdir:
     return Verdict([*verdict.judgements, *named], verdict.records, verdict.comparison)
 
 
-def _with_later(groups: Sequence[GroupResults]) -> list[tuple[GroupResults, frozenset[object]]]:
-    """Return each group with what the later ones replace: their kinds, and each (stage, case, target) that they owe."""
-    found, later = [], frozenset[object]()
-    for group in reversed(groups):
-        found.append((group, later))
-        later |= {group.kind, *((group.stage, *pair) for pair in group.scope.case_target_pairs)}
-    return found[::-1]
+def _replaced_by(later: GroupResults, group: GroupResults) -> Iterator[CaseTarget]:
+    """Other settings may give a case other rows, such as another shape's. Then both groups count."""
+    is_alike = later.settings == group.settings
+    for pair, keys in later.owed_keys.items():
+        if is_alike or group.owed_keys.get(pair, set()) <= keys:
+            yield pair
 
 
 def _changes(judgements: Iterable[Judgement]) -> list[Change]:

@@ -153,7 +153,7 @@ def _row(record: Record, row: RowResult, case: CaseResult, group: GroupResults) 
         return _undecided_unless_strict(failed._replace(noun="" if case.owed.skipped else "skipped case"), group)
     if row.is_dropped:
         return failed._replace(
-            reason=f"{reason}; the config no longer has this row, so start a new run", noun="failure"
+            reason=f"{reason}; a rerun cannot measure this row any more, so start a new run", noun="failure"
         )
     if row.is_pending:
         return failed._replace(outcome=UNDECIDED, reason=NOT_MEASURED, exit_code=2)
