@@ -88,6 +88,13 @@ def test_files_as_they_are_saved(check, content):
     assert code == 0 and "last 10 values: mean is 5.5," in text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk", "utf-16", "utf-16-le", "utf-32"])
+def test_a_key_outside_ascii_is_found_in_a_long_file(check, encoding):
+    table = "step,损失,备注\n" + "".join(f"{step},{step % 7},训练正常\n" for step in range(9000))
+    code, text = check("bounds", "last(损失) < 5", files=[table.encode(encoding)])
+    assert code == 0 and "last is 4," in text
+
+
 def test_bad_files_are_named_with_their_place(check):
     assert "cut short" in check("final_loss", 6, files=[FALLING + '{"learning/lo'])[1]
     assert "only 2 values" in check("final_loss", 6, files=[jsonl([1, 2])])[1]

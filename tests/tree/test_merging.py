@@ -102,6 +102,15 @@ def test_a_config_reads_the_same_however_it_was_saved(zoo, encoding):
     assert zoo.run("list").stdout.split()[:2] == ["café", "1x2"]
 
 
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("残差网络", "gbk"), ("狗", "gbk"), ("猫", "utf-16-le"), ("猫", "utf-32"), ("über", "cp1252"), ("20°C", "utf-8")],
+)
+def test_a_name_outside_ascii_is_not_garbled(zoo, name, encoding):
+    zoo.write("m/config.yaml", f"name: {name}\nonnx: m.onnx\n".encode(encoding))
+    assert zoo.names() == [name]
+
+
 def test_a_tpu_perf_case_may_use_our_newer_keys_as_its_own_variables(zoo):
     line = "sleep 0.2; echo $(inputs) $(timeout) $(input) >said"
     zoo.case("m", mlir_transform=line, inputs=[[1, 2]], timeout=0.01, input="a.npz")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import codecs
 import hashlib
 import json
 import os
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ MIB = 1 << 20
 GIB = 1 << 30
 STATE_FOLDER = ".tpu-bench"  # in an outdir: its lock and its record of finished steps
 
-_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 _CONTROL_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -38,7 +39,9 @@ def read_text(path: str | Path, max_bytes: int) -> str:
 
 
 def as_text(content: bytes, path: str | Path) -> str:
-    text = _decode(content).replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
+    text = (
+        content.decode(encoding_of(content), "replace").replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
+    )
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError("this is not a text file (it holds a zero byte)", Location(str(path), line))
@@ -50,23 +53,19 @@ def without_colours(text: str) -> str:
     return _CONTROL_SEQUENCE.sub("", text)
 
 
-def wide_encoding(start: bytes) -> str | None:
-    """Tell UTF-16 and UTF-32 by a file's first bytes, with or without a byte order mark."""
-    for encoding in _WIDE_ENCODINGS:
-        if start.startswith("\ufeff".encode(encoding)):
-            return encoding
-    if len(start) % 2 == 0 and start[:2].count(0) == 1:
-        return "utf-16-le" if start[0] else "utf-16-be"
-    return None
+def encoding_of(content: bytes) -> str:
+    """Return the encoding of a file, or of its start. UTF-16 and UTF-32 come with their byte order."""
+    with suppress(UnicodeDecodeError):
+        if content[:2].count(0) != 1 and codecs.utf_8_decode(content):  # no guess is needed, and a guess is slow
+            return "utf_8"
+    from charset_normalizer import from_bytes
 
-
-def _decode(content: bytes) -> str:
-    if encoding := wide_encoding(content):
-        return content.decode(encoding, errors="replace")
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
+    if b"\0" in content[:64] or content.startswith((codecs.BOM_LE, codecs.BOM_BE)):
+        candidates, content = _WIDE_ENCODINGS, content + bytes(-len(content) % 4)
+    else:  # `ü` and the letter after it are valid GB18030 too, but Chinese text has runs of high bytes
+        candidates = ["cp1252", "gb18030"] if re.search(rb"[\x80-\xff]{2}", content) else ["cp1252"]
+    name = match.encoding if (match := from_bytes(content, cp_isolation=candidates, threshold=9).best()) else "utf_8"
+    return name + ("_le" if content[0] == 0xFF else "_be") * (name in ("utf_16", "utf_32"))
 
 
 @contextmanager

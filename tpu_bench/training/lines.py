@@ -10,28 +10,27 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tpu_bench.errors import InputError, Location
-from tpu_bench.system.files import MIB, wide_encoding
+from tpu_bench.system.files import MIB, encoding_of
 
 MAX_LINE_BYTES = 16 * MIB
 _BLOCK = 1 << 16
 
 
 class Lines:
-    """A line comes with a mark, which `where` turns into its place. Counting lines is left until an error needs it."""
+    """Lines are numbered from the end that they are read from. `where` turns such a number into a Location."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = str(path)
         with self._opened() as file:
-            self._encoding = wide_encoding(file.read(4)) or "utf-8"
             self._size = os.fstat(file.fileno()).st_size
-            file.seek(0)
-            start = file.read(_BLOCK).decode(self._encoding, "replace")
-        # Progress bars put `\r` into lines, so it only ends them in a file that has no `\n`.
-        self._end = (
-            "\r"
-            if "\r" in start and "\n" not in start and self.path.lower().endswith((".jsonl", ".json", ".csv"))
-            else "\n"
+            start = file.read(_BLOCK) + file.readline(_BLOCK)
+        self._encoding = encoding_of(start)
+        # Progress bars put `\r` into lines, so it only ends them in a table that has no `\n`.
+        text, is_table = (
+            start.decode(self._encoding, "replace"),
+            self.path.lower().endswith((".jsonl", ".json", ".csv")),
         )
+        self._end = "\r" if is_table and "\r" in text and "\n" not in text else "\n"
 
     def forwards(self) -> Iterator[tuple[int, str]]:
         """Yield each line with its number from 1."""
@@ -72,9 +71,8 @@ class Lines:
         return False
 
     def where(self, mark: int) -> Location:
-        return Location(
-            self.path, mark if mark >= 0 else sum(block.count(self._end) for block in self._blocks()) + 2 + mark
-        )
+        line = mark if mark >= 0 else sum(block.count(self._end) for block in self._blocks()) + 2 + mark
+        return Location(self.path, line)
 
     def _blocks(self) -> Iterator[str]:
         decoder = codecs.getincrementaldecoder(self._encoding)("replace")
@@ -84,9 +82,7 @@ class Lines:
 
     def _refuse_long(self, line: str | bytes, number: int) -> None:
         if len(line) > MAX_LINE_BYTES:
-            raise InputError(
-                f"a line is longer than the limit of {MAX_LINE_BYTES // MIB} MiB", Location(self.path, number)
-            )
+            raise InputError(f"a line is longer than the limit of {MAX_LINE_BYTES // MIB} MiB", self.where(number))
 
     @contextmanager
     def _opened(self) -> Iterator[BinaryIO]:
