@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tpu_bench.errors import InputError, Location
-from tpu_bench.system.delimited import read_lines
+from tpu_bench.system.delimited import find_header
 from tpu_bench.system.files import MIB, read_text
 
 MAX_LABEL_FILE_BYTES = 256 * MIB
@@ -43,11 +43,8 @@ def read_labels(path: Path, exists: Callable[[str], bool] = lambda name: False) 
         name = text[: -len(label)].strip(_SEPARATORS + "\"'").replace("\\", "/").removeprefix("./")
         label = label.strip("\"'")
         is_entry = bool(name and _WHOLE_NUMBER.fullmatch(label))
-        if (
-            not lines
-            and header_lines < _MAX_HEADER_LINES
-            and not (exists(name or text) or _is_first_entry(text, name, is_entry))
-        ):
+        may_be_header = not lines and header_lines < _MAX_HEADER_LINES
+        if may_be_header and not (exists(name or text) or _is_first_entry(text, name, is_entry)):
             header_lines += 1
             continue
         if not is_entry:
@@ -64,17 +61,16 @@ def read_labels(path: Path, exists: Callable[[str], bool] = lambda name: False) 
 
 def _name_and_label_lines(text: str, path: Path) -> Iterable[tuple[int, str]]:
     """Where a header shows further columns, or another order, only these two are kept."""
-    start = "\n".join(text[:10_000].split("\n", _MAX_HEADER_LINES)[:_MAX_HEADER_LINES])
-    for header in re.findall(r"^.*[,;\t].*$", start, re.MULTILINE):
-        titles = [title.strip(' "').lower() for title in re.split("[,;\t]", header.rstrip(_SEPARATORS))]
-        name, label = (next((n for n, x in enumerate(titles) if known.fullmatch(x)), None) for known in _TITLES)
-        if name is not None and label is not None and (name, label, len(titles)) != (0, 1, 2):
-            first = start.count("\n", 0, start.index(header)) + 1
-            rows = (line for line in read_lines(text, str(path)) if line.where.line > first)
-            return (
-                (row.where.line, " ".join(row.cells[name : name + 1] + row.cells[label : label + 1])) for row in rows
-            )
-    return enumerate(text.split("\n"), 1)
+
+    def places(titles: list[str]) -> list[int]:
+        found = ([index for index, title in enumerate(titles) if known.fullmatch(title.lower())] for known in _TITLES)
+        return [indexes[0] for indexes in found if indexes]
+
+    header = find_header(text[:10_000].split("\n")[:_MAX_HEADER_LINES], lambda titles: len(places(titles)) == 2)
+    if not header or ((kept := places(header.titles)) == [0, 1] and not any(header.titles[2:])):
+        return enumerate(text.split("\n"), 1)
+    rows = header.rows(text, str(path))
+    return ((row.where.line, " ".join(row.cells[index] for index in kept if index < len(row.cells))) for row in rows)
 
 
 def _is_first_entry(text: str, name: str, is_entry: bool) -> bool:

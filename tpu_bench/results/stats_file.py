@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import itertools
 import re
 from pathlib import Path
@@ -12,12 +10,12 @@ from typing import NamedTuple
 from tpu_bench.errors import InputError, Location
 from tpu_bench.results.metrics import TIMINGS
 from tpu_bench.results.record import MEASURED, OK, SHARE, STATS, Metric, Record
+from tpu_bench.system.delimited import find_header
 from tpu_bench.system.files import MIB, read_text
 from tpu_bench.system.numerals import Comma, read_number
 
 MAX_STATS_BYTES = 64 * MIB
 _REQUIRED = ("name", "prec", "shape", "time(ms)")
-_MAX_TITLE_LINES = 20
 _WORDS = ("name", "version", "prec", "shape", "target", "measurement", "ran_as", "threads", "status", "note", "")
 _NUMBERS = {
     **{f"{name}(ms)": (name, "ms") for name in ("time", "p50", "p90", "p99")},
@@ -45,12 +43,27 @@ class StatsRow(NamedTuple):
 
 
 def read_stats(path: Path) -> list[StatsRow]:
-    lines = read_text(path, MAX_STATS_BYTES).split("\n")
-    for start, delimiter in itertools.product(range(min(len(lines), _MAX_TITLE_LINES)), ",;\t|"):
-        columns = [cell.strip().strip("\"'").lower().replace(" ", "") for cell in lines[start].split(delimiter)]
-        if set(_REQUIRED) <= set(columns):
-            return _rows(path, columns, "\n".join(lines[start + 1 :]), delimiter, start + 1)
-    raise InputError(f"no line has the columns {', '.join(_REQUIRED)}; is this a stats.csv?", Location(str(path), 1))
+    text = read_text(path, MAX_STATS_BYTES)
+    if not (header := find_header(text.split("\n"), lambda titles: set(_REQUIRED) <= set(map(_column, titles)))):
+        message = f"no line has the columns {', '.join(_REQUIRED)}; is this a stats.csv?"
+        raise InputError(message, Location(str(path), 1))
+    columns, rows = list(map(_column, header.titles)), []
+    for cells, where, comma, width in header.rows(text, str(path)):
+        if len(cells) > len(columns):
+            raise InputError(f"this line has {width} cells, but there are {len(columns)} columns", where)
+        # The apostrophe is what keeps a name such as =A1 from being a formula.
+        cells = [re.sub(r"^'(?=[-=+@])", "", cell) for cell in cells] + [""] * (width - len(cells))
+        named = dict(zip(columns, cells, strict=False))
+        # Remarks, repeated headers and totals have no precision.
+        if named.get("prec", "?" if width > 1 else "").lower() not in ("", "prec"):
+            if missing := [column for column in _REQUIRED if column not in named]:
+                raise InputError(f"this line ends before the column `{missing[0]}`", where)
+            rows.append(StatsRow(named, where, comma))
+    return rows
+
+
+def _column(title: str) -> str:
+    return title.strip("'").lower().replace(" ", "")
 
 
 def read_records(path: Path) -> list[Record]:
@@ -88,25 +101,3 @@ def _record(row: StatsRow) -> Record:
         details=details,
         tools={"threads": cells["threads"]} if "threads" in cells else {},
     )
-
-
-def _rows(path: Path, columns: list[str], text: str, delimiter: str, lines_before: int) -> list[StatsRow]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows, comma = [], Comma.in_table(text, delimiter)
-    try:
-        for cells in reader:
-            where = Location(str(path), lines_before + reader.line_num)
-            # The apostrophe is what keeps a name such as =A1 from being a formula.
-            named = dict(zip(columns, (re.sub(r"^'(?=[-=+@])", "", cell.strip()) for cell in cells), strict=False))
-            if any(cell.strip() for cell in cells[len(columns) :]):
-                raise InputError(f"this line has {len(cells)} cells, but there are {len(columns)} columns", where)
-            # Blank lines, repeated headers and totals have no precision.
-            if named.get("prec", "?" if len(cells) > 1 else "").lower() not in ("", "prec"):
-                if missing := [column for column in _REQUIRED if column not in named]:
-                    raise InputError(f"this line ends before the column `{missing[0]}`", where)
-                rows.append(StatsRow(named, where, comma))
-    except csv.Error as error:
-        raise InputError(
-            f"this is not valid CSV: {error}", Location(str(path), lines_before + reader.line_num)
-        ) from None
-    return rows
