@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import toy
-from tpu_bench.results.statistics import wilson_interval
+from tpu_bench.harness.topk import HARNESS
 
 
 def cells(zoo, *columns):
@@ -93,7 +93,8 @@ def test_a_selection_with_no_harness_is_no_pass(zoo):
 
 @pytest.mark.parametrize(("hits", "total", "interval"), [(81, 263, (0.2553, 0.3662)), (0, 20, (0, 0.1611))])
 def test_the_interval_is_wilsons(hits, total, interval):
-    assert wilson_interval(hits, total) == pytest.approx(interval, abs=5e-5)
+    metrics = HARNESS.score([[0]] * total, [0] * hits + [1] * (total - hits), None)
+    assert (metrics["top1_ci_low"].value, metrics["top1_ci_high"].value) == pytest.approx(interval, abs=5e-5)
 
 
 def test_another_package_can_add_a_harness(zoo):

@@ -8,7 +8,6 @@ from typing import Any
 from tpu_bench.errors import BenchError, InputError
 from tpu_bench.harness import Answer, Harness, chosen_output
 from tpu_bench.results.record import SHARE, Metric
-from tpu_bench.results.statistics import wilson_interval
 from tpu_bench.tree import checks
 
 
@@ -36,11 +35,14 @@ class TopK(Harness):
     def score(
         self, predictions: Sequence[Any], labels: Sequence[Any], reference: Sequence[Any] | None
     ) -> dict[str, Metric]:
+        from scipy.stats import binomtest
+
         total, right = len(labels), sum(map(self.is_right, predictions, labels))
         agreement = None
         if reference is not None:
             agreement = sum(ours[0] == theirs[0] for ours, theirs in zip(predictions, reference, strict=True)) / total
-        values = (right / total, self.second_score(predictions, labels), *wilson_interval(right, total), agreement)
+        interval = map(float, binomtest(right, total).proportion_ci(method="wilson"))
+        values = (right / total, self.second_score(predictions, labels), *interval, agreement)
         return {name: Metric(value, SHARE) for name, value in zip(self.metrics, values, strict=True)}
 
     def second_score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> float:

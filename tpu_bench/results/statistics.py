@@ -13,9 +13,6 @@ from tpu_bench.errors import InputError, Location
 from tpu_bench.results.record import SHARE, Metric, Record
 from tpu_bench.system.files import GIB
 
-_Z_95 = statistics.NormalDist().inv_cdf(0.975)
-
-
 _STATISTICS: dict[str, Callable[[Sequence[float]], float]] = {
     "first": lambda values: values[0],
     "last": lambda values: values[-1],
@@ -36,17 +33,14 @@ def statistic_named(name: str, where: Location | None = None) -> Callable[[Seque
 
 
 def quantile(values: Sequence[float], share: float) -> float:
-    """It interpolates as NumPy does."""
-    ordered, place = sorted(values), share * (len(values) - 1)
-    low, high = ordered[math.floor(place)], ordered[math.ceil(place)]
-    return low + (high - low) * (place % 1)
+    import numpy as np  # planning imports this module
+
+    return float(np.quantile(values, share))
 
 
 def percentile(samples: Sequence[float], percent: int) -> float | None:
     """Return None for too few samples to reach so far into the tail: p99 takes 100."""
-    if len(samples) < 100 / (100 - percent):
-        return None
-    return quantile(samples, percent / 100)
+    return quantile(samples, percent / 100) if len(samples) >= 100 / (100 - percent) else None
 
 
 @cache
@@ -58,16 +52,8 @@ def t_quantile(share: float, degrees_of_freedom: float) -> float:
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float]:
     """Return the mean, and half the width of its 95% interval."""
-    return statistics.fmean(values), t_quantile(0.975, len(values) - 1) * statistics.stdev(values) / math.sqrt(
-        len(values)
-    )
-
-
-def wilson_interval(hits: int, total: int) -> tuple[float, float]:
-    """Return the 95% Wilson score interval of a share. It holds up for small sets and for shares near 1."""
-    centre = hits + _Z_95**2 / 2
-    spread = _Z_95 * math.sqrt(hits * (total - hits) / total + _Z_95**2 / 4)
-    return max(0.0, (centre - spread) / (total + _Z_95**2)), min(1.0, (centre + spread) / (total + _Z_95**2))
+    count = len(values)
+    return statistics.fmean(values), t_quantile(0.975, count - 1) * statistics.stdev(values) / math.sqrt(count)
 
 
 def mac_utilization(gops: float | None, milliseconds: float, peak_tops: float | None) -> Metric:
@@ -75,9 +61,8 @@ def mac_utilization(gops: float | None, milliseconds: float, peak_tops: float | 
 
 
 def ddr_utilization(traffic: float | None, milliseconds: float, bandwidth: float | None) -> Metric:
-    return Metric(
-        traffic / GIB / (milliseconds / 1000) / bandwidth if traffic is not None and bandwidth else None, SHARE
-    )
+    share = traffic / GIB / (milliseconds / 1000) / bandwidth if traffic is not None and bandwidth else None
+    return Metric(share, SHARE)
 
 
 def with_timing(
@@ -97,9 +82,5 @@ def with_timing(
         for name in ("mac_utilization", "ddr_utilization")
         if name in metrics and (metrics[name].value or 0) > 1
     ]
-    return replace(
-        record,
-        metrics=metrics,
-        samples=[samples] if samples else [],
-        repeats=[statistics.median(samples or [milliseconds])],
-    ).noting(*impossible)
+    repeats = [statistics.median(samples or [milliseconds])]
+    return replace(record, metrics=metrics, samples=[samples] if samples else [], repeats=repeats).noting(*impossible)
