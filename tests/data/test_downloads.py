@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import http.server
 import io
@@ -18,6 +19,8 @@ class Server(http.server.BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(self.server.content)))
         self.send_header("ETag", f'"{hashlib.sha256(self.server.content).hexdigest()}"')
         self.send_header("X-Repo-Commit", "a" * 40)
+        for name, value in self.server.headers.items():
+            self.send_header(name, value)
         self.end_headers()
 
     def do_GET(self):
@@ -37,7 +40,7 @@ def server(tmp_path):
         server.content = toy.save_model(tmp_path / "served.onnx").read_bytes()
         server.sha256 = hashlib.sha256(server.content).hexdigest()
         server.address = f"127.0.0.1:{server.server_port}"
-        server.faults, server.requests = [], []
+        server.faults, server.requests, server.headers = [], [], {}
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -79,6 +82,21 @@ def test_a_refusal_is_not_retried_and_shows_no_secret(zoo, server):
     everything = stderr + "".join(path.read_text() for path in zoo.out.rglob("*") if path.is_file())
     assert "hunter2" not in everything
     assert "s3cret" not in everything
+
+
+def test_a_login_does_not_follow_a_redirect_to_another_host(zoo, server):
+    zoo.case("m", onnx={"url": f"http://me:hunter2@{server.address}/m.onnx", "sha256": server.sha256})
+    server.faults, server.headers = [302], {"Location": f"http://localhost:{server.server_port}/moved"}
+    zoo.run("build")
+    assert server.requests == [("/m.onnx", "Basic bWU6aHVudGVyMg=="), ("/moved", None)]
+
+
+def test_a_file_that_is_served_as_gzip_is_not_unpacked(zoo, server, tmp_path):
+    server.content, server.headers = gzip.compress(b"data"), {"Content-Encoding": "gzip"}
+    source = {"url": f"http://{server.address}/a.gz", "sha256": hashlib.sha256(server.content).hexdigest()}
+    zoo.case("m", downloads={"archive": source}, commands={"build": "cp $(archive) copy"})
+    zoo.run("build")
+    assert (zoo.out / "m/cpu/copy").read_bytes() == server.content
 
 
 def test_a_hub_file_is_fetched_at_its_revision(zoo, server, tmp_path):

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import base64
-import http.client
 import io
 import shutil
 import subprocess
 import sys
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
+import httpx2
 from filelock import FileLock
 
 from tpu_bench import __version__
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError
-from tpu_bench.system.files import MIB, file_digest
+from tpu_bench.system.files import file_digest
 from tpu_bench.system.redaction import redact
 
 _PAUSES = (0.5, 1.0, 3.0)  # seconds before each retry
@@ -29,7 +25,7 @@ _TIMEOUT = 60
 
 
 class _Refused(Exception):
-    """The server gave a final no, so there is no point in asking again."""
+    """A failure that a retry would not mend."""
 
 
 def download(source: Mapping[str, str], destination: str) -> None:
@@ -46,9 +42,9 @@ def download(source: Mapping[str, str], destination: str) -> None:
             try:
                 _fetch_verified(source, scratch).replace(path)
                 return
-            except (_Refused, OSError, http.client.HTTPException) as error:
+            except (_Refused, OSError, httpx2.HTTPError, httpx2.InvalidURL) as error:
                 origin = source.get("url") or source.get("wheel") or f"{source['file']} from {source['hub']}"
-                message = f"cannot download {origin}: {str(error).strip().splitlines()[0]}"
+                message = f"cannot download {origin}: {(str(error).strip() or type(error).__name__).splitlines()[0]}"
                 if pause is None or isinstance(error, _Refused):
                     raise BenchError(f"{message} (offline? put the file at {path})") from error
                 print(redact(f"{message}; trying again"), flush=True)
@@ -70,26 +66,15 @@ def _is_final(status: int) -> bool:
 
 
 def _from_url(source: Mapping[str, str], scratch: Path) -> Path:
-    url = urlsplit(source["url"])
-    login, _, host = url.netloc.rpartition("@")
-    request = urllib.request.Request(
-        url._replace(netloc=host).geturl(), headers={"User-Agent": f"tpu-bench/{__version__}"}
-    )
-    if login:
-        request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(unquote(login).encode()).decode()}")
-    file = scratch / "download"
-    try:
-        with urllib.request.urlopen(request, timeout=_TIMEOUT) as response, file.open("wb") as output:
-            total = response.length or 0
-            while block := response.read(MIB):
+    file, headers = scratch / "download", {"User-Agent": f"tpu-bench/{__version__}", "Accept-Encoding": "identity"}
+    with httpx2.stream("GET", source["url"], headers=headers, timeout=_TIMEOUT, follow_redirects=True) as response:
+        if not response.is_success:
+            failure = _Refused if _is_final(response.status_code) else OSError
+            raise failure(f"HTTP Error {response.status_code}: {response.reason_phrase}")
+        with file.open("wb") as output:
+            for block in response.iter_raw():  # the digest is that of the file as it is stored
                 output.write(block)
-                report_progress(output.tell(), total, "B")
-            if output.tell() < total:
-                raise OSError(f"the connection ended after {output.tell():,} of {total:,} bytes")
-    except urllib.error.HTTPError as error:
-        if _is_final(error.code):
-            raise _Refused(error) from error
-        raise
+                report_progress(output.tell(), int(response.headers.get("Content-Length", 0)), "B")
     return file
 
 
