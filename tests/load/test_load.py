@@ -11,8 +11,9 @@ import yaml
 
 import llm
 from llm import DONE, chat, config, load, replying, serving, with_slots
-from support import shared, wait_for
+from support import is_alive, shared, wait_for
 from tpu_bench.errors import InputError
+from tpu_bench.load import server as server_module
 from tpu_bench.load.prompts import read_dataset
 from tpu_bench.load.shapes import levels_of, read_trace
 
@@ -199,3 +200,15 @@ def test_llm_load_test_s_example_runs_unchanged_but_for_its_port(zoo):
     result = output(zoo, "output-002-5s.json")
     assert result["summary"]["output_tokens"]["median"] == 64 and result["summary"]["ttft"]["min"] >= 50
     assert result["config"]["extra_metadata"] == {"replicas": 1}
+
+
+def test_a_zombie_counts_as_stopped_but_a_process_that_ignores_sigterm_does_not(monkeypatch):
+    script = "trap '' TERM; sleep 0.3 & echo $!; exec sleep 60"  # the child is never reaped
+    with subprocess.Popen(["sh", "-c", script], stdout=subprocess.PIPE) as parent:
+        zombie = psutil.Process(int(parent.stdout.readline()))
+        wait_for(lambda: not is_alive(zombie.pid) and psutil.Process(parent.pid).name() == "sleep")
+        monkeypatch.setattr(server_module, "_GRACE", 3600)
+        server_module._stop({zombie})
+        monkeypatch.setattr(server_module, "_GRACE", 0.5)
+        server_module._stop({psutil.Process(parent.pid)})
+        assert not is_alive(parent.pid)

@@ -21,7 +21,7 @@ from tpu_bench.engine.causes import exit_text
 from tpu_bench.errors import BenchError
 from tpu_bench.load.protocols.http import tls_of
 
-DEFAULT_TIMEOUT, _GRACE = 120.0, 5.0
+DEFAULT_TIMEOUT, _GRACE, _WAIT_SLICE = 120.0, 5.0, 0.1  # seconds
 
 
 @contextmanager
@@ -32,10 +32,8 @@ def serving(settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         return
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
-    filled = {
-        **settings,
-        **json.loads(json.dumps({key: settings[key] for key in ("server", "plugin_options")}).replace("{port}", port)),
-    }
+    with_port = json.dumps({key: settings[key] for key in ("server", "plugin_options")}).replace("{port}", port)
+    filled = {**settings, **json.loads(with_port)}
     server, options = filled["server"], filled["plugin_options"]
     if _is_ready(server, options):
         raise BenchError(
@@ -47,7 +45,7 @@ def serving(settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         )
     except FileNotFoundError:
         raise BenchError(f"the server did not start: {exit_text(127, server['command'][0])}") from None
-    family = {psutil.Process(process.pid)}
+    processes = {psutil.Process(process.pid)}
     earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         deadline = time.monotonic() + (limit := server.get("timeout", DEFAULT_TIMEOUT))
@@ -57,10 +55,10 @@ def serving(settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
             if time.monotonic() > deadline:
                 raise BenchError(f"the server was not ready within {limit:g} s")
             time.sleep(0.1)
-        family |= _descendants(family)
+        processes |= _descendants(processes)
         yield filled
     finally:
-        _stop(family | _descendants(family))
+        _stop(processes | _descendants(processes))
         signal.signal(signal.SIGTERM, earlier)
 
 
@@ -79,26 +77,26 @@ def _is_ready(server: Mapping[str, Any], options: Mapping[str, Any]) -> bool:
     return True
 
 
-def _descendants(family: set[psutil.Process]) -> set[psutil.Process]:
+def _descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
     found = set()
-    for member in family:
+    for process in processes:
         with suppress(psutil.Error):
-            found.update(member.children(recursive=True))
+            found.update(process.children(recursive=True))
     return found
 
 
-def _stop(family: set[psutil.Process]) -> None:
-    alive = list(family)
+def _stop(processes: set[psutil.Process]) -> None:
+    alive = list(processes)
     for number in (signal.SIGTERM, signal.SIGKILL):
-        for member in alive:
+        for process in alive:
             with suppress(psutil.Error):
-                member.send_signal(number)
-        deadline = time.monotonic() + _GRACE
-        while (alive := list(filter(_is_running, alive))) and time.monotonic() < deadline:
-            time.sleep(0.02)
+                process.send_signal(number)
+        # `wait_procs` counts a zombie as alive, and where init reaps no orphans it stays one. So it waits in slices.
+        for _ in range(round(_GRACE / _WAIT_SLICE)):
+            alive = list(filter(_is_running, psutil.wait_procs(alive, _WAIT_SLICE)[1]))
 
 
 def _is_running(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return process.status() != psutil.STATUS_ZOMBIE
     return False
