@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -47,6 +49,34 @@ def test_commands_are_cached_ordered_and_measured_with_units(zoo):
     assert zoo.table("precision")[0]["accuracy"] == "99.00%"
 
 
+def test_jmespath_filters_a_document_and_json_lines(zoo):
+    results = [{"batch": 1, "ms": 2}, {"batch": 8, "ms": 5}, {"batch": 8, "ms": 7}]
+    lines = [{"results": results}, {"split": "eval", "loss": 0.5}, {"split": "train", "loss": 9}]
+    output = zoo.write("output.txt", "starting\n" + "\n".join(map(json.dumps, lines)))
+    metrics = {
+        "time": {"jmespath": "results[?batch == `8`].ms", "take": "mean", "unit": "ms"},
+        "loss": {"jmespath": "[@][?split == 'eval'].loss"},
+    }
+    zoo.case("m", commands={"run": [{"command": f"cat {output}", "metrics": metrics}]})
+    zoo.run("run")
+    assert [(row["time(ms)"], row["loss"]) for row in zoo.table()] == [("6.000", "0.500")]
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        ("gone", "selects nothing"),
+        ("a[?@ > `5`]", "is empty"),
+        ("a[0] > `0`", "must be a number, not 'True'"),
+        ("mean(a)", "Unknown function"),
+        ("abs(a)", "invalid type"),
+    ],
+)
+def test_jmespath_makes_no_number_up(expression, message):
+    with pytest.raises(InputError, match=message):
+        values_in('{"a": [1, 2]}', "log", {"jmespath": expression})
+
+
 def test_no_number_is_made_up(zoo):
     stale = zoo.write("stale.json", '{"ms": 3}')
     failures = {
@@ -72,6 +102,7 @@ def test_mistakes_in_commands_are_found_by_check(zoo):
     mistakes = {
         "needs exactly one (group)": [{"command": "x", "metrics": {"a": {"regex": "took"}}}],
         "not a valid regular expression": [{"command": "x", "metrics": {"a": {"regex": "("}}}],
+        "is not valid JMESPath": [{"command": "x", "metrics": {"a": {"jmespath": "a[?"}}}],
         "`time` needs a `unit`": [{"command": "x", "metrics": {"time": {"json": "t"}}}],
         "takes one of: regex, json": [{"command": "x", "metrics": {"a": {"unit": "s"}}}],
         "no command of `run` has `metrics`": ["x"],

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from tpu_bench.backends.command import training
-from tpu_bench.backends.command.readers import values_in
+from tpu_bench.backends.command.readers import TEXT_READERS, values_in
 from tpu_bench.backends.command.running import MAX_OUTPUT_BYTES, Finished, run
 from tpu_bench.backends.command.units import convert
 from tpu_bench.errors import BenchError, InputError, counted, suggestion
@@ -38,9 +38,7 @@ def measure(
             os.unlink(file)  # so that a command that appends starts afresh
         else:
             stamps[file] = _stamp(file)
-    finished = run(
-        command, any("file" not in each and each.keys() & {"regex", "json", "csv"} for each in metrics.values())
-    )
+    finished = run(command, any("file" not in each and each.keys() & TEXT_READERS for each in metrics.values()))
     if stale := next((file for file, stamp in stamps.items() if os.path.exists(file) and _stamp(file) == stamp), None):
         raise BenchError(f"the command did not write {stale}; if an earlier one does, list it in `inputs`")
 

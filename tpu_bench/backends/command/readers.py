@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,9 +14,9 @@ from tpu_bench.system.numerals import read_number
 
 
 def values_in(text: str, file: str, metric: Mapping[str, Any]) -> list[float]:
-    """Finding none is an error. `file` names the text in messages."""
-    reader = next(name for name in _READERS if name in metric)
-    return _READERS[reader](without_colours(text), file, metric[reader])
+    """Return at least one value, or raise. `file` names the text in messages."""
+    reader = next(name for name in TEXT_READERS if name in metric)
+    return TEXT_READERS[reader](without_colours(text), file, metric[reader])
 
 
 def _by_regex(text: str, file: str, pattern: str) -> list[float]:
@@ -32,15 +31,27 @@ def _by_json(text: str, file: str, path: str) -> list[float]:
         names = {name for document in documents[-100:] if isinstance(document, dict) for name in document}
         hint = suggestion(path.partition(".")[0], names - {path.partition(".")[0]}) if documents else "; found no JSON"
         raise InputError(f"there is no JSON value at {path!r}{hint}", Location(file))
-    values = [each for value in found for each in (value if isinstance(value, list) else [value])]
-    if not values:
+    return _numbers(found, path, file)
+
+
+def _by_jmespath(text: str, file: str, expression: str) -> list[float]:
+    import jmespath
+
+    documents = list(_documents(text))
+    try:
+        found = [value for document in documents if (value := jmespath.search(expression, document)) is not None]
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise InputError(f"{expression!r} does not fit this JSON: {str(error)[:300]}", Location(file)) from None
+    if not found:
+        raise InputError(f"{expression!r} selects nothing{'' if documents else '; found no JSON'}", Location(file))
+    return _numbers(found, expression, file)
+
+
+def _numbers(found: list[Any], path: str, file: str) -> list[float]:
+    """A list stands for its entries."""
+    if not (values := [each for value in found for each in (value if isinstance(value, list) else [value])]):
         raise InputError(f"the JSON list at {path!r} is empty", Location(file))
-    return [
-        value
-        if isinstance(value, float) and math.isfinite(value)
-        else read_number(str(value), f"`{path}`", Location(file))
-        for value in values
-    ]
+    return [read_number(str(value), f"`{path}`", Location(file)) for value in values]
 
 
 def _documents(text: str) -> Iterator[Any]:
@@ -79,17 +90,14 @@ def _by_csv(text: str, file: str, column: str) -> list[float]:
     lines = read_lines(text, file)
     start = next((number for number, line in enumerate(lines) if place(line.cells) is not None), None)
     if start is None:
-        raise InputError(
-            f"there is no column {column!r}{suggestion(column, [cell for line in lines[:20] for cell in line.cells])}",
-            Location(file),
-        )
+        hint = suggestion(column, [cell for line in lines[:20] for cell in line.cells])
+        raise InputError(f"there is no column {column!r}{hint}", Location(file))
     header, index = lines[start], place(lines[start].cells) or 0
     values = []
     for line in lines[start + 1 :]:
         if len(line.cells) > len(header.cells):
-            raise InputError(
-                f"this line has {len(line.cells)} cells, but there are {len(header.cells)} columns", line.where
-            )
+            message = f"this line has {len(line.cells)} cells, but there are {len(header.cells)} columns"
+            raise InputError(message, line.where)
         is_remark = len(line.cells) == 1 < len(header.cells) and not re.match(r"[-+.0-9]", line.cells[0])
         if line.cells != header.cells and index < len(line.cells) and line.cells[index] and not is_remark:
             values.append(read_number(line.cells[index], f"`{column}`", line.where, line.comma))
@@ -98,4 +106,4 @@ def _by_csv(text: str, file: str, column: str) -> list[float]:
     return values
 
 
-_READERS = {"regex": _by_regex, "json": _by_json, "csv": _by_csv}
+TEXT_READERS = {"regex": _by_regex, "json": _by_json, "jmespath": _by_jmespath, "csv": _by_csv}

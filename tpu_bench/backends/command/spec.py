@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from tpu_bench.backends.command.readers import TEXT_READERS
 from tpu_bench.backends.command.units import convert
 from tpu_bench.errors import InputError
 from tpu_bench.results.record import ESTIMATED, HIGHER, LOWER, MEASURED, SIMULATED
@@ -16,7 +17,7 @@ from tpu_bench.tree.loader import Node
 _OF_TEXT = ("file", "take")
 # Each way of reading a metric, with the options that go with it.
 _READERS = {
-    **dict.fromkeys(("regex", "json", "csv"), _OF_TEXT),
+    **dict.fromkeys(TEXT_READERS, _OF_TEXT),
     "wall_time": (),
     "event": ("take",),
     "series": (*_OF_TEXT, "last", "strict"),
@@ -36,6 +37,18 @@ def _pattern(node: Node, key: str) -> str:
 
 
 @checks.like(text)
+def _jmespath(node: Node, key: str) -> str:
+    import jmespath
+
+    try:
+        jmespath.compile(expression := text(node, key))
+    except (ValueError, RecursionError) as error:
+        cause = str(error).partition("\n")[0].removesuffix(":").removesuffix(", for expression")
+        raise InputError(f"`{key}` is not valid JMESPath: {cause}", node.where) from None
+    return expression
+
+
+@checks.like(text)
 def _statistic(node: Node, key: str) -> str:
     statistic_named(name := text(node, key).lower(), node.where)
     return name
@@ -45,6 +58,7 @@ _METRIC = fields(
     {
         "regex": _pattern,
         "json": text,
+        "jmespath": _jmespath,
         "csv": text,
         **dict.fromkeys(("event", "series", "parity", "file", "folder", "standalone_log", "trainer_logs"), text),
         **dict.fromkeys(("wall_time", "strict", "jsonl", "per_trainer"), checks.flag),
