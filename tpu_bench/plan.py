@@ -71,6 +71,7 @@ class Plan:
     unmet_requirement: InputError | None = None  # what the zoo or the machines lack; no fault of the config
     skipped: str = ""  # what the case `requires` of the user, if that is missing
     programs: tuple[str, ...] = ()  # that it `requires`
+    requirements: tuple[Need, ...] = ()  # the packages that it `requires`
     _producers: dict[str, str] = field(default_factory=dict)
 
     def find(
@@ -136,7 +137,7 @@ class Plan:
             needs=tuple(dict.fromkeys(needed)),
             after=tuple(step.id for step in after),
             tool=" ".join(str(tool.answer) for tool in tools if tool.answer),
-            requires=tuple(need for need in (*tools, *requires) if need.answer),
+            requires=tuple(need for need in (*tools, *requires, *self.requirements) if need.answer),
             programs=(*programs, *self.programs),
             **(self._limits | fields),
         )

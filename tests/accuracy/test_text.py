@@ -4,10 +4,12 @@ import io
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import f1_score
 
 import toy_text
 from tpu_bench.data.text_sets import read_table
 from tpu_bench.errors import InputError
+from tpu_bench.harness.text_classification import HARNESS
 
 ROWS = [('a good, "fine" film; really', 1), ("bad", 0), ("it 's 3", 1)]
 PAIRS = [("a, b", "c", 4.5), ("d", 'e "f"', 0.25)]
@@ -31,6 +33,14 @@ def test_accuracy_and_f1_with_a_short_last_batch(zoo):
     (row,) = zoo.table("text_classification")
     assert (row["accuracy"], row["f1"], row["samples"], row["dataset"]) == ("60.00%", "66.67%", "5", "text/dev.tsv")
     assert [name for name, right in record["hits"].items() if not right] == ["dev.tsv:4", "dev.tsv:6"]
+
+
+@given(st.integers(2, 6), st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1))
+def test_f1_is_scikit_learns(classes, pairs):
+    chosen, labels = ([number % classes for number in side] for side in zip(*pairs, strict=True))
+    rankings = [[(best + place) % classes for place in range(classes)][:5] for best in chosen]
+    theirs = f1_score(labels, chosen, average="binary" if classes == 2 else "macro", zero_division=0)
+    assert HARNESS.score(rankings, labels, None)["f1"].value == pytest.approx(theirs, abs=1e-12)
 
 
 def test_spearman_of_mean_pooled_pairs(zoo):

@@ -127,6 +127,14 @@ def test_a_case_that_lacks_what_it_requires_is_skipped_unless_strict(zoo):
     zoo.run("run", "b", "--strict", "--set", "images=a")
 
 
+def test_a_case_may_require_a_python_package(zoo):
+    for package in ("numpy", "not-installed"):
+        requires = [{"package": package, "how": "pip install it"}]
+        zoo.case(package, commands={"run": [{"command": "echo took 1", "metrics": TIME}]}, requires=requires)
+    assert "SKIPPED not-installed cpu: not-installed is not installed; pip install it" in zoo.run("run").stderr
+    assert [row["status"] for row in zoo.table()] == ["skipped", "ok"]
+
+
 @pytest.mark.parametrize(
     ("text", "metric", "values"),
     [

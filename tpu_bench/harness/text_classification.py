@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import statistics
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +12,13 @@ from tpu_bench.harness.topk import TopK
 
 class TextClassification(TopK):
     metrics = ("accuracy", "f1", "accuracy_ci_low", "accuracy_ci_high", "fp32_agreement")
-    packages = ("scikit-learn",)
 
     def second_score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> float:
-        """As GLUE has it: the F1 of class 1 for a model of two classes, else the mean over the classes."""
-        from sklearn.metrics import f1_score
-
-        average = "binary" if len(predictions[0]) == 2 else "macro"
-        return float(f1_score(labels, [best[0] for best in predictions], average=average, zero_division=0))
+        """Return F1 as GLUE defines it: that of class 1 for a model of two classes, else the mean over the classes."""
+        chosen = [best[0] for best in predictions]
+        hits = Counter(label for choice, label in zip(chosen, labels, strict=True) if choice == label)
+        scores = {label: 2 * hits[label] / count for label, count in Counter([*chosen, *labels]).items()}
+        return scores.get(1, 0.0) if len(predictions[0]) == 2 else statistics.fmean(scores.values())
 
 
 HARNESS = TextClassification()

@@ -1,4 +1,4 @@
-"""What a case `requires` of the user: data or a program that tpu-bench cannot fetch."""
+"""What a case `requires` of the user: data, a program or a package that tpu-bench cannot fetch."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from tpu_bench.engine.programs import has_program
 from tpu_bench.errors import InputError, short_path
-from tpu_bench.plan import Plan
+from tpu_bench.plan import Plan, installed_version
 
 
 def why_skipped(plan: Plan, stage: str) -> str:
@@ -30,14 +30,14 @@ def _missing(plan: Plan, requirement: Mapping[str, Any]) -> str:
         plan.programs += (program,)
         need = plan.find(program, has_program, program, env.get("PATH"))
         return "" if need.answer else plan.options.hosts.lack(need, f"{program} is not on PATH")
+    if package := requirement.get("package"):
+        plan.requirements += (need := plan.find(package, installed_version, package),)
+        return "" if need.answer else plan.options.hosts.lack(need, f"{package} is not installed")
     if os.path.exists(path := requirement.get("path", "")):
         return ""
-    # Whoever has just given the path has mistyped it, and must not be told that all is well.
+    # A missing path from --set is a typing mistake, and must not skip the case.
     for node in case.settings.values():
-        if (
-            node.file.startswith("--set")
-            and isinstance(node.data, str)
-            and f"{path}/".startswith(f"{os.path.abspath(node.data)}/")
-        ):
+        is_given = node.file.startswith("--set") and isinstance(node.data, str)
+        if is_given and f"{path}/".startswith(f"{os.path.abspath(node.data)}/"):
             raise InputError(f"{short_path(path)} does not exist", node.where)
     return f"{short_path(path)} does not exist"

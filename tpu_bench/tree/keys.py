@@ -126,8 +126,8 @@ NOT_TPU_PERF = {
     ),
     "requires": Key(
         list_of(values.requirement),
-        "What only the user can supply: a list of `{variable: NAME}`, `{path: PATH}` or `{program: NAME}`, each "
-        "with `how` to get it, and optionally the `stages` that need it.",
+        "What only the user can supply: a list of `{variable: NAME}`, `{path: PATH}`, `{program: NAME}` or "
+        "`{package: PYTHON_PACKAGE}`, each with `how` to get it, and optionally the `stages` that need it.",
     ),
     "runs_on": Key(
         some_of(text),

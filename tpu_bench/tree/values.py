@@ -43,7 +43,7 @@ def gops(node: Node, key: str) -> float | list[float]:
     return (list_of(checks.not_negative) if isinstance(node.data, list) else checks.not_negative)(node, key)
 
 
-_REQUIRABLE = {"variable": text, "path": path, "program": text}
+_REQUIRABLE = {"variable": text, "path": path, "program": text, "package": text}
 _REQUIREMENT = fields({**_REQUIRABLE, "how": text, "stages": some_of(checks.one_of(*STAGES))}, required=["how"])
 
 

@@ -2,6 +2,7 @@
 name: digits
 tags: [training]
 runs_on: cpu
+requires: [{package: scikit-learn, how: pip install scikit-learn}]
 trainers: 4
 run_env: [OPENBLAS_NUM_THREADS=1]
 
