@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import os
 import re
@@ -73,6 +72,8 @@ class Plan:
     programs: tuple[str, ...] = ()  # that it `requires`
     requirements: tuple[Need, ...] = ()  # the packages that it `requires`
     _producers: dict[str, str] = field(default_factory=dict)
+    _logs: set[str] = field(default_factory=set)
+    _title_numbers: dict[str, int] = field(default_factory=dict)  # the lowest that may be unused, by title
 
     def find(
         self,
@@ -142,6 +143,7 @@ class Plan:
             **(self._limits | fields),
         )
         self._producers.update(dict.fromkeys(step.outputs, step.id))
+        self._logs.add(step.log)
         return self.steps.setdefault(step.id, step)
 
     @cached_property
@@ -218,9 +220,11 @@ class Plan:
 
     def unused_title(self, title: str) -> str:
         """Number a title if a step in the workdir has it already."""
-        title, logs = title.replace("/", "-"), {step.log for step in self.steps.values()}
-        numbered = (f"{title}.{number}" if number > 1 else title for number in itertools.count(1))
-        return next(title for title in numbered if f"{self.case.workdir}/{title}.log" not in logs)
+        numbered = title = title.replace("/", "-")
+        while f"{self.case.workdir}/{numbered}.log" in self._logs:
+            numbered = f"{title}.{self._title_numbers.setdefault(title, 2)}"
+            self._title_numbers[title] += f"{self.case.workdir}/{numbered}.log" in self._logs
+        return numbered
 
     def refuse_awkward_paths(self, line: str) -> None:
         for folder in (os.path.dirname(self.case.file), self.case.presets["root"], self.case.presets["workdir"]):

@@ -49,6 +49,25 @@ def test_commands_are_cached_ordered_and_measured_with_units(zoo):
     assert zoo.table("precision")[0]["accuracy"] == "99.00%"
 
 
+@pytest.mark.parametrize("between", [["echo same >middle"], [{"command": "true", "needs": []}] * 70])
+def test_a_command_runs_again_when_any_earlier_one_makes_something_new(zoo, between):
+    script = zoo.write("m/last.sh", "cp first last")  # so that the command does not name what it reads
+    build = ["cp $(home)/source first", *between, {"name": "last", "command": f"sh {script}", "outputs": ["last"]}]
+    zoo.case("m", commands={"build": build})
+    for content in ("old", "new"):
+        zoo.write("m/source", content)
+        zoo.run("build")
+        assert (zoo.out / "m/cpu/last").read_text() == content
+    assert zoo.ran("build") == []
+
+
+def test_a_script_may_rewrite_the_output_of_any_earlier_command(zoo):
+    script = zoo.write("m/patch.sh", "echo patched >>first")
+    zoo.case("m", commands={"build": ["echo made >first", "echo x >middle", f"sh {script}"]})
+    zoo.run("build")
+    assert zoo.ran("build") == [] and (zoo.out / "m/cpu/first").read_text() == "made\npatched\n"
+
+
 def test_jmespath_filters_a_document_and_json_lines(zoo):
     results = [{"batch": 1, "ms": 2}, {"batch": 8, "ms": 5}, {"batch": 8, "ms": 7}]
     lines = [{"results": results}, {"split": "eval", "loss": 0.5}, {"split": "train", "loss": 9}]

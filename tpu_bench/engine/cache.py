@@ -76,6 +76,15 @@ class Cache:
         """Return the digests of what a step made."""
         return dict((self.last(step, "done") or {}).get("outputs", {}))
 
+    def used_steps(self, step: Step) -> list[str]:
+        """Return the steps whose results it uses. Its needs must have finished."""
+        found, seen = list(step.needs), set(step.needs)
+        for need in found if step.transitive else ():
+            further = (self.last(need, "done") or {}).get("needs") or self.last(need, "needs") or ()
+            found += [each for each in further if each not in seen]
+            seen.update(further)
+        return found
+
     def has_consumed_files(self) -> bool:
         return self.contents.has_cleared() or any(map(self.rewritten_by, self._steps.entries))
 
@@ -92,6 +101,7 @@ class Cache:
         self._update(step.id, done=None)
         self.save()
         if not step.cacheable:
+            self._update(step.id, needs=step.needs)
             return Before({})
         before = Before(self._digests(step.inputs))
         if step.zoo_root:
@@ -99,7 +109,7 @@ class Cache:
             paths += [match for path in paths if "*" in path for match in glob.glob(path)]
             before.programs = {program: self._programs.used(program, step) for program in programs_in(step.command)}
             before.named = {path: dict(stamps_under(path)) for path in paths}
-            given = (path for need in step.needs for path in self.outputs(need) if path not in before.named)
+            given = (path for need in self.used_steps(step) for path in self.outputs(need) if path not in before.named)
             before.given = {path: dict(stamps_under(path)) for path in given}
         if step.owns_folder:
             before.folder = dict(stamps_under(step.folder))
@@ -192,7 +202,14 @@ class Cache:
         return {path: self.contents.digest(path) for path in paths}
 
     def _products(self, step: Step) -> dict[str, str | None]:
-        return {need: (self.last(need, "done") or {}).get("product") for need in step.needs}
+        """Return a digest of what each need made. For a `transitive` step, that covers what the need was given too."""
+        finished = {need: self.last(need, "done") or {} for need in step.needs}
+        return {
+            need: data_digest([done["product"], done["needs"]])[:32]
+            if step.transitive and done.get("needs")
+            else done.get("product")
+            for need, done in finished.items()
+        }
 
 
 def _recipe(step: Step) -> dict[str, str]:

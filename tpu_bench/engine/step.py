@@ -34,6 +34,7 @@ class Step:
     outputs: tuple[str, ...] = ()  # removed before it starts; it fails if one is missing at the end
     optional_outputs: tuple[str, ...] = ()  # the same, but it need not write them
     needs: tuple[str, ...] = ()  # steps whose results it uses
+    transitive: bool = False  # it also uses the results of their needs, and so on
     after: tuple[str, ...] = ()  # steps that only have to succeed first
     tool: str = ""  # the versions of what it runs; a change runs it again
     cacheable: bool = True

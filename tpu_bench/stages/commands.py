@@ -16,10 +16,12 @@ from tpu_bench.errors import InputError, suggestion
 from tpu_bench.plan import Plan, blank_row
 from tpu_bench.results.record import MEASURED, STATS, Metric, Record
 from tpu_bench.stages.fetching import fetch_downloads
+from tpu_bench.system.files import MIB
 from tpu_bench.tree import Case
 
 Entry = dict[str, Any]
 ACCURACY_TABLE = "precision"
+_MAX_NEEDS = 64  # of one stage; more are gathered behind one empty step
 _EARLIER = {"build": (), "lmdb": (), "run": ("build", "lmdb"), "precision": ("build", "lmdb")}
 
 
@@ -54,23 +56,40 @@ def _plan(stage: str, plan: Plan) -> None:
     entries = [entry for earlier in _EARLIER[stage] for entry in _entries(case, earlier)] + own
     if stage == "lmdb" and any("needs" in entry for entry in own):  # they may name one of `build`
         entries = _entries(case, "build") + own
-    downloads = fetch_downloads(plan)
+    downloads = list(map(str, fetch_downloads(plan)))
     named: dict[str, Step] = {}
-    preparing: list[tuple[str, Step]] = []
+    row_keys: set[tuple[str, str, str]] = set()
+    # By stage: the commands without `metrics` that no later one has waited for by default.
+    latest: dict[str, list[Step]] = {each: [] for each in _EARLIER}
     for entry in entries:
         if entry["title"] in named:
             raise InputError(f"two commands are named {entry['name']!r}", entry["where"])
-        for name in set(entry.get("needs", ())) - named.keys():
-            raise InputError(f"`needs` names no earlier command: {name!r}{suggestion(name, named)}", entry["where"])
-        before = (entry["stage"], *_EARLIER[entry["stage"]])
-        needs = (
-            [named[name] for name in entry["needs"]]
-            if "needs" in entry
-            else [step for of, step in preparing if of in before]
-        )
-        step = _add(plan, entry, needs, [*map(str, downloads)])
+        if unknown := [name for name in entry.get("needs", ()) if name not in named]:
+            hint = suggestion(unknown[0], named)
+            raise InputError(f"`needs` names no earlier command: {unknown[0]!r}{hint}", entry["where"])
+        if "needs" in entry:
+            needs = [named[name] for name in entry["needs"]]
+        else:
+            needs = [step for of in (*_EARLIER[entry["stage"]], entry["stage"]) for step in _joined(plan, latest[of])]
+        step = _add(plan, entry, needs, downloads)
         named |= dict.fromkeys([entry["title"], entry.get("name") or entry["title"]], step)
-        preparing += [] if "metrics" in entry else [(entry["stage"], step)]
+        if "metrics" in entry:
+            row = plan.measurements[-1].blank
+            if (key := (row.name, row.prec, row.measurement)) in row_keys:
+                raise InputError("two commands would give the same row; give each a `name` or a `prec`", entry["where"])
+            row_keys.add(key)
+        elif "needs" in entry:
+            latest[entry["stage"]].append(step)
+        else:
+            latest[entry["stage"]] = [step]
+
+
+def _joined(plan: Plan, steps: list[Step]) -> list[Step]:
+    """Shorten a long list in place, or each later command would hold a copy of it."""
+    if len(steps) > _MAX_NEEDS:
+        title = f"after-{os.path.basename(steps[-1].id)}"
+        steps[:] = [plan.add(title, ("true",), needs=steps, transitive=True, memory=MIB)]
+    return steps
 
 
 def _add(plan: Plan, entry: Entry, needs: list[Step], downloads: list[str]) -> Step:
@@ -85,20 +104,14 @@ def _add(plan: Plan, entry: Entry, needs: list[Step], downloads: list[str]) -> S
         raise InputError(f"{both} is an input and an output, and outputs are removed first", entry["where"])
     is_measuring = bool(_EARLIER[entry["stage"]])
     env = case.get("run_env" if is_measuring else "build_env", {})
-    fields = {
-        "inputs": [*inputs, *downloads],
-        "outputs": outputs,
-        "needs": needs,
-        "env": env,
-    }
+    fields = {"inputs": [*inputs, *downloads], "outputs": outputs, "needs": needs, "env": env}
+    fields["transitive"] = "needs" not in entry
     if "metrics" not in entry:
         return plan.add_users_command(entry["title"], command, cacheable=not is_measuring, **fields)
 
     if isinstance(command, str):
         plan.refuse_awkward_paths(command)
     row = _row(case, entry)
-    if any(replace(other.blank, metrics={}) == replace(row, metrics={}) for other in plan.measurements):
-        raise InputError("two commands would give the same row; give each a `name` or a `prec`", entry["where"])
     metrics = {
         key: each | {option: located([each[option]])[0] for option in ("file", "folder") if option in each}
         for key, each in entry["metrics"].items()

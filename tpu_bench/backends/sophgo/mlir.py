@@ -80,15 +80,13 @@ def build(plan: Plan, needs: Sequence[Step]) -> None:
     barrier: list[Step] = []  # the last command that was no plain deploy
     since_barrier: list[Step] = []
     writers: dict[str, Step] = {}
+    where = case.where("deploy")
     for deploy in deploys(case):
         paths = [bmodel.path for bmodel in deploy.bmodels]
-        after = barrier + (
-            [writers[path] for path in paths if path in writers] if deploy.only_deploys else since_barrier
-        )
-        for path in writers.keys() & paths:
-            warn(
-                f"two `deploy` commands write {short_path(path)}, so only the last one's is kept", case.where("deploy")
-            )
+        rewritten = [path for path in paths if path in writers]
+        after = barrier + ([writers[path] for path in rewritten] if deploy.only_deploys else since_barrier)
+        for path in rewritten:
+            warn(f"two `deploy` commands write {short_path(path)}, so only the last one's is kept", where)
         outputs = [path for path in paths if deploy.only_deploys and "$" not in path and "`" not in path]
         contexts = tuple(file for bmodel in deploy.bmodels if bmodel.path in outputs for file in bmodel.context_files)
         folder = case.workdir / deploy.title
@@ -104,7 +102,10 @@ def build(plan: Plan, needs: Sequence[Step]) -> None:
         )
         plan.stamped_artifacts[step.id] = [*deploy.bmodels]
         writers |= dict.fromkeys(paths, step)
-        barrier, since_barrier = (barrier, [*since_barrier, step]) if deploy.only_deploys else ([step], [])
+        if deploy.only_deploys:
+            since_barrier.append(step)
+        else:
+            barrier, since_barrier = [step], []
 
 
 def _deploy_options(words: list[str]) -> dict[str, str] | None:

@@ -18,7 +18,7 @@ class Products:
     def expected(self, step: Step) -> dict[str, str]:
         """Return the digests of what the steps that it needs have made."""
         digests: dict[str, str] = {}
-        for need in step.needs:
+        for need in self._cache.used_steps(step):
             digests |= self._cache.outputs(need) | dict.fromkeys(self._uncached.get(need, ()), "")
         return {
             path: self._digests.get(path, digest)
