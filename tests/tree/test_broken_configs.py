@@ -155,3 +155,24 @@ def test_check_covers_the_root(zoo, root):
     zoo.case("m", deploy="x")
     zoo.write("config.yaml", root)
     assert zoo.error("check").startswith("config.yaml:1: error")
+
+
+@pytest.mark.parametrize(
+    ("keys", "factors"),
+    [
+        ("onnx: m.onnx\nbatch_sizes: $(many)", "1,000 of `shapes` times 4,000 of `batch_sizes`"),
+        ("onnx: m.onnx\n+threads: $(many)\nprecisions: [FP32, INT8]", "2 of `precisions` times 4,000 of `threads`"),
+        ("deploy: [a $(workdir), b]\nnum_core: {BM1684X: $(many)}", "4,000 of `num_core` times 2 of `deploy`"),
+        ("fp_compile_options: x\nfp_batch_sizes: $(many)", "times 4,000 of `fp_batch_sizes`"),
+        ("name: m\ncommands: {build: $(many)}", "times 4,000 of `commands`"),
+    ],
+)
+def test_too_many_combinations_are_refused_at_the_longest_list(zoo, keys, factors):
+    zoo.write("m/config.yaml", f"{keys}\nmany: {list(range(1, 4001))}\nshapes: {[[1, n + 1] for n in range(1000)]}\n")
+    error = zoo.error("check")
+    assert "m/config.yaml:" in error and factors in error and "past the limit of 100,000" in error
+
+
+def test_as_many_combinations_as_the_limit_are_taken(zoo):
+    zoo.case("m", onnx="m.onnx", shapes=[[1, n + 1] for n in range(50)], threads=list(range(1, 2001)))
+    assert len(zoo.names()) == 50

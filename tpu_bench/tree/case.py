@@ -5,9 +5,11 @@ from __future__ import annotations
 import hashlib
 import itertools
 import json
+import math
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,9 +22,18 @@ from tpu_bench.tree.keys import Kind
 from tpu_bench.tree.loader import Node
 from tpu_bench.tree.merging import Settings, merge
 from tpu_bench.tree.targets import Target
-from tpu_bench.tree.templates import Expansion
+from tpu_bench.tree.templates import Expansion, Splice
 from tpu_bench.tree.values import Shape
 
+MAX_COMBINATIONS = 100_000
+# The keys whose entries multiply a case's shapes.
+_SWEPT_KEYS = {
+    Kind.PORTABLE: [("batch_sizes", "precisions", "threads")],
+    Kind.COMMAND: [("batch_sizes", "commands")],
+    Kind.LOAD: [("batch_sizes",)],
+    Kind.MLIR: [("num_core", "deploy"), ("num_core", "harness")],
+    Kind.NNTC: [("fp_loops", "fp_batch_sizes"), ("int8_loops", "bmnetu_batch_sizes"), ("harness",)],
+}
 _DEFAULT_VARIABLES = {"python": Node(sys.executable, "tpu-bench")}
 
 
@@ -118,6 +129,8 @@ def cases_of(
     config: Config, kind: Kind, name: str, target: Target, data_dir: Path, plugins: tuple[str, ...]
 ) -> list[Case]:
     """Return one Case for each entry of `shapes`, at each of `batch_sizes`."""
+    for swept in _SWEPT_KEYS[kind]:
+        _limit_combinations(config, ("shapes", *swept))
     cases = []
     for shape, operations in _shapes_and_gops(config, [] if kind.is_tpu_perf else config.get("batch_sizes", [])):
         presets = {**config.presets, "name": name}
@@ -129,24 +142,36 @@ def cases_of(
             folder += f"-{presets['shape_key']}"
         workdir = os.path.join(presets["outdir"], folder)
         presets["workdir"] = workdir if kind.is_tpu_perf else os.path.join(workdir, target.name)
-        case = Case(
-            **vars(replace(config, presets=presets)),
-            kind=kind,
-            name=name,
-            target=target,
-            shape=shape,
-            gops=operations,
-            data_dir=data_dir,
-            plugins=plugins,
-        )
+        settings = config.file, config.settings, config.root_variables, presets, config.users_variables
+        case = Case(*settings, config.known_targets, kind, name, target, shape, operations, data_dir, plugins)
         if not kind.is_tpu_perf and "downloads" in case:
             for key in case.get("downloads").keys() & {"home", *presets, *config.settings}:
-                raise InputError(
-                    f"`{key}` names both a download and a variable; rename one", case.where("downloads", key)
-                )
+                message = f"`{key}` names both a download and a variable; rename one"
+                raise InputError(message, case.where("downloads", key))
             case = case.defining(**{key: str(sources.local_path(file)) for key, file in case.get("downloads").items()})
         cases.append(_with_lmdb_out(case) if "input" in case else case)
     return cases
+
+
+def _limit_combinations(config: Config, swept: tuple[str, ...]) -> None:
+    nodes = {key: config.settings.get(key) or ("loops" in key and config.root_variables.get(key)) for key in swept}
+    counts = {key: count for key, node in nodes.items() if node and (count := _count_entries(config, node)) > 1}
+    if (total := math.prod(counts.values())) > MAX_COMBINATIONS:
+        factors = " times ".join(f"{count:,} of `{key}`" for key, count in counts.items())
+        message = f"{factors} make {total:,} combinations, past the limit of {MAX_COMBINATIONS:,}; split the case"
+        raise InputError(message, config.where(max(counts, key=counts.__getitem__)))
+
+
+def _count_entries(config: Config, node: Node) -> int:
+    """A map counts as its longest list. Entries stay unexpanded, since they may use a Case's own variables."""
+    if isinstance(node.data, str) and node.data.startswith("$(") and node.data.endswith(")"):
+        with suppress(InputError):
+            node = config.expand(node)
+    if isinstance(node.data, dict):
+        return max((_count_entries(config, value) for value in node.data.values()), default=1)
+    if isinstance(node.data, list):
+        return sum(_count_entries(config, item) if isinstance(item, Splice) else 1 for item in node.data)
+    return 1
 
 
 def _shapes_and_gops(config: Config, batch_sizes: list[int]) -> list[tuple[Shape | None, float | None]]:
