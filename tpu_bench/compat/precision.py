@@ -20,6 +20,7 @@ from tpu_bench.errors import BenchError, InputError, suggestion
 from tpu_bench.harness.scoring import score_variant
 from tpu_bench.results.record import SHARE, Metric, Record, save_records
 from tpu_bench.system import machine
+from tpu_bench.system.redaction import shorten
 
 
 def run_harness(
@@ -64,7 +65,7 @@ def run_harness(
 
 def _as_metrics(key: str, result: object) -> dict[str, Metric]:
     if not isinstance(result, Mapping) or not result:
-        raise BenchError(f"the harness {key!r} must return a dict of metrics, not {result!r:.60}")
+        raise BenchError(f"the harness {key!r} must return a dict of metrics, not {shorten(repr(result), 60)}")
     return {str(name): _as_metric(name, value) for name, value in result.items()}
 
 

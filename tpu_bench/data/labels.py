@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tpu_bench.errors import InputError, Location
 from tpu_bench.system.delimited import find_header
 from tpu_bench.system.files import MIB, read_text
+from tpu_bench.system.redaction import shorten
 
 MAX_LABEL_FILE_BYTES = 256 * MIB
 MAX_LABEL = 2**31 - 1
@@ -48,7 +49,8 @@ def read_labels(path: Path, exists: Callable[[str], bool] = lambda name: False) 
             header_lines += 1
             continue
         if not is_entry:
-            raise InputError(f"expected an image's name and its class number, not {written.strip()[:80]!r}", where)
+            message = f"expected an image's name and its class number, not {shorten(written.strip(), 80)!r}"
+            raise InputError(message, where)
         line = LabelLine(name, int(label.partition(".")[0]), where)
         if not 0 <= line.label <= MAX_LABEL:
             raise InputError(f"the label {line.label} of {name} is out of range: classes count from 0", where)

@@ -24,7 +24,7 @@ from tpu_bench.engine.relay import EventFile, record_again
 from tpu_bench.engine.step import Outcome, Status, Step
 from tpu_bench.engine.watchdog import Watchdog
 from tpu_bench.errors import os_error_text, short_path
-from tpu_bench.system.redaction import redact, redact_file, remember_secrets
+from tpu_bench.system.redaction import redact, redact_file, remember_secrets, secrets_in
 
 GRACE_SECONDS = 2.0  # between SIGTERM and SIGKILL
 _TICK = 0.1
@@ -47,9 +47,8 @@ class Attempt:
         if claim.device is not None:
             self._env[child.DEVICE_VARIABLE] = claim.device
         for variable in step.secrets:
-            remember_secrets(
-                "secret", self._env.get(variable) or os.environ.get(variable, "").strip().removeprefix("Bearer ")
-            )
+            value = self._env.get(variable) or os.environ.get(variable, "")
+            remember_secrets("secret", value.strip().removeprefix("Bearer "))
         self._peak = 0
         self._grace = GRACE_SECONDS
         self._unread = b""
@@ -130,15 +129,18 @@ class Attempt:
             stack.callback(os.close, pipe)
             stack.callback(os.close, child_end)
             os.set_blocking(pipe, False)
-            is_ours = child.__name__ in step.command[:3]
+            env = {**os.environ, **self._env}
+            if is_built_in := child.__name__ in step.command[:3]:
+                secrets = secrets_in("\n".join([*step.command, *env.values()]))
+                env |= {child.PIPE_VARIABLE: str(child_end), child.HIDDEN_VARIABLE: json.dumps(secrets)}
             process = subprocess.Popen(
                 ("/bin/sh", "-c", step.command_line) if isinstance(step.command, str) else step.command,
                 cwd=step.folder,
-                env={**os.environ, **self._env, **({child.PIPE_VARIABLE: str(child_end)} if is_ours else {})},
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=stack.enter_context(open(step.log, "wb", buffering=0)),
                 stderr=subprocess.STDOUT,
-                pass_fds=[child_end] if is_ours else [],
+                pass_fds=[child_end] if is_built_in else [],
                 start_new_session=True,
             )
             self._watchdog.watch(process.pid, step.log)

@@ -15,11 +15,12 @@ from typing import TextIO
 from tpu_bench import monitoring
 from tpu_bench.engine import events
 from tpu_bench.errors import BenchError, InputError, os_error_text
-from tpu_bench.system.redaction import redact
+from tpu_bench.system.redaction import redact, remember_secrets
 
 PIPE_VARIABLE = "TPU_BENCH_PIPE"
 CORES_VARIABLE = "TPU_BENCH_CORES"
 DEVICE_VARIABLE = "TPU_BENCH_DEVICE"
+HIDDEN_VARIABLE = "TPU_BENCH_HIDDEN"  # JSON: the secrets in the step's command and environment
 
 _PROGRESS_INTERVAL = 0.2
 _pipe: TextIO | None = None
@@ -58,6 +59,7 @@ def main(function: str, arguments: str) -> int:
     if descriptor := os.environ.pop(PIPE_VARIABLE, None):
         os.set_inheritable(int(descriptor), False)
         _pipe = os.fdopen(int(descriptor), "w")
+    remember_secrets("secret", json.loads(os.environ.pop(HIDDEN_VARIABLE, "[]")))
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch files are removed
     try:
         pkgutil.resolve_name(function)(**json.loads(arguments))

@@ -32,9 +32,11 @@ def last_lines(log: str, count: int) -> list[str]:
     """Return the end of a log as printable text, however long or binary it is."""
     try:
         with open(log, "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
+            start = file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
             text = file.read(_TAIL_BYTES).decode(errors="replace")
     except OSError:
         return []
+    if start:  # the first line, or else the first word, may be the end of a secret or of a URL
+        text = re.sub(r"\A(.*\n(?=\s*\S)|\S*)", "", text)
     lines = [_UNPRINTABLE.sub("", line).rstrip() for line in re.split(r"[\r\n]", redact(without_colours(text)))]
     return [line if len(line) <= _LINE_WIDTH else line[:_LINE_WIDTH] + "..." for line in lines if line][-count:]

@@ -7,6 +7,7 @@ import math
 import re
 
 from tpu_bench.errors import InputError, Location
+from tpu_bench.system.redaction import shorten
 
 _DECIMAL_COMMA = re.compile(r"""(?:^|;)[ "]*[-+]?[0-9.]*[0-9],[0-9]+[ %"]*(?:;|$)""", re.MULTILINE)
 
@@ -28,7 +29,7 @@ class Comma(enum.Enum):
 def read_number(text: str, what: str, where: Location | None, comma: Comma = Comma.UNKNOWN) -> float:
     """Return a finite number."""
     if not math.isfinite(value := read_float(text, what, where, comma)):
-        raise InputError(f"{what} must be a number, not {text[:60]!r}", where)
+        raise InputError(f"{what} must be a number, not {shorten(text, 60)!r}", where)
     return value
 
 
@@ -45,4 +46,4 @@ def read_float(text: str, what: str, where: Location | None, comma: Comma = Comm
     try:
         return float(plain.replace(",", ""))
     except ValueError:
-        raise InputError(f"{what} must be a number, not {text[:60]!r}", where) from None
+        raise InputError(f"{what} must be a number, not {shorten(text, 60)!r}", where) from None

@@ -21,7 +21,7 @@ _secrets: list[str] = []  # the longest first, since one may hold another
 
 
 def may_name_a_secret(text: str) -> bool:
-    """A quick first look, for a whole file."""
+    """Return False for a file that surely names none."""
     return any(map(text.lower().__contains__, _SECRET_WORDS))
 
 
@@ -35,7 +35,8 @@ def remember_secrets(name: str, value: object) -> None:
         for key, text in [(name, value), *([(variable, rest)] if equals and variable.isidentifier() else [])]:
             is_literal = len(text) >= _MIN_LENGTH and not text.isdigit() and "$(" not in text
             if is_literal and _SECRET_NAME.search(key) and text not in _secrets:
-                _secrets[:] = sorted([*_secrets, text], key=len, reverse=True)
+                spellings = {text, repr(text)[1:-1], json.dumps(text)[1:-1]}  # messages and step commands escape it
+                _secrets[:] = sorted({*_secrets, *spellings}, key=len, reverse=True)
 
 
 def known_secrets() -> list[str]:
@@ -43,7 +44,7 @@ def known_secrets() -> list[str]:
 
 
 def secrets_in(text: str) -> list[str]:
-    return [secret for secret in _secrets if secret in text or json.dumps(secret)[1:-1] in text]
+    return [secret for secret in _secrets if secret in text]
 
 
 def hide_secrets(text: str) -> str:
@@ -56,6 +57,11 @@ def redact(text: str) -> str:
     """Hide the secrets, and the logins and queries of URLs."""
     text = hide_secrets(text)
     return _URL_QUERY.sub(r"\1***", _URL_LOGIN.sub("***", text)) if "://" in text else text
+
+
+def shorten(text: str, length: int) -> str:
+    """Return the start of a text for a message. Cutting it first would leave part of a secret, which nothing finds."""
+    return redact(text)[:length]
 
 
 def redact_file(path: str) -> None:

@@ -27,7 +27,7 @@ from tpu_bench.tree.values import Shape
 
 MAX_COMBINATIONS = 100_000
 # The keys whose entries multiply a case's shapes.
-_SWEPT_KEYS = {
+_SWEPT_KEYS: dict[Kind, list[tuple[str, ...]]] = {
     Kind.PORTABLE: [("batch_sizes", "precisions", "threads")],
     Kind.COMMAND: [("batch_sizes", "commands")],
     Kind.LOAD: [("batch_sizes",)],

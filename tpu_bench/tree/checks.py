@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from tpu_bench.errors import InputError, suggestion
+from tpu_bench.system.redaction import shorten
 from tpu_bench.tree.loader import Node
 
 T = TypeVar("T")
@@ -47,7 +48,7 @@ def _one_or_list(item: Check[Any], **bounds: int) -> Schema:
 def mismatch(node: Node, key: str, wanted: str) -> InputError:
     kinds = {dict: "a map", type(None): "empty"}
     found = kinds.get(type(node.data)) or repr(node.plain())
-    return InputError(f"`{key}` must be {wanted}, not {found[:60]}", node.where)
+    return InputError(f"`{key}` must be {wanted}, not {shorten(found, 60)}", node.where)
 
 
 def anything(node: Node, key: str) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from tpu_bench.errors import InputError, Location
+from tpu_bench.system.redaction import shorten
 
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
@@ -125,7 +126,9 @@ class _Builder:
                 raise ValueError
             return self._parser.yaml_constructors[tag](self._parser, yaml.ScalarNode(tag, event.value))
         except (ValueError, LookupError, OverflowError):
-            raise InputError(f"{event.value[:40]!r} is not a valid {tag.removeprefix(_TAG)}", node.where) from None
+            raise InputError(
+                f"{shorten(event.value, 40)!r} is not a valid {tag.removeprefix(_TAG)}", node.where
+            ) from None
 
     def _mapping(self, depth: int) -> dict[str, Node]:
         own: dict[str, Node] = {}

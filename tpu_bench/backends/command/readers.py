@@ -11,6 +11,7 @@ from tpu_bench.errors import InputError, Location, suggestion
 from tpu_bench.system.delimited import read_lines
 from tpu_bench.system.files import without_colours
 from tpu_bench.system.numerals import read_number
+from tpu_bench.system.redaction import shorten
 
 
 def values_in(text: str, file: str, metric: Mapping[str, Any]) -> list[float]:
@@ -41,7 +42,7 @@ def _by_jmespath(text: str, file: str, expression: str) -> list[float]:
     try:
         found = [value for document in documents if (value := jmespath.search(expression, document)) is not None]
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
-        raise InputError(f"{expression!r} does not fit this JSON: {str(error)[:300]}", Location(file)) from None
+        raise InputError(f"{expression!r} does not fit this JSON: {shorten(str(error), 300)}", Location(file)) from None
     if not found:
         raise InputError(f"{expression!r} selects nothing{'' if documents else '; found no JSON'}", Location(file))
     return _numbers(found, expression, file)

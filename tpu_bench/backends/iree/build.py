@@ -16,6 +16,7 @@ from tpu_bench.errors import BenchError
 from tpu_bench.models.onnx_file import graph_inputs, opset_of, tensor_of
 from tpu_bench.models.session import prove_it_runs
 from tpu_bench.system.files import atomic_write, write_json
+from tpu_bench.system.redaction import shorten
 
 _OLDEST_OPSET = 17  # that the importer reads well
 _FLAGS = {
@@ -65,7 +66,7 @@ def _run(program: str, module: str, *arguments: str) -> None:
     done = subprocess.run(
         [sys.executable, "-m", module, *arguments], stderr=subprocess.PIPE, text=True, errors="replace"
     )
-    lines = [line[:300] for line in done.stderr.splitlines()[:200]]  # it may quote whole weights
+    lines = [shorten(line, 300) for line in done.stderr.splitlines()[:200]]  # it may quote whole weights
     print(*lines, sep="\n")
     if done.returncode:
         cause = next((line.partition("error: ")[2] for line in lines if "error: " in line), lines[-1] if lines else "")

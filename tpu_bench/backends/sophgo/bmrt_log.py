@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tpu_bench.system.redaction import shorten
+
 _NUMBER = r"\d{1,15}(?:\.\d*)?(?:[eE][-+]?\d{1,2})?"
 _VERSION = re.compile(r"Bmodel loaded, version (\S+)")
 _NET = re.compile(r"(?:NetName|running network #\d+, name): ([^,]*),")
@@ -57,10 +59,10 @@ def parse_log(lines: Iterable[str]) -> BmrtLog:
     log = BmrtLog()
     stage = Stage()
     launch: dict[str, float] = {}
-    for line in lines:
-        line = line[:2000]
+    for whole in lines:
+        line = whole[:2000]
         if "FATAL" in line or "cmp failed" in line:
-            log.fatal_lines.append(line.rpartition("FATAL:")[2].strip())
+            log.fatal_lines.append(shorten(whole, 2000).rpartition("FATAL:")[2].strip())
         elif match := _CALCULATE.search(line):
             log.runs.append(Run(stage, float(match[1]) * 1000, launch))
             launch = {}

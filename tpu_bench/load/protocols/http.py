@@ -15,7 +15,7 @@ from tpu_bench.errors import InputError, Location, import_extra
 from tpu_bench.load.protocols.sse import EventSplitter
 from tpu_bench.load.reply import Reply, RequestFailed
 from tpu_bench.system.files import MIB
-from tpu_bench.system.redaction import hide_secrets
+from tpu_bench.system.redaction import shorten
 from tpu_bench.tree import checks
 
 OPTIONS: Mapping[str, checks.Check[Any]] = {
@@ -136,7 +136,7 @@ def _deliver(data: bytes, now: float, on_event: OnEvent, may_be_cut: bool = Fals
         on_event(event, now)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         problem = "the reply was cut short" if may_be_cut else "the reply is not what this plugin expects"
-        raise RequestFailed(f"{problem}: {hide_secrets(data.decode(errors='replace'))[:200]}", 200) from None
+        raise RequestFailed(f"{problem}: {shorten(data.decode(errors='replace'), 200)}", 200) from None
 
 
 def _refuse_whole_answer(_: Any, __: float) -> None:
@@ -159,4 +159,4 @@ def _complaint(body: bytes) -> str:
             found = found.get(key) or found if isinstance(found, dict) else found
     except (ValueError, RecursionError):
         found = body.decode(errors="replace")
-    return hide_secrets(" ".join(str(found).split()))[:500]
+    return " ".join(shorten(str(found), MIB).split())[:500]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tpu_bench.load.reply import RequestFailed
 from tpu_bench.system.files import MIB
-from tpu_bench.system.redaction import hide_secrets
+from tpu_bench.system.redaction import shorten
 
 MAX_EVENT_BYTES = 16 * MIB
 
@@ -38,6 +38,6 @@ def _data_of(event: bytes) -> bytes:
     data = b"\n".join(value.removeprefix(b" ") for name, _, value in fields if name == b"data")
     errors = [value for name, _, value in fields if name == b"error"]  # as llama.cpp has sent them
     if errors or any(name == b"event" and value.strip() == b"error" for name, _, value in fields):
-        complaint = hide_secrets((data or b" ".join(errors)).strip().decode(errors="replace"))
-        raise RequestFailed(f"an error inside the stream: {complaint[:500]}", 200)
+        complaint = (data or b" ".join(errors)).strip().decode(errors="replace")
+        raise RequestFailed(f"an error inside the stream: {shorten(complaint, 500)}", 200)
     return data
