@@ -11,11 +11,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+from msgspec import structs
+
 from tpu_bench import __version__
 from tpu_bench.engine.needs import Hosts, Need, Question, names_no_target, names_target
 from tpu_bench.engine.step import Command, Step, call
 from tpu_bench.errors import InputError, Location
 from tpu_bench.results.record import LOAD, MEASURED, STATS, Record, shape_text
+from tpu_bench.timing import MeasureArgs, RepeatArgs
 from tpu_bench.tree import Case
 
 PAIRS_OF_PROGRAMS = 10
@@ -189,6 +192,12 @@ class Plan:
         self.measurements.append(Measurement(blank, step, report_name))
         return step
 
+    def add_measuring_call(self, title: str, function: str, args: MeasureArgs, **fields: Any) -> Step:
+        """Add a built-in step that saves Records."""
+        return self.add_measurement(
+            title, args.blank, lambda records: call(function, structs.replace(args, records=records)), **fields
+        )
+
     def add_programs_timing(
         self,
         title: str,
@@ -201,14 +210,8 @@ class Plan:
         """Add a step that repeats another program's timing. `of_the_build` names the arguments that hold paths."""
         against = self.of_other_build({key: arguments[key] for key in of_the_build})
         processes = self.case.get("processes", PAIRS_OF_PROGRAMS if against else 1)
-
-        def command(records: Path) -> Command:
-            repeat = "tpu_bench.timing.programs:repeat"
-            return call(
-                repeat, function=function, arguments=arguments, against=against, processes=processes, records=records
-            )
-
-        return self.add_measurement(title, blank, command, **fields)
+        args = RepeatArgs(function, arguments, against, processes, blank=blank)
+        return self.add_measuring_call(title, "tpu_bench.timing.programs:repeat", args, **fields)
 
     def of_other_build(self, paths: dict[str, Any]) -> dict[str, Any] | None:
         """With --against, return the same paths in the other outdir."""

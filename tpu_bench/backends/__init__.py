@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tpu_bench.engine.step import StepArgs
 from tpu_bench.plan import Plan
 from tpu_bench.registry import Registry
 from tpu_bench.results.record import MEASURED, Record
@@ -24,6 +25,17 @@ class Model:
 
 class Variant(NamedTuple):
     prec: str
+    artifact: Path
+
+
+class BuildArgs(StepArgs):
+    """A plugin's build function gets these as keyword arguments, with paths as text."""
+
+    prec: str
+    session: dict[str, Any]
+    source: Path
+    facts: Path
+    calibration: Path | None
     artifact: Path
 
 

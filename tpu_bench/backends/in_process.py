@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tpu_bench.backends import Backend, Finding, Inference, Model, Variant
+from tpu_bench.backends import Backend, BuildArgs, Finding, Inference, Model, Variant
 from tpu_bench.data.layout import database_files
 from tpu_bench.engine.needs import Need
-from tpu_bench.engine.step import ALL_CORES, Command, call
+from tpu_bench.engine.step import ALL_CORES, call
 from tpu_bench.errors import install_line
 from tpu_bench.plan import Plan, installed_version, versions
 from tpu_bench.results.record import Record
 from tpu_bench.results.sampling import DEFAULT_BUDGET
 from tpu_bench.system import machine
+from tpu_bench.timing import TimeSessionArgs
 
 # Each of these installs the folder `onnxruntime`, over whichever other one is there.
 ONNX_RUNTIME_BUILDS = tuple(f"onnxruntime{end}" for end in ("", "-gpu", "-openvino", "-rocm", "-migraphx", "-qnn"))
@@ -49,10 +49,10 @@ class InProcessBackend(Backend):
     def add_build(self, plan: Plan, model: Model, variant: Variant, function: str, *more_outputs: Path) -> None:
         """For a build that converts the graph, quantising it with ONNX Runtime for INT8, and then tries it."""
         calibration = model.calibration if variant.prec == "INT8" else None
-        files = {"source": model.onnx, "facts": model.facts, "calibration": calibration, "artifact": variant.artifact}
+        args = BuildArgs(variant.prec, self.session(plan), model.onnx, model.facts, calibration, variant.artifact)
         plan.add_build(
             f"build-{variant.prec}",
-            call(function, prec=variant.prec, session=self.session(plan), **files),
+            call(function, args),
             inputs=[model.onnx, model.facts, *(database_files(calibration) if calibration else [])],
             outputs=[variant.artifact, *more_outputs],
             devices=self.devices(plan),
@@ -61,11 +61,9 @@ class InProcessBackend(Backend):
 
     def time(self, plan: Plan, model: Model, variant: Variant, blank: Record) -> None:
         case = plan.case
-
-        def command(row: Record, threads: int | None, records: object) -> Command:
-            return call(
-                "tpu_bench.timing.sessions:time_session",
-                blank=row.to_json(),
+        for threads in case.get("threads", [None]):
+            args = TimeSessionArgs(
+                blank=replace(blank, details={"threads": str(threads)}) if threads else blank,
                 session={**self.session(plan), "artifact": variant.artifact, "threads": threads},
                 facts=model.facts,
                 peak_tops=case.target.tops.get(variant.prec),
@@ -74,15 +72,11 @@ class InProcessBackend(Backend):
                 budget=case.get("time_budget", DEFAULT_BUDGET),
                 on_cpu=not self.devices(plan),
                 against=plan.of_other_build({"artifact": variant.artifact, "facts": model.facts}),
-                records=records,
             )
-
-        for threads in case.get("threads", [None]):
-            row = replace(blank, details={"threads": str(threads)}) if threads else blank
-            plan.add_measurement(
+            plan.add_measuring_call(
                 f"run-{variant.prec}" + (f"-{threads}t" if threads else ""),
-                row,
-                partial(command, row, threads),
+                "tpu_bench.timing.sessions:time_session",
+                args,
                 inputs=[variant.artifact, model.facts],
                 cores=ALL_CORES,
                 devices=self.devices(plan),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tpu_bench.compat.harness_steps import DatasetOptions
 from tpu_bench.data.database import UNNAMED, Sample
 from tpu_bench.data.datasets import Entry
 from tpu_bench.data.image_sets import listed_in
@@ -20,9 +21,9 @@ from tpu_bench.models.session import open_session
 from tpu_bench.results.record import Record
 
 
-def score_dataset(record: Record, session: Mapping[str, Any], options: Mapping[str, Any], limit: int | None) -> Record:
+def score_dataset(record: Record, session: Mapping[str, Any], options: DatasetOptions, limit: int | None) -> Record:
     """Images are decoded as they are scored: these zoos keep no database of them."""
-    dataset = listed_in(Path(options["image_label"]), Path(options["image_path"]))
+    dataset = listed_in(Path(options.image_label), Path(options.image_path))
     entries, limit_note = within_limit(dataset.entries, limit)
     record = record.noting(limit_note)
 
@@ -31,27 +32,28 @@ def score_dataset(record: Record, session: Mapping[str, Any], options: Mapping[s
         return Sample(entry.name, [{UNNAMED: tensor}], entry.label)
 
     import_extra("cv2", "sophgo")
-    record = replace(record, details={"dataset": Path(options["image_path"]).name})
+    record = replace(record, details={"dataset": Path(options.image_path).name})
     model = open_session(session)
     answers = answers_to(in_parallel(sample, entries), dataset.origin, model)
     names = [entry.name for entry in entries]
     return score(record, model, {"type": "topk"}, answers, names, {"origin": dataset.origin})
 
 
-def _preprocess(content: bytes, options: Mapping[str, Any], file: Path) -> NDArray[Any]:
+def _preprocess(content: bytes, options: DatasetOptions, file: Path) -> NDArray[Any]:
     cv2 = import_extra("cv2", "sophgo")
     image = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR) if content else None
     if image is None:
         raise InputError("this is not an image, or it is corrupt", Location(str(file)))
-    size, crop = options["size"], options.get("crop_dims", options["size"])
-    height, width = (side * options.get("resize_dims", 256) // min(image.shape[:2]) for side in image.shape[:2])
+    size, crop = options.size, options.crop_dims or options.size
+    height, width = (side * options.resize_dims // min(image.shape[:2]) for side in image.shape[:2])
     if crop > min(height, width):
         raise InputError(f"`dataset` crops {crop} pixels out of {min(height, width)}; raise `resize_dims`")
     top, left = round((height - crop) / 2), round((width - crop) / 2)
     image = cv2.resize(image, (width, height))[top : top + crop, left : left + crop]
     if crop != size:
         image = cv2.resize(image, (size, size))
-    if options.get("bgr2rgb", False):
+    if options.bgr2rgb:
         image = image[:, :, ::-1]
-    tensor: NDArray[Any] = (image.astype(np.float32) - np.float32(options["mean"])) * np.float32(options["scale"])
-    return tensor.transpose(2, 0, 1) if options.get("trans", True) else tensor
+    mean, scale = np.array(options.mean, np.float32), np.array(options.scale, np.float32)
+    tensor: NDArray[Any] = (image.astype(np.float32) - mean) * scale
+    return tensor.transpose(2, 0, 1) if options.trans else tensor

@@ -5,14 +5,17 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
+
+import msgspec
 
 from tpu_bench.backends import Inference
-from tpu_bench.compat.tree import snapshot
-from tpu_bench.engine.step import Command, call
+from tpu_bench.compat.tree import Snapshot, snapshot
 from tpu_bench.errors import InputError
+from tpu_bench.harness import ScoreArgs
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import Record
+from tpu_bench.timing import MeasureArgs
 from tpu_bench.tree import Case, checks
 
 _NUMBERS = checks.list_of(checks.number)
@@ -28,12 +31,28 @@ _DATASET = checks.fields(
 )
 
 
-class BuiltInScoring(Protocol):
-    """How a portable case is scored if the zoo has no harness of its name."""
+class DatasetOptions(msgspec.Struct):
+    image_path: str
+    image_label: str
+    mean: list[float]
+    scale: list[float]
+    size: int
+    resize_dims: int = 256
+    crop_dims: int | None = None
+    bgr2rgb: bool = False
+    trans: bool = True
 
-    inputs: list[Path]
 
-    def arguments(self, records: Path) -> dict[str, Any]: ...
+class HarnessArgs(MeasureArgs):
+    session: dict[str, Any]
+    key: str
+    packages: list[str]
+    snapshot: Snapshot
+    options: dict[str, Any]  # the harness's own `args`
+    limit: int | None
+    # If the zoo has no harness of this name, a portable case is scored with `built_in`, and any other on `dataset`.
+    built_in: ScoreArgs | None
+    dataset: DatasetOptions | str  # or what is wrong with it
 
 
 def add_zoo_harness(
@@ -42,18 +61,17 @@ def add_zoo_harness(
     blank: Record,
     inference: Inference,
     key: str,
-    args: dict[str, Any],
+    options: dict[str, Any],
     artifact: Path | None,
-    built_in: BuiltInScoring | None = None,
+    built_in: ScoreArgs | None = None,
 ) -> None:
     """Only the step can tell which harnesses a zoo registers: importing them loads heavy libraries."""
     blank = replace(blank, measurement=inference.measurement)
     packages = case.packages("harness")
     if not packages and key != "topk":
-        plan.unmet_requirement = InputError(
-            f"the zoo has no `harness` package that could register {key!r}", case.where("harness", "type")
-        )
-    dataset: dict[str, Any] | str
+        message = f"the zoo has no `harness` package that could register {key!r}"
+        plan.unmet_requirement = InputError(message, case.where("harness", "type"))
+    dataset: DatasetOptions | str
     try:
         dataset = _dataset(case)
     except InputError as error:
@@ -61,41 +79,22 @@ def add_zoo_harness(
             raise
         dataset = str(error)  # a mistake only if the built-in harness is used
 
-    def command(records: Path) -> Command:
-        return call(
-            "tpu_bench.compat.precision:run_harness",
-            blank=blank.to_json(),
-            session={**inference.session, "artifact": artifact},
-            key=key,
-            packages=packages,
-            args=args,
-            dataset=dataset,
-            limit=plan.options.limit,
-            records=records,
-            built_in=built_in and built_in.arguments(records),
-            **snapshot(case),
-        )
-
+    session, limit = {**inference.session, "artifact": artifact}, plan.options.limit
+    args = HarnessArgs(session, key, packages, snapshot(case), options, limit, built_in, dataset, blank=blank)
     # What a plugin reads cannot be known, so its results are never reused.
-    fields = {
-        **inference.step_fields,
-        "cacheable": False,
-        "inputs": built_in.inputs if built_in else filter(None, [artifact]),
-    }
-    if built_in:
-        fields["needs"] = [
-            measurement.step for measurement in plan.measurements[:1]
-        ]  # FP32's, whose predictions it reads
-    plan.add_measurement(
-        plan.unused_title(f"precision.{case.presets['num_core']}_{blank.prec}"), blank, command, **fields
-    )
+    fields = {**inference.step_fields, "cacheable": False, "inputs": filter(None, [artifact])}
+    if built_in:  # it reads the predictions of FP32, which is scored first
+        fields |= {"inputs": built_in.inputs, "needs": [first.step for first in plan.measurements[:1]]}
+    title = plan.unused_title(f"precision.{case.presets['num_core']}_{blank.prec}")
+    plan.add_measuring_call(title, "tpu_bench.compat.precision:run_harness", args, **fields)
 
 
-def _dataset(case: Case) -> dict[str, Any]:
+def _dataset(case: Case) -> DatasetOptions:
     if "dataset" not in case:
         raise InputError("the built-in `topk` needs `dataset`, which says what to score", case.where("harness"))
     dataset: dict[str, Any] = case.get("dataset", check=_DATASET)
     for key in ("mean", "scale"):
         if len(dataset[key]) not in (1, 3):
             raise InputError(f"`dataset.{key}` must be one number, or three", case.where("dataset", key))
-    return dataset | {key: os.path.join(case.root, dataset[key]) for key in ("image_path", "image_label")}
+    dataset |= {key: os.path.join(case.root, dataset[key]) for key in ("image_path", "image_label")}
+    return msgspec.convert(dataset, DatasetOptions)

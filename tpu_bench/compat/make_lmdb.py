@@ -5,36 +5,32 @@ from __future__ import annotations
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import yaml
 from filelock import FileLock
 
 from tpu_bench.compat import io, preprocess
 from tpu_bench.compat.plugins import import_packages
-from tpu_bench.compat.tree import Tree, with_number_keys
+from tpu_bench.compat.tree import PreprocessArgs, Tree, with_number_keys
 from tpu_bench.data.layout import FORMAT_VERSION, INFO_FILE
 from tpu_bench.engine.contents import stamps_under
 from tpu_bench.errors import BenchError, InputError, suggestion
 from tpu_bench.system.files import data_digest, file_digest, write_text
 
 
-def run_preprocess(
-    key: str, packages: Sequence[str], sources: Sequence[str], config: dict[str, Any], global_config: dict[str, Any]
-) -> None:
-    """`sources` are the files and folders that the result depends on."""
+def run_preprocess(args: PreprocessArgs) -> None:
+    key, (config, global_config) = args.key, args.snapshot
     folder, tree = Path(config["lmdb_out"]), Tree(global_config)
-    made_from = _digest(sources)
+    made_from = _digest(args.sources)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f".{folder.name}.lock")):
         if _finished(folder) == {"version": FORMAT_VERSION, "made_from": made_from, "holds": _digest([str(folder)])}:
             print(f"{folder} is up to date")
             return
-        import_packages(tree.root, packages)
+        import_packages(tree.root, args.packages)
         if (function := preprocess.REGISTERED.get(key)) is None:
-            raise InputError(
-                f"no `dataset` package of the zoo registers {key!r}{suggestion(key, preprocess.REGISTERED)}"
-            )
+            hint = suggestion(key, preprocess.REGISTERED)
+            raise InputError(f"no `dataset` package of the zoo registers {key!r}{hint}")
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:

@@ -5,59 +5,46 @@ from __future__ import annotations
 import math
 import numbers
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tpu_bench.backends.sophgo.bmodel import check_stamp
 from tpu_bench.compat import harness
 from tpu_bench.compat.dataset_topk import score_dataset
+from tpu_bench.compat.harness_steps import HarnessArgs
 from tpu_bench.compat.infer import SGInfer
 from tpu_bench.compat.plugins import import_packages
 from tpu_bench.compat.tree import Tree, with_number_keys
 from tpu_bench.errors import BenchError, InputError, suggestion
 from tpu_bench.harness.scoring import score_variant
-from tpu_bench.results.record import SHARE, Metric, Record, save_records
+from tpu_bench.results.record import SHARE, Metric, save_records
 from tpu_bench.system import machine
 from tpu_bench.system.redaction import shorten
 
 
-def run_harness(
-    blank: Mapping[str, Any],
-    session: Mapping[str, Any],
-    key: str,
-    packages: Sequence[str],
-    config: dict[str, Any],
-    global_config: dict[str, Any],
-    args: dict[str, Any],
-    dataset: Mapping[str, Any] | str,
-    limit: int | None,
-    records: str,
-    built_in: Mapping[str, Any] | None = None,
-) -> None:
-    """`built_in` holds the arguments with which a portable case is scored if the zoo has no harness of this name.
-
-    `dataset` holds a tpu-perf case's keys for the same purpose, or what is wrong with them.
-    """
-    record, tree = Record.from_json(blank), Tree(global_config)
-    import_packages(tree.root, packages)
+def run_harness(args: HarnessArgs) -> None:
+    record, session, key, tree = args.blank, args.session, args.key, Tree(args.snapshot.global_config)
+    import_packages(tree.root, args.packages)
     if artifact := session.get("artifact"):
         check_stamp(Path(artifact), {"target": record.target, "fake_calibration": False})
     if function := harness.REGISTERED.get(key):
         SGInfer.session = session
-        metrics = _as_metrics(key, function(tree, with_number_keys(config), with_number_keys(args)))
+        metrics = _as_metrics(key, function(tree, *with_number_keys([args.snapshot.config, args.options])))
         if SGInfer.failures:
             raise BenchError(f"{len(SGInfer.failures):,} of its inferences failed; the first: {SGInfer.failures[0]}")
         # The zoo's harness chooses its own data.
         record = replace(record, metrics=metrics, details={}, machine=machine.describe(SGInfer.board))
-        save_records(records, [record.noting("--limit does not apply to a zoo's own harness" if limit else "")])
-    elif built_in:
-        score_variant(**built_in)
+        save_records(
+            args.records, [record.noting("--limit does not apply to a zoo's own harness" if args.limit else "")]
+        )
+    elif args.built_in:
+        args.built_in.records = args.records
+        score_variant(args.built_in)
     elif key == "topk" and artifact:
-        if isinstance(dataset, str):
-            raise InputError(dataset)
-        save_records(records, [score_dataset(record, session, dataset, limit)])
+        if isinstance(args.dataset, str):
+            raise InputError(args.dataset)
+        save_records(args.records, [score_dataset(record, session, args.dataset, args.limit)])
     else:
         known = [*harness.REGISTERED, "topk"]
         raise InputError(f"no `harness` package of the zoo registers {key!r}{suggestion(key, known)}")

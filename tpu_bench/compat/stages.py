@@ -9,9 +9,10 @@ from typing import Any
 
 from tpu_bench.backends import BACKENDS
 from tpu_bench.backends.sophgo import mlir, nntc
+from tpu_bench.backends.sophgo.concat import ConcatArgs
 from tpu_bench.backends.sophgo.timing_steps import add_timing
 from tpu_bench.compat.harness_steps import add_zoo_harness
-from tpu_bench.compat.tree import snapshot
+from tpu_bench.compat.tree import PreprocessArgs, snapshot
 from tpu_bench.data.layout import INFO_FILE
 from tpu_bench.engine.step import Step, call
 from tpu_bench.errors import InputError
@@ -35,7 +36,7 @@ def _concatenations(plan: Plan) -> list[Step]:
     for index, entry in enumerate(plan.case.get("concat_files", [])):
         patterns = [os.path.join(glob.escape(workdir), pattern) for pattern in entry["inputs"]]
         output = os.path.normpath(os.path.join(workdir, entry["output"]))
-        command = call("tpu_bench.backends.sophgo.concat:concatenate", patterns=patterns, output=output)
+        command = call("tpu_bench.backends.sophgo.concat:concatenate", ConcatArgs(patterns, output))
         steps.append(plan.add(f"concat_files.{index}", command, outputs=[output], memory=64 * MIB))
     return steps
 
@@ -52,20 +53,11 @@ def lmdb(plan: Plan) -> None:
     named = (os.path.normpath(case.root / text) for text in _texts({**options, "preprocess": None}))
     # A `dataset` package often has the zoo's data sets in it, so only its code counts.
     code = [file for package in packages for file in _python_files(package)]
-    sources = sorted(
-        {path for path in named if os.path.exists(path) and not case.data_dir.is_relative_to(path)} | {*code}
-    )
-    command = call(
-        "tpu_bench.compat.make_lmdb:run_preprocess",
-        key=options["preprocess"],
-        packages=packages,
-        sources=sources,
-        **snapshot(case),
-    )
-    # Its command holds one case's config, so it is not cached; the step itself sees when there is nothing to do.
-    plan.add_shared(
-        f"lmdb-{os.path.basename(folder)[:12]}", command, outputs=[f"{folder}/{INFO_FILE}"], cacheable=False
-    )
+    sources = {path for path in named if os.path.exists(path) and not case.data_dir.is_relative_to(path)}
+    args = PreprocessArgs(options["preprocess"], packages, sorted(sources.union(code)), snapshot(case))
+    command, title = call("tpu_bench.compat.make_lmdb:run_preprocess", args), f"lmdb-{os.path.basename(folder)[:12]}"
+    # The command holds one case's config, so it is not cached. The step itself checks whether it is up to date.
+    plan.add_shared(title, command, outputs=[f"{folder}/{INFO_FILE}"], cacheable=False)
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -105,11 +97,10 @@ def precision(plan: Plan) -> None:
         key, entries = _harness_entries(case)
         for entry in entries:
             name = checks.text(case.expand(entry["name"]), "harness.args.name")
-            bmodel = entry.get("bmodel") and case.root / checks.text(
-                case.expand(entry["bmodel"]), "harness.args.bmodel"
-            )
+            file = entry.get("bmodel")
+            bmodel = case.root / checks.text(case.expand(file), "harness.args.bmodel") if file else None
             args = {option: node.plain() for option, node in entry.items()}
-            add_zoo_harness(plan, case, accuracy_row(case, key, name, cores), inference, key, args, bmodel or None)
+            add_zoo_harness(plan, case, accuracy_row(case, key, name, cores), inference, key, args, bmodel)
 
 
 def _was_never_meant_to_be_scored(case: Case) -> bool:

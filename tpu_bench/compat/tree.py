@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from tpu_bench.engine.step import StepArgs
 from tpu_bench.errors import InputError
 from tpu_bench.tree import Case
 from tpu_bench.tree.loader import Node
@@ -16,29 +17,36 @@ _WHOLE_NUMBER = re.compile("0|-?[1-9][0-9]{0,17}")
 _ZOO_PRESETS = ("root", "outdir", "target", "devices")
 
 
-def snapshot(case: Case) -> dict[str, Any]:
+class Snapshot(NamedTuple):
+    config: dict[str, Any]
+    global_config: dict[str, Any]
+
+
+class PreprocessArgs(StepArgs):
+    key: str
+    packages: list[str]
+    sources: list[str]  # the files and folders that the result depends on
+    snapshot: Snapshot
+
+
+def snapshot(case: Case) -> Snapshot:
     """Values stay unexpanded, as plugins expect."""
     home = os.path.dirname(case.file)
 
     def plain(node: Node) -> Any:
-        if isinstance(node.data, list):
-            return (
-                case.expand(node).plain()
-                if any(isinstance(item, Splice) for item in node.data)
-                else list(map(plain, node.data))
-            )
-        if isinstance(node.data, dict):
-            return {key: plain(value) for key, value in node.data.items()}
-        return (
-            node.data.replace("$(home)", node.home) if isinstance(node.data, str) and node.home != home else node.data
-        )
+        if isinstance(data := node.data, list):
+            has_splice = any(isinstance(item, Splice) for item in data)
+            return case.expand(node).plain() if has_splice else list(map(plain, data))
+        if isinstance(data, dict):
+            return {key: plain(value) for key, value in data.items()}
+        return data.replace("$(home)", node.home) if isinstance(data, str) and node.home != home else data
 
     presets = {key: value for key, value in case.presets.items() if not isinstance(value, InputError)}
     config = {key: plain(node) for key, node in case.settings.items()} | presets | {"home": home}
     config |= {"gops": case.gops} if case.gops is not None else {}
     config |= {"shape": case.shape[0] if len(case.shape) == 1 else case.shape} if case.shape else {}
     zoo = {key: plain(node) for key, node in case.root_variables.items()} | {key: presets[key] for key in _ZOO_PRESETS}
-    return {"config": config, "global_config": zoo | {"data_dir": str(case.data_dir), "workdir": presets["outdir"]}}
+    return Snapshot(config, zoo | {"data_dir": str(case.data_dir), "workdir": presets["outdir"]})
 
 
 def with_number_keys(data: Any) -> Any:

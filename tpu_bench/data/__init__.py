@@ -3,20 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from tpu_bench.engine.step import StepArgs
 from tpu_bench.registry import Registry
 from tpu_bench.tree import checks
 from tpu_bench.tree.checks import Check
 from tpu_bench.tree.sources import data_source
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from numpy.typing import NDArray
 
     from tpu_bench.data.database import Feed
     from tpu_bench.data.datasets import Dataset
+
+
+class DownloadArgs(StepArgs, omit_defaults=True):
+    destination: Path
+    sha256: str
+    url: str = ""
+    hub: str = ""  # with `file` and `revision`
+    file: str = ""
+    revision: str = ""
+    wheel: str = ""  # perhaps with `tag`
+    tag: str = ""
+
+
+class PrepareArgs(StepArgs):
+    folder: Path
+    location: Path
+    options: dict[str, Any]  # the case's `input`
+    tool: str
+    pick: int | None = None  # keep only so many samples, for calibration
+    hold_out: bool = False  # and at most half of the set
 
 
 class Preprocessor(Protocol):

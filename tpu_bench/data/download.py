@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ import httpx2
 from filelock import FileLock
 
 from tpu_bench import __version__
+from tpu_bench.data import DownloadArgs
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError
 from tpu_bench.system.files import file_digest
@@ -28,22 +28,22 @@ class _Refused(Exception):
     """A failure that a retry would not mend."""
 
 
-def download(source: Mapping[str, str], destination: str) -> None:
-    path = Path(destination)
+def download(args: DownloadArgs) -> None:
+    path = args.destination
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.parent / ".partial"
     with FileLock(path.parent / ".lock"):
-        if path.is_file() and file_digest(path) == source["sha256"]:
+        if path.is_file() and file_digest(path) == args.sha256:
             print(f"{path} is already here, and its sha256 is right")
             return
         for pause in (*_PAUSES, None):
             shutil.rmtree(scratch, ignore_errors=True)
             scratch.mkdir()
             try:
-                _fetch_verified(source, scratch).replace(path)
+                _fetch_verified(args, scratch).replace(path)
                 return
             except (_Refused, OSError, httpx2.HTTPError, httpx2.InvalidURL) as error:
-                origin = source.get("url") or source.get("wheel") or f"{source['file']} from {source['hub']}"
+                origin = args.url or args.wheel or f"{args.file} from {args.hub}"
                 message = f"cannot download {origin}: {(str(error).strip() or type(error).__name__).splitlines()[0]}"
                 if pause is None or isinstance(error, _Refused):
                     raise BenchError(f"{message} (offline? put the file at {path})") from error
@@ -53,11 +53,11 @@ def download(source: Mapping[str, str], destination: str) -> None:
                 shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _fetch_verified(source: Mapping[str, str], scratch: Path) -> Path:
-    fetch = _from_url if "url" in source else _from_hub if "hub" in source else _from_package_index
-    file = fetch(source, scratch)
-    if (digest := file_digest(file)) != source["sha256"]:
-        raise OSError(f"its sha256 is {digest}, but the config pins {source['sha256']}")
+def _fetch_verified(args: DownloadArgs, scratch: Path) -> Path:
+    fetch = _from_url if args.url else _from_hub if args.hub else _from_package_index
+    file = fetch(args, scratch)
+    if (digest := file_digest(file)) != args.sha256:
+        raise OSError(f"its sha256 is {digest}, but the config pins {args.sha256}")
     return file
 
 
@@ -65,9 +65,9 @@ def _is_final(status: int) -> bool:
     return 400 <= status < 500 and status not in (408, 429)
 
 
-def _from_url(source: Mapping[str, str], scratch: Path) -> Path:
+def _from_url(args: DownloadArgs, scratch: Path) -> Path:
     file, headers = scratch / "download", {"User-Agent": f"tpu-bench/{__version__}", "Accept-Encoding": "identity"}
-    with httpx2.stream("GET", source["url"], headers=headers, timeout=_TIMEOUT, follow_redirects=True) as response:
+    with httpx2.stream("GET", args.url, headers=headers, timeout=_TIMEOUT, follow_redirects=True) as response:
         if not response.is_success:
             failure = _Refused if _is_final(response.status_code) else OSError
             raise failure(f"HTTP Error {response.status_code}: {response.reason_phrase}")
@@ -78,7 +78,7 @@ def _from_url(source: Mapping[str, str], scratch: Path) -> Path:
     return file
 
 
-def _from_hub(source: Mapping[str, str], scratch: Path) -> Path:
+def _from_hub(args: DownloadArgs, scratch: Path) -> Path:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import LocalEntryNotFoundError, OfflineModeIsEnabled
     from tqdm import tqdm
@@ -91,9 +91,7 @@ def _from_hub(source: Mapping[str, str], scratch: Path) -> Path:
             report_progress(int(self.n), int(self.total or 0), "B")
 
     try:
-        file = hf_hub_download(
-            source["hub"], source["file"], revision=source["revision"], local_dir=scratch, tqdm_class=Progress
-        )
+        file = hf_hub_download(args.hub, args.file, revision=args.revision, local_dir=scratch, tqdm_class=Progress)
     except Exception as error:  # its HTTP client's errors share no base class with ours
         response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
         if isinstance(error.__cause__, OfflineModeIsEnabled):
@@ -107,14 +105,14 @@ def _from_hub(source: Mapping[str, str], scratch: Path) -> Path:
     return Path(file)
 
 
-def _from_package_index(source: Mapping[str, str], scratch: Path) -> Path:
+def _from_package_index(args: DownloadArgs, scratch: Path) -> Path:
     """pip knows the user's index and certificates. Wheels only, so that none of the package's code runs."""
     options = ["--no-deps", "--only-binary=:all:", "--no-input", "--disable-pip-version-check", "--dest", str(scratch)]
-    if "tag" in source:  # the digest is one platform's, and the data is the same on all
-        python, abi, platform = source["tag"].split("-")
+    if args.tag:  # the digest is one platform's, and the data is the same on all
+        python, abi, platform = args.tag.split("-")
         options += ["--python-version", python.removeprefix("cp"), "--abi", abi, "--platform", platform]
     pip = subprocess.run(
-        [sys.executable, "-m", "pip", "download", *options, source["wheel"]], capture_output=True, text=True
+        [sys.executable, "-m", "pip", "download", *options, args.wheel], capture_output=True, text=True
     )
     print(redact(pip.stdout + pip.stderr), flush=True)
     if pip.returncode:  # it has retried by itself

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from filelock import FileLock
 
-from tpu_bench.data import PREPROCESSORS
+from tpu_bench.data import PREPROCESSORS, PrepareArgs
 from tpu_bench.data.database import Writer, pack
 from tpu_bench.data.datasets import Dataset, Entry, evenly_spaced
 from tpu_bench.data.layout import DATA_FILE, DIGESTS_FILE, FORMAT_VERSION, INFO_FILE
@@ -21,24 +21,21 @@ from tpu_bench.errors import BenchError, InputError, Location, size_text
 from tpu_bench.system.files import data_digest, file_digest, write_text
 
 
-def prepare(
-    folder: str, location: str, options: Mapping[str, Any], tool: str, pick: int | None = None, hold_out: bool = False
-) -> None:
-    """`pick` keeps that many samples, for calibration; with `hold_out`, at most half of the set."""
-    dataset = PREPROCESSORS.get(options["preprocess"]).open_dataset(Path(location), options)
+def prepare(args: PrepareArgs) -> None:
+    database, options = args.folder, args.options
+    dataset = PREPROCESSORS.get(options["preprocess"]).open_dataset(args.location, options)
     entries = dataset.entries
     _check_labels(dataset, options.get("classes"))
     for name in (entry.name for entry in entries if Path(entry.name).is_absolute() or ".." in entry.name):
         report_input(str(dataset.origin / name))
-    if pick:
-        wanted = min(pick, max(1, len(entries) // 2)) if hold_out else pick
+    if args.pick:
+        wanted = min(args.pick, max(1, len(entries) // 2)) if args.hold_out else args.pick
         entries = [entries[index] for index in evenly_spaced(len(entries), wanted)]
     digests = list(in_parallel(lambda entry: hashlib.sha256(dataset.read(entry.name)).hexdigest()[:32], entries))
     tokenizer = file_digest(options["tokenizer"]) if "tokenizer" in options else None
     labels = [entry[:2] for entry in entries]
-    made_from = data_digest([FORMAT_VERSION, tool, options, tokenizer, labels, dataset.facts, digests])
+    made_from = data_digest([FORMAT_VERSION, args.tool, options, tokenizer, labels, dataset.facts, digests])
 
-    database = Path(folder)
     database.parent.mkdir(parents=True, exist_ok=True)
     # Other outdirs share the data folder.
     with FileLock(database.with_name(f".{database.name}.lock")):

@@ -10,7 +10,9 @@ import sys
 import threading
 import time
 import traceback
-from typing import TextIO
+from typing import Any, TextIO, get_type_hints
+
+import msgspec
 
 from tpu_bench import monitoring
 from tpu_bench.engine import events
@@ -54,6 +56,15 @@ def _send(**message: object) -> None:
             print(json.dumps(message, default=str), file=_pipe, flush=True)
 
 
+def invoke(name: str, arguments: dict[str, Any]) -> None:
+    """Call a step's function: a built-in one with its StepArgs, and a plugin's with keywords."""
+    function = pkgutil.resolve_name(name)
+    if name.startswith("tpu_bench.") and (struct := get_type_hints(function).get("args")):
+        function(msgspec.convert(arguments, struct, dec_hook=lambda path_type, text: path_type(text)))
+    else:
+        function(**arguments)
+
+
 def main(function: str, arguments: str) -> int:
     global _pipe
     if descriptor := os.environ.pop(PIPE_VARIABLE, None):
@@ -62,7 +73,7 @@ def main(function: str, arguments: str) -> int:
     remember_secrets("secret", json.loads(os.environ.pop(HIDDEN_VARIABLE, "[]")))
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch files are removed
     try:
-        pkgutil.resolve_name(function)(**json.loads(arguments))
+        invoke(function, json.loads(arguments))
     except BenchError as error:
         print(redact(error.diagnostic()), file=sys.stderr)
         _send(error=str(error), bad_input=isinstance(error, InputError))

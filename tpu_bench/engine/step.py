@@ -9,6 +9,9 @@ import shlex
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
+
+import msgspec
 
 from tpu_bench.engine.needs import Need
 
@@ -69,9 +72,18 @@ class Step:
         return replace(self, command=command, env={name: moved(value) for name, value in self.env.items()})
 
 
-def call(function: str, /, **arguments: object) -> Command:
-    """Return the command that calls `module:function` with JSON-like arguments in a process of its own."""
-    return (sys.executable, "-m", "tpu_bench.engine.child", function, json.dumps(arguments, default=str))
+class StepArgs(msgspec.Struct, forbid_unknown_fields=True):
+    """What a built-in step's function takes, as `args`. A subclass lives in a module that planning may import."""
+
+    def to_json(self) -> dict[str, Any]:
+        """Paths become text. A plugin may also have put in NumPy's floats."""
+        return dict(msgspec.to_builtins(self, enc_hook=lambda each: (float if isinstance(each, float) else str)(each)))
+
+
+def call(function: str, args: StepArgs | None = None, /, **arguments: object) -> Command:
+    """Return the command that calls `module:function` in a process of its own, with JSON-like keyword arguments."""
+    encoded = json.dumps(args.to_json() if args else arguments, default=str)
+    return (sys.executable, "-m", "tpu_bench.engine.child", function, encoded)
 
 
 class Status(enum.Enum):

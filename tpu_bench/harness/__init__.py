@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tpu_bench.backends import Model
+from tpu_bench.data.layout import database_files
 from tpu_bench.errors import InputError, suggestion
 from tpu_bench.registry import Registry
 from tpu_bench.results.record import Metric
+from tpu_bench.timing import MeasureArgs
 from tpu_bench.tree.checks import Check
 
 if TYPE_CHECKING:
@@ -16,6 +20,25 @@ if TYPE_CHECKING:
 
     from tpu_bench.backends.batches import Outputs
     from tpu_bench.data.database import Sample
+
+
+class ScoreArgs(MeasureArgs):
+    session: dict[str, Any]
+    harness: dict[str, Any]
+    model: Model
+    database: Path | None
+    smoke: bool
+    limit: int | None
+    predictions: Path
+    reference: Path | None  # the FP32 variant's `predictions`, which may be this very file
+
+    @property
+    def inputs(self) -> list[Path]:
+        files = [self.session["artifact"], self.model.onnx, self.model.facts]
+        files += [
+            file for folder in (self.database, self.model.calibration) if folder for file in database_files(folder)
+        ]
+        return [*files, self.reference] if self.reference and self.reference != self.predictions else files
 
 
 class Answer(NamedTuple):

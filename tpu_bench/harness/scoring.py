@@ -14,7 +14,7 @@ from tpu_bench.data.database import UNNAMED, Database, Sample
 from tpu_bench.data.datasets import evenly_spaced
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError, InputError, Location, counted
-from tpu_bench.harness import HARNESSES, Answer
+from tpu_bench.harness import HARNESSES, Answer, ScoreArgs
 from tpu_bench.models.session import Session, example_inputs, inputs_in, open_session, with_provenance
 from tpu_bench.results.answers import ScoredSample, pack_answers
 from tpu_bench.results.record import Metric, Record, save_records
@@ -24,27 +24,14 @@ T = TypeVar("T")
 NOISE_BATCHES = 8
 
 
-def score_variant(
-    blank: Mapping[str, Any],
-    session: Mapping[str, Any],
-    harness: Mapping[str, Any],
-    graph: str,
-    facts: str,
-    database: str | None,
-    calibration: str | None,
-    smoke: bool,
-    limit: int | None,
-    predictions: str,
-    reference: str | None,
-    records: str,
-) -> None:
-    """`reference` is the FP32 variant's `predictions` file, which may be this very one."""
-    record, model, original = Record.from_json(blank), open_session(session), None
-    if HARNESSES.get(harness["type"]).compares_outputs:
-        original = open_session({"open": "tpu_bench.backends.onnxruntime.session:Session", "artifact": graph})
-    if database:
-        data = Database(database)
-        indexes, notes = _choose_samples(data, Database(calibration) if calibration else None, smoke, limit)
+def score_variant(args: ScoreArgs) -> None:
+    record, facts, limit, model, original = args.blank, args.model.facts, args.limit, open_session(args.session), None
+    if HARNESSES.get(args.harness["type"]).compares_outputs:
+        session = "tpu_bench.backends.onnxruntime.session:Session"
+        original = open_session({"open": session, "artifact": str(args.model.onnx)})
+    if args.database:
+        data, calibration = Database(args.database), args.model.calibration
+        indexes, notes = _choose_samples(data, Database(calibration) if calibration else None, args.smoke, limit)
         digests = list(map(data.digests().__getitem__, indexes))
         record = replace(record, details={**record.details, "content": data_digest(sorted(digests))[:16]})
         samples = _within_tables(data.samples(indexes), read_json(facts).get("table_sizes", {}), data.info["origin"])
@@ -54,8 +41,8 @@ def score_variant(
         indexes, notes = range(min(NOISE_BATCHES, limit or NOISE_BATCHES)), ["on seeded noise; `input` gives real data"]
         digests = list(map(str, indexes))
         answers, info = (_answer_to_noise(seed, facts, model, original) for seed in indexes), {"origin": ""}
-    record = record.noting(*notes)
-    save_records(records, [score(record, model, harness, answers, digests, info, predictions, reference)])
+    record = score(record.noting(*notes), model, args.harness, answers, digests, info, args.predictions, args.reference)
+    save_records(args.records, [record])
 
 
 def answers_to(
@@ -79,7 +66,7 @@ def _within_tables(samples: Iterable[Sample], sizes: Mapping[str, int], origin: 
         yield sample
 
 
-def _answer_to_noise(seed: int, facts: str, model: Session, original: Session) -> Answer:
+def _answer_to_noise(seed: int, facts: Path, model: Session, original: Session) -> Answer:
     arrays = example_inputs(inputs_in(facts), seed)
     return Answer(Sample(f"noise {seed}", [], None), [real_outputs(model, arrays)], [real_outputs(original, arrays)])
 
@@ -100,8 +87,8 @@ def score(
     answers: Iterable[Answer],
     digests: Sequence[str],
     dataset: Mapping[str, Any],
-    predictions: str | None = None,
-    reference: str | None = None,
+    predictions: Path | None = None,
+    reference: Path | None = None,
 ) -> Record:
     """`digests` tell the samples apart, in the order of `answers`."""
     judge, total = HARNESSES.get(harness["type"]), len(digests)
@@ -153,6 +140,5 @@ def within_limit(samples: list[T], limit: int | None) -> tuple[list[T], str]:
     """Return at most `limit` samples, spread over the set, and the row's note if that left any out."""
     if not limit or limit >= len(samples):
         return samples, ""
-    return [
-        samples[index] for index in evenly_spaced(len(samples), limit)
-    ], f"limited to {limit} of {len(samples)} samples"
+    chosen = [samples[index] for index in evenly_spaced(len(samples), limit)]
+    return chosen, f"limited to {limit} of {len(samples)} samples"

@@ -10,6 +10,7 @@ from typing import Any
 from tpu_bench.errors import InputError, Location
 from tpu_bench.load.protocols import PROTOCOLS, Protocol
 from tpu_bench.system.redaction import remember_secrets
+from tpu_bench.timing import MeasureArgs
 from tpu_bench.tree import checks, sources
 from tpu_bench.tree.case import Config
 from tpu_bench.tree.checks import Check, anything, count, fields, flag, positive, text, whole
@@ -21,6 +22,10 @@ LATENCIES = ("ttft", "itl", "response_time")
 KEY_VARIABLE = "TPU_BENCH_API_KEY"  # the key travels in the environment, and never among the settings
 MOST_OPEN = 100_000
 _BOUNDS = ("min_input_tokens", "max_input_tokens", "min_output_tokens", "max_output_tokens", "max_sequence_tokens")
+
+
+class LoadArgs(MeasureArgs):
+    settings: Settings
 
 
 @checks.like(text)

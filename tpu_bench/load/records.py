@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError, counted
 from tpu_bench.load.campaign import Campaign, Summary
-from tpu_bench.load.config import load_key
+from tpu_bench.load.config import LoadArgs, load_key
 from tpu_bench.results.record import HIGHER, MEASURED, SHARE, Metric, Record, save_records
 from tpu_bench.system import machine
 
@@ -92,13 +89,13 @@ def level_record(summary: Summary, blank: Record) -> Record:
     )
 
 
-def measure(blank: Mapping[str, Any], settings: Mapping[str, Any], records: str) -> None:
-    load_key(settings)
-    folder = Path(records).parent
+def measure(args: LoadArgs) -> None:
+    load_key(args.settings)
+    folder = args.records.parent
     for old in folder.glob("load-*.json"):
         old.unlink()
     campaign = Campaign(
-        settings,
+        args.settings,
         lambda level: folder / f"load-{level.name}.json",
         lambda _, progress: report_progress(progress.finished, 0, "requests"),
     )
@@ -107,4 +104,4 @@ def measure(blank: Mapping[str, Any], settings: Mapping[str, Any], records: str)
         sys.exit(128 + campaign.signal)
     if problems := list(campaign.problems()):
         raise BenchError("; ".join(problems))
-    save_records(records, records_of(campaign, Record.from_json(blank)))
+    save_records(args.records, records_of(campaign, args.blank))

@@ -9,6 +9,7 @@ import onnx
 import onnx.inliner
 
 from tpu_bench.errors import InputError, Location, counted
+from tpu_bench.models import FixShapesArgs
 from tpu_bench.models.onnx_file import all_tensors, declared_shape, graph_inputs, load_model, tensor_of
 from tpu_bench.models.operations import count_gops
 from tpu_bench.system.files import atomic_write, write_json
@@ -22,10 +23,8 @@ _OTHER_FLOATS: dict[int, str] = {
 _KEEPS_VALUES = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
-def fix_shapes(
-    source: str, shapes: Sequence[Sequence[int]] | None, dynamic: bool, destination: str, facts: str
-) -> None:
-    """With `dynamic`, only the batch size is fixed, and `shapes` gives the sizes to time and to count at."""
+def fix_shapes(args: FixShapesArgs) -> None:
+    source, shapes = str(args.source), args.shapes
     model = load_model(source)
     try:
         _refuse_other_precisions(model)
@@ -43,25 +42,24 @@ def fix_shapes(
         raise InputError(error.message, Location(source)) from error
     inputs = graph_inputs(model)
     described = [tensor_of(value)[:3] for value in inputs]
-    gops = count_gops(model) or _gops_once_folded(model, destination)
-    write_json(facts, {"inputs": described, "gops": gops, "table_sizes": _table_sizes(model)})
-    if dynamic:
+    gops = count_gops(model) or _gops_once_folded(model, args.destination.parent)
+    write_json(args.facts, {"inputs": described, "gops": gops, "table_sizes": _table_sizes(model)})
+    if args.dynamic:
         for value, original in zip(inputs, declared, strict=True):
-            for size, old in list(zip(value.type.tensor_type.shape.dim, original.tensor_type.shape.dim, strict=False))[
-                1:
-            ]:
+            sizes = zip(value.type.tensor_type.shape.dim[1:], original.tensor_type.shape.dim[1:], strict=False)
+            for size, old in sizes:
                 size.CopyFrom(old)
         model = _with_inferred_shapes(model, outputs)
-    with atomic_write(destination) as partial:
+    with atomic_write(args.destination) as partial:
         partial.write_bytes(model.SerializeToString())
 
 
-def _gops_once_folded(model: onnx.ModelProto, destination: str) -> float | None:
+def _gops_once_folded(model: onnx.ModelProto, scratch: Path) -> float | None:
     """Exporters compute shapes inside the graph. Those become known once its constants are worked out."""
     from tpu_bench.models.simplify import simplified
 
     try:
-        return count_gops(onnx.shape_inference.infer_shapes(simplified(model, Path(destination).parent)))
+        return count_gops(onnx.shape_inference.infer_shapes(simplified(model, scratch)))
     except Exception:  # a model for another runtime need not load in this one
         return None
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,7 +81,7 @@ def with_provenance(record: Record, session: Session) -> Record:
     )
 
 
-def inputs_in(facts: str) -> list[Tensor]:
+def inputs_in(facts: str | Path) -> list[Tensor]:
     """Return a portable case's inputs at the sizes of its `shapes`, also where an axis is dynamic."""
     return [Tensor(name, tuple(shape), dtype) for name, shape, dtype in read_json(facts)["inputs"]]
 
@@ -96,6 +97,6 @@ def example_inputs(inputs: Sequence[Tensor], seed: int = 0) -> list[NDArray[Any]
     ]
 
 
-def prove_it_runs(session: Session, facts: str, prec: str) -> None:
+def prove_it_runs(session: Session, facts: str | Path, prec: str) -> None:
     session.infer(example_inputs(inputs_in(facts)))
     print(f"it runs, in {ran_as(session, prec) or prec}")

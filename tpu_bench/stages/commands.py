@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tpu_bench.backends.command.spec import COMMANDS
+from tpu_bench.backends.command.spec import COMMANDS, CommandArgs
 from tpu_bench.backends.command.units import convert
 from tpu_bench.engine.commands import programs_in
 from tpu_bench.engine.step import ALL_CORES, Step
@@ -45,7 +45,7 @@ def _row(case: Case, entry: Entry) -> Record:
     name = f"{case.name}/{entry['name']}" if "name" in entry else case.name
     row = blank_row(case, STATS if entry["stage"] == "run" else ACCURACY_TABLE, name, entry.get("prec", "-").upper())
     metrics = {"gops": Metric(case.gops, "GOP")} if row.table == STATS else {}
-    metrics |= {key: Metric(None, convert(key, 0, each.get("unit", ""))[1]) for key, each in entry["metrics"].items()}
+    metrics |= {key: Metric(None, convert(key, 0, each.unit)[1]) for key, each in entry["metrics"].items()}
     return replace(row, metrics=metrics, measurement=entry.get("measurement", MEASURED))
 
 
@@ -112,23 +112,15 @@ def _add(plan: Plan, entry: Entry, needs: list[Step], downloads: list[str]) -> S
     if isinstance(command, str):
         plan.refuse_awkward_paths(command)
     row = _row(case, entry)
-    metrics = {
-        key: each | {option: located([each[option]])[0] for option in ("file", "folder") if option in each}
-        for key, each in entry["metrics"].items()
-    }
-    arguments = {
-        "blank": row.to_json(),
-        "folder": case.workdir,
-        "command": command,
-        "metrics": metrics,
-        "inputs": inputs,
-        "peak_tops": case.target.tops.get(row.prec),
-    }
+    for metric in entry["metrics"].values():
+        metric.file = None if metric.file is None else located([metric.file])[0]
+        (metric.folder,) = located([metric.folder])
+    args = CommandArgs(str(case.workdir), command, entry["metrics"], inputs, case.target.tops.get(row.prec), blank=row)
     return plan.add_programs_timing(
         entry["title"],
         row,
         "tpu_bench.backends.command.measure:measure",
-        arguments,
+        args.to_json(),
         ["folder", "command", "metrics", "inputs"],
         devices=tuple(map(str, plan.options.devices)),
         programs=programs_in(command),

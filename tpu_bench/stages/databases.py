@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from tpu_bench.data import PREPROCESSORS, input_check
+from tpu_bench.data import PREPROCESSORS, PrepareArgs, input_check
 from tpu_bench.data.layout import database_files
 from tpu_bench.engine.step import ALL_CORES, call
 from tpu_bench.errors import InputError, Location
@@ -16,6 +16,7 @@ from tpu_bench.tree import Case, sources
 from tpu_bench.tree.case import database_folder, input_description
 
 DEFAULT_CALIBRATION_SAMPLES = 64
+Options = dict[str, Any]
 
 
 def input_options(case: Case) -> dict[str, Any]:
@@ -39,17 +40,14 @@ def calibration_database(plan: Plan) -> Path:
     is_scored = sources.local_path(source) == sources.local_path(options["source"])
     if is_scored and source.get("smoke") and "samples" not in calibration:
         return scoring_database(plan)
-    choice = {
-        "pick": calibration.get("samples", DEFAULT_CALIBRATION_SAMPLES),
-        "hold_out": is_scored and "harness" in case,
-    }
+    pick, hold_out = calibration.get("samples", DEFAULT_CALIBRATION_SAMPLES), is_scored and "harness" in case
     where = case.where("calibration", "source") if "source" in calibration else case.where("input", "source")
-    description = {**input_description(case), "source": source, **choice}
-    return _prepare(plan, {**options, "source": source}, description, where, **choice)
+    description = {**input_description(case), "source": source, "pick": pick, "hold_out": hold_out}
+    return _prepare(plan, {**options, "source": source}, description, where, pick, hold_out)
 
 
 def _prepare(
-    plan: Plan, options: dict[str, Any], description: dict[str, Any], where: Location, **choice: object
+    plan: Plan, options: Options, description: Options, where: Location, pick: int | None = None, hold_out: bool = False
 ) -> Path:
     source = options["source"]
     location = fetch(plan, source, where)
@@ -59,20 +57,9 @@ def _prepare(
         options = {**options, "tokenizer": files[-1]}
     folder = database_folder(plan.case.data_dir, description)
     tool = plan.software(*PREPROCESSORS.get(options["preprocess"]).packages)
-    plan.add_shared(
-        f"lmdb-{folder.name[:12]}",
-        call(
-            "tpu_bench.data.prepare:prepare",
-            folder=folder,
-            location=location,
-            options=options,
-            tool=tool.answer,
-            **choice,
-        ),
-        inputs=[location, *files],
-        outputs=database_files(folder),
-        tools=[tool],
-        cores=ALL_CORES,
-        memory=GIB // 2,
+    command = call(
+        "tpu_bench.data.prepare:prepare", PrepareArgs(folder, location, options, tool.answer, pick, hold_out)
     )
+    fields: dict[str, Any] = {"inputs": [location, *files], "outputs": database_files(folder), "tools": [tool]}
+    plan.add_shared(f"lmdb-{folder.name[:12]}", command, cores=ALL_CORES, memory=GIB // 2, **fields)
     return folder

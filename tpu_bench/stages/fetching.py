@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tpu_bench.data import DownloadArgs
 from tpu_bench.engine.step import call
 from tpu_bench.errors import InputError, Location, short_path
 from tpu_bench.plan import Plan
@@ -19,15 +20,9 @@ def fetch(plan: Plan, source: Mapping[str, Any], where: Location) -> Path:
     # The variable of a download holds only its path.
     source = next((each for each in plan.case.get("downloads", {}).values() if local_path(each) == path), source)
     if "sha256" in source:
-        pinned = {
-            key: source[key] for key in ("url", "hub", "file", "revision", "wheel", "tag", "sha256") if key in source
-        }
-        plan.add_shared(
-            f"download-{path.name}-{source['sha256'][:8]}",
-            call("tpu_bench.data.download:download", source=pinned, destination=path),
-            outputs=[path],
-            memory=200 * MIB,
-        )
+        args = DownloadArgs(path, **{key: source[key] for key in DownloadArgs.__struct_fields__ if key in source})
+        command = call("tpu_bench.data.download:download", args)
+        plan.add_shared(f"download-{path.name}-{args.sha256[:8]}", command, outputs=[path], memory=200 * MIB)
     elif not path.exists():
         raise InputError(f"{short_path(path)} does not exist", where)
     return path

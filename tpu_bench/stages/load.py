@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
 from tpu_bench.engine.commands import programs_in
 from tpu_bench.engine.needs import is_set
-from tpu_bench.engine.step import ALL_CORES, Command, call
+from tpu_bench.engine.step import ALL_CORES
 from tpu_bench.errors import InputError
 from tpu_bench.plan import Plan, blank_row
 from tpu_bench.results.record import LOAD, Record
@@ -20,7 +19,7 @@ def rows(stage: str, case: Case) -> list[Record]:
 
 
 def run(plan: Plan) -> None:
-    from tpu_bench.load.config import KEY_VARIABLE, read_settings  # most zoos have no load case
+    from tpu_bench.load.config import KEY_VARIABLE, LoadArgs, read_settings  # most zoos have no load case
 
     case = plan.case
     for blank in rows("run", case):
@@ -42,10 +41,10 @@ def run(plan: Plan) -> None:
         if (variable := settings["plugin_options"].get("api_key_env")) and variable not in env:
             what, where = f"the variable {variable}", case.where("plugin_options", "api_key_env")
             requires = [plan.find(what, is_set, variable, or_else=f"{what} is not set", where=where)]
-        plan.add_measurement(
+        plan.add_measuring_call(
             "run",
-            blank,
-            partial(_command, blank, settings),
+            "tpu_bench.load.records:measure",
+            LoadArgs(settings, blank=blank),
             inputs=inputs,
             env=env | {KEY_VARIABLE: key},
             requires=requires,
@@ -54,10 +53,6 @@ def run(plan: Plan) -> None:
             cores=ALL_CORES,
             alone=True,
         )
-
-
-def _command(blank: Record, settings: object, records: object) -> Command:
-    return call("tpu_bench.load.records:measure", blank=blank.to_json(), settings=settings, records=records)
 
 
 STAGES: dict[str, Callable[[Plan], object]] = {

@@ -8,6 +8,7 @@ from pathlib import Path
 from tpu_bench.backends import Model
 from tpu_bench.engine.step import call
 from tpu_bench.errors import InputError
+from tpu_bench.models import FixShapesArgs
 from tpu_bench.plan import Plan
 from tpu_bench.stages.databases import calibration_database
 from tpu_bench.stages.fetching import fetch, fetch_downloads
@@ -21,20 +22,9 @@ def prepare_model(plan: Plan, calibrated: bool) -> Model:
     downloads = fetch_downloads(plan)
     source = _export(plan, downloads) if "export" in case else fetch(plan, case.get("onnx"), case.where("onnx"))
     onnx, facts = case.workdir / "graph.onnx", case.workdir / "graph.json"
-    plan.add_build(
-        "graph",
-        call(
-            "tpu_bench.models.graph:fix_shapes",
-            source=source,
-            shapes=case.shape,
-            dynamic=case.get("dynamic_axes", False),
-            destination=onnx,
-            facts=facts,
-        ),
-        inputs=[source],
-        outputs=[onnx, facts],
-        tools=[plan.software("onnx")],
-    )
+    args = FixShapesArgs(source, case.shape, case.get("dynamic_axes", False), onnx, facts)
+    command = call("tpu_bench.models.graph:fix_shapes", args)
+    plan.add_build("graph", command, inputs=[source], outputs=[onnx, facts], tools=[plan.software("onnx")])
     return Model(onnx, facts, calibration_database(plan) if calibrated else None)
 
 

@@ -39,9 +39,7 @@ def run(plan: Plan) -> None:
     case = plan.case
     if not case.get("time", True):
         return
-
     blank = partial(_timing_row, case)
-
     if built := build(plan):
         for variant in built[1]:
             _backend(case).time(plan, built[0], variant, blank(variant.prec))
@@ -63,15 +61,17 @@ def precision(plan: Plan) -> None:
 
     if built := build(plan):
         inference = _backend(case).inference(plan)
-        variants = sorted(built[1], key=lambda variant: variant.prec != "FP32")  # the others are compared with it
-        for variant in variants:
-            row = replace(blank(variant.prec), measurement=inference.measurement)
-            job = scoring.Job(plan, row, inference, built[0], variant, variants[0]) if may_be_built_in else None
-            if job and not zoo_has_harnesses:
-                job.add_step()
+        model, variants = built
+        has_fp32 = any(variant.prec == "FP32" for variant in variants)
+        packages = scoring.harness_packages(plan, inference) if may_be_built_in else None
+        for prec, artifact in sorted(variants, key=lambda each: each.prec != "FP32"):  # the others are compared with it
+            row = replace(blank(prec), measurement=inference.measurement)
+            built_in = scoring.score_args(plan, row, inference, model, artifact, has_fp32) if may_be_built_in else None
+            if built_in and packages and not zoo_has_harnesses:
+                scoring.add_scoring(plan, built_in, inference, packages)
             else:
-                args = {**case.get("harness"), "name": variant.prec, "bmodel": variant.artifact}
-                add_zoo_harness(plan, case, row, inference, key, args, variant.artifact, job)
+                options = {**case.get("harness"), "name": prec, "bmodel": artifact}
+                add_zoo_harness(plan, case, row, inference, key, options, artifact, built_in)
     _list_unsupported(plan, blank)
 
 

@@ -1,1 +1,32 @@
 """Timing: a fresh process is one independent sample, and its rounds are not."""
+
+from pathlib import Path
+from typing import Any
+
+from tpu_bench.engine.step import StepArgs
+from tpu_bench.results.record import Record
+
+
+class MeasureArgs(StepArgs, kw_only=True):
+    """The arguments of any step that saves Records."""
+
+    blank: Record
+    records: Path = Path()  # the file to save them in, which the Plan fills in
+
+
+class RepeatArgs(MeasureArgs):
+    function: str  # saves the Records of one process
+    arguments: dict[str, Any]
+    against: dict[str, Any] | None  # the arguments that differ for the other build
+    processes: int
+
+
+class TimeSessionArgs(MeasureArgs):
+    session: dict[str, Any]
+    facts: Path
+    peak_tops: float | None
+    time_rounds: int | None
+    processes: int | None
+    budget: float
+    on_cpu: bool
+    against: dict[str, Any] | None  # the other build's `artifact` and `facts`

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import os
-import pkgutil
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from tpu_bench.engine.child import invoke
 from tpu_bench.errors import BenchError
 from tpu_bench.results.record import Record, load_records, save_records
 from tpu_bench.results.sampling import pooled
+from tpu_bench.timing import RepeatArgs
 
 
-def repeat(
-    function: str, arguments: Mapping[str, Any], against: Mapping[str, Any] | None, processes: int, records: str
-) -> None:
-    """`function` saves Records. `against` holds the arguments that differ for the other build."""
+def repeat(args: RepeatArgs) -> None:
+    against, records = args.against, args.records
 
     def once(changes: Mapping[str, Any]) -> list[Record]:
-        pkgutil.resolve_name(function)(**{**arguments, **changes}, records=records)
+        invoke(args.function, {**args.arguments, **changes, "records": str(records)})
         rows = load_records(records)
-        os.unlink(records)
+        records.unlink()
         return rows
 
     def theirs() -> list[Record]:
@@ -31,7 +29,7 @@ def repeat(
             raise BenchError(f"--against: {error}") from error
 
     timings, others = [], []
-    for number in range(processes):
+    for number in range(args.processes):
         if against is None:
             timings.append(once({}))
             continue
@@ -39,12 +37,8 @@ def repeat(
         if len(old) != len(new):
             raise BenchError("--against: the two builds do not give the same rows")
         others.append(old)
-        timings.append(
-            [
-                replace(b, against=[y / x for x, y in zip(a.repeats, b.repeats, strict=True)])
-                for a, b in zip(old, new, strict=True)
-            ]
-        )
+        ratios = ([y / x for x, y in zip(a.repeats, b.repeats, strict=True)] for a, b in zip(old, new, strict=True))
+        timings.append([replace(row, against=each) for row, each in zip(new, ratios, strict=True)])
     rows = [pooled(same_row) for same_row in zip(*timings, strict=True)]
     for index, other in enumerate(map(pooled, zip(*others, strict=True))):
         values = {name: metric.value for name, metric in other.metrics.items() if metric.value is not None}

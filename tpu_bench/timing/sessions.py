@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 import statistics
 import time
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError, short_path
@@ -17,6 +15,7 @@ from tpu_bench.results.sampling import is_enough, pooled
 from tpu_bench.results.statistics import mac_utilization, with_timing
 from tpu_bench.system import machine
 from tpu_bench.system.files import MIB, read_json
+from tpu_bench.timing import TimeSessionArgs
 from tpu_bench.timing.disturbance import Disturbance
 from tpu_bench.timing.worker import Turn, Worker
 
@@ -27,21 +26,9 @@ MOST_ROUNDS = 2000
 _TURN_SECONDS, _TURN_ROUNDS = 0.04, 200
 
 
-def time_session(
-    blank: Mapping[str, Any],
-    session: Mapping[str, Any],
-    facts: str,
-    peak_tops: float | None,
-    time_rounds: int | None,
-    processes: int | None,
-    budget: float,
-    on_cpu: bool,
-    against: Mapping[str, str] | None,
-    records: str,
-) -> None:
-    """`against` holds the other build's `artifact` and `facts`."""
-    record, graph = Record.from_json(blank), read_json(facts)
-    session = {**session, "threads": session["threads"] or machine.physical_cores()}
+def time_session(args: TimeSessionArgs) -> None:
+    record, against, processes, graph = args.blank, args.against, args.processes, read_json(args.facts)
+    session = {**args.session, "threads": args.session["threads"] or machine.physical_cores()}
     if against and not all(map(os.path.exists, against.values())):
         raise BenchError(f"--against: there is no {short_path(against['artifact'])}; build it there first")
     if against and read_json(against["facts"])["inputs"] != graph["inputs"]:
@@ -52,20 +39,20 @@ def time_session(
     artifact = Path(session["artifact"])
     weights = sum(file.stat().st_size for file in artifact.parent.glob(f"{artifact.stem}.*"))
 
-    builds = [(session, facts)]
+    builds = [(session, args.facts)]
     if against:
-        builds.append(({**session, "artifact": against["artifact"]}, against["facts"]))
+        builds.append(({**session, "artifact": against["artifact"]}, Path(against["facts"])))
 
     disturbance, started = Disturbance(), time.monotonic()
-    yardstick = start_yardstick(record, session["threads"]) if on_cpu and processes != 1 else None
+    yardstick = start_yardstick(record, session["threads"]) if args.on_cpu and processes != 1 else None
     timings: list[Record] = []
-    while not timings or not _is_enough(timings, processes, time.monotonic() - started, budget):
-        timing = time_process([Worker(record, *build) for build in builds], yardstick, time_rounds)
+    while not timings or not _is_enough(timings, processes, time.monotonic() - started, args.budget):
+        timing = time_process([Worker(record, *build) for build in builds], yardstick, args.time_rounds)
         (rounds,) = timing.samples
         mean = statistics.fmean(rounds)
         metrics = {
             "gops": Metric(gops, "GOP"),
-            "mac_utilization": mac_utilization(gops, mean, peak_tops),
+            "mac_utilization": mac_utilization(gops, mean, args.peak_tops),
             "rounds": Metric(len(rounds)),
             "least_traffic": Metric(weights / MIB, "MiB"),
         }
@@ -75,8 +62,8 @@ def time_session(
 
     result = pooled(timings)
     tools = {**result.tools, **(yardstick.finish().tools if yardstick else {})}
-    reasons = disturbance.reasons(session["threads"] if on_cpu else 1)
-    save_records(records, [replace(result, tools=tools, disturbances=[*result.disturbances, *reasons])])
+    reasons = disturbance.reasons(session["threads"] if args.on_cpu else 1)
+    save_records(args.records, [replace(result, tools=tools, disturbances=[*result.disturbances, *reasons])])
 
 
 def _is_enough(timings: list[Record], processes: int | None, seconds: float, budget: float) -> bool:
@@ -94,25 +81,18 @@ def time_process(builds: list[Worker], yardstick: Worker | None, time_rounds: in
     """The builds and the yardstick take short turns, so that all of them meet the same machine."""
     turns: list[list[list[float]]] = [[] for _ in builds]
     rounds: list[float] = []
-    machine: list[float] = []
+    yardstick_rounds: list[float] = []
     while not (len(rounds) >= time_rounds if time_rounds else _has_enough_rounds(rounds)):
         turn = Turn(_TURN_SECONDS, min(_TURN_ROUNDS, time_rounds - len(rounds)) if time_rounds else _TURN_ROUNDS)
         for worker, taken in list(zip(builds, turns, strict=True))[:: 1 if len(turns[0]) % 2 else -1]:
             taken.append(worker.take(turn))
         rounds += turns[0][-1]
-        machine += yardstick.take(Turn(1, 3)) if yardstick else []
+        yardstick_rounds += yardstick.take(Turn(1, 3)) if yardstick else []
     record, *_ = [worker.finish() for worker in builds]
-    ratios = (
-        [statistics.median(ours) / statistics.median(theirs) for ours, theirs in zip(*turns, strict=True)]
-        if len(builds) > 1
-        else []
-    )
-    return replace(
-        record,
-        samples=[rounds],
-        yardstick=[statistics.median(machine)] if machine else [],
-        against=[statistics.median(ratios)] if ratios else [],
-    )
+    pairs = zip(*turns, strict=True) if len(builds) > 1 else ()
+    ratios = [statistics.median(ours) / statistics.median(theirs) for ours, theirs in pairs]
+    speed, against = ([statistics.median(values)] if values else [] for values in (yardstick_rounds, ratios))
+    return replace(record, samples=[rounds], yardstick=speed, against=against)
 
 
 def _has_enough_rounds(rounds: list[float]) -> bool:

@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tpu_bench.engine.causes import exit_text
@@ -42,7 +43,7 @@ class Worker:
     """The step's end of it. The process is stopped between its turns, since a runtime's idle threads spin."""
 
     def __init__(
-        self, record: Record, session: Mapping[str, Any], facts: str | None, env: Mapping[str, str] = {}
+        self, record: Record, session: Mapping[str, Any], facts: Path | None, env: Mapping[str, str] = {}
     ) -> None:
         ours, theirs = socket.socketpair()
         with theirs:

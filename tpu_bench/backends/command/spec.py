@@ -5,11 +5,15 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import msgspec
+
 from tpu_bench.backends.command.readers import TEXT_READERS
 from tpu_bench.backends.command.units import convert
 from tpu_bench.errors import InputError
 from tpu_bench.results.record import ESTIMATED, HIGHER, LOWER, MEASURED, SIMULATED
 from tpu_bench.results.statistics import statistic_named
+from tpu_bench.timing import MeasureArgs
+from tpu_bench.training.trainer_logs import Layout
 from tpu_bench.tree import checks, sources, values
 from tpu_bench.tree.checks import fields, list_of, text
 from tpu_bench.tree.loader import Node
@@ -23,6 +27,33 @@ _READERS = {
     "series": (*_OF_TEXT, "last", "strict"),
     "parity": ("folder", "standalone_log", "trainer_logs", "trainers", "jsonl", "per_trainer"),
 }
+
+
+class MetricSpec(msgspec.Struct, omit_defaults=True):
+    """One entry of a command's `metrics`."""
+
+    reader: str
+    query: str  # the value of the reader's own option
+    unit: str = ""
+    better: str = ""
+    take: str = ""
+    file: str | None = None
+    last: int | None = None
+    strict: bool = True
+    folder: str = "."
+    standalone_log: str = Layout.standalone
+    trainer_logs: str = Layout.trainers
+    trainers: int | None = None
+    jsonl: bool = False
+    per_trainer: bool = False
+
+
+class CommandArgs(MeasureArgs):
+    folder: str
+    command: str | tuple[str, ...]
+    metrics: dict[str, MetricSpec]
+    inputs: list[str]
+    peak_tops: float | None
 
 
 @checks.like(text)
@@ -71,7 +102,7 @@ _METRIC = fields(
 
 
 @checks.like(checks.map_of(_METRIC))
-def _metrics(node: Node, key: str) -> dict[str, dict[str, Any]]:
+def _metrics(node: Node, key: str) -> dict[str, MetricSpec]:
     metrics = {}
     for name, entry in checks.nodes(node, key).items():
         metric = _METRIC(entry, f"{key}.{name}")
@@ -81,10 +112,9 @@ def _metrics(node: Node, key: str) -> dict[str, dict[str, Any]]:
             raise InputError(f"`{min(stray)}` does not go with `{readers[0]}`", entry.where)
         if "series" in metric and "file" not in metric:
             raise InputError("`series` needs the `file` that it is in", entry.where)
-        metric |= {"folder": metric.get("folder", ".")} if "parity" in metric else {}
         metric |= {"unit": "s"} if metric.get("wall_time") else {}
         convert(name, 1, metric.get("unit", ""), entry.where)
-        metrics[name] = metric
+        metrics[name] = MetricSpec(readers[0], str(metric.pop(readers[0])), **metric)
     if not metrics:
         raise checks.mismatch(node, key, "at least one metric")
     return metrics

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
+from tpu_bench.backends.command.spec import MetricSpec
 from tpu_bench.errors import InputError, Location
 from tpu_bench.training.assertions import summary, usual_count
 from tpu_bench.training.metric_files import all_points
@@ -16,45 +16,41 @@ Curves = dict[str, list[tuple[float, float]]]
 _CURVE_POINTS = 200  # it keeps between this many and twice as many
 
 
-def from_series(metric: Mapping[str, Any]) -> tuple[float, Curves]:
-    file, key = metric["file"], metric["series"]
-    take = metric.get("take", "mean")
-    value, _ = summary(file, key, take, metric.get("last", usual_count(take)), metric.get("strict", True))
+def from_series(metric: MetricSpec) -> tuple[float, Curves]:
+    file, key, take = metric.file or "", metric.query, metric.take or "mean"
+    value, _ = summary(file, key, take, metric.last or usual_count(take), metric.strict)
     if not math.isfinite(value):
         raise InputError(f"{key} is {value} among its last values", Location(file))
     points = ((index if step is None else step, each) for index, (step, each) in enumerate(all_points(file, key)))
     return value, {key: _thinned(points)}
 
 
-def layout_of(metric: Mapping[str, Any]) -> Layout:
-    usual, name = Layout(), metric["parity"]
-    names = METRICS if name.lower() in map(str.lower, METRICS) else [name]
-    logs = metric.get("standalone_log", usual.standalone), metric.get("trainer_logs", usual.trainers)
-    return Layout(*logs, names, metric.get("jsonl", False), metric.get("trainers"))
+def layout_of(metric: MetricSpec) -> Layout:
+    names = METRICS if metric.query.lower() in map(str.lower, METRICS) else [metric.query]
+    return Layout(metric.standalone_log, metric.trainer_logs, names, metric.jsonl, metric.trainers)
 
 
-def logs_of(metric: Mapping[str, Any]) -> list[str]:
-    """Return the logs that are there now."""
-    folder, layout = Path(metric["folder"]), layout_of(metric)
+def logs_of(metric: MetricSpec) -> list[str]:
+    """Return the trainers' logs that exist now."""
     try:
-        return [str(file) for file in layout.find(folder).values()]
+        return [str(file) for file in layout_of(metric).find(Path(metric.folder)).values()]
     except InputError:
         return []
 
 
-def from_parity(metric: Mapping[str, Any]) -> tuple[float, Curves]:
+def from_parity(metric: MetricSpec) -> tuple[float, Curves]:
     """The value is the worst absolute error over all steps."""
     import numpy as np
 
     from tpu_bench.training.parity import Parity
 
-    parity = Parity(Path(metric["folder"]), layout_of(metric))
+    parity = Parity(Path(metric.folder), layout_of(metric))
     if parity.problems:
         raise InputError("; ".join(parity.problems[:3]))
-    name = parity.metrics[column := parity.column(metric["parity"])]
+    name = parity.metrics[column := parity.column(metric.query)]
     lines = {f"{name}, standalone": parity.standalone, f"{name}, mean of the trainers": parity.mean}
     curves = {title: _thinned(enumerate(table[:, column].tolist())) for title, table in lines.items()}
-    return float(np.nanmax(parity.errors(metric.get("per_trainer", False))[:, column])), curves
+    return float(np.nanmax(parity.errors(metric.per_trainer)[:, column])), curves
 
 
 def _thinned(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:

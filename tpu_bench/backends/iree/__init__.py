@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from tpu_bench.backends import Model, Variant
 from tpu_bench.backends.in_process import InProcessBackend
-from tpu_bench.engine.step import ALL_CORES, call
+from tpu_bench.engine.step import ALL_CORES, StepArgs, call
 from tpu_bench.errors import InputError
 from tpu_bench.plan import Plan
+
+
+class CompileArgs(StepArgs):
+    model: Model
+    options: dict[str, str]
+    artifact: Path
 
 
 class Iree(InProcessBackend):
@@ -24,7 +31,7 @@ class Iree(InProcessBackend):
             raise InputError(f"with {lower}, the row would say FP32 and be wrong", plan.case.target.where)
         plan.add_build(
             "build-FP32",
-            call(f"{__name__}.build:build", source=model.onnx, facts=model.facts, options=options, artifact=artifact),
+            call(f"{__name__}.build:build", CompileArgs(model, dict(options), artifact)),
             inputs=[model.onnx, model.facts],
             outputs=[artifact, artifact.with_suffix(".json")],
             cores=ALL_CORES,

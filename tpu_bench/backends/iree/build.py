@@ -10,6 +10,7 @@ from pathlib import Path
 
 import onnx
 
+from tpu_bench.backends.iree import CompileArgs
 from tpu_bench.backends.iree.session import Session
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.errors import BenchError
@@ -33,16 +34,17 @@ _FLAGS = {
 _SAFER = {"iree-opt-experimental-early-data-tiling": "false"}  # slower, but it takes models such as DistilBERT
 
 
-def build(source: str, facts: str, options: Mapping[str, str], artifact: str) -> None:
+def build(args: CompileArgs) -> None:
+    source, artifact = str(args.model.onnx), args.artifact
     model = onnx.load(source)
     opset = opset_of(model)
     sides = {"inputs": graph_inputs(model), "outputs": list(model.graph.output)}
     signature = {side: list(map(tensor_of, values)) for side, values in sides.items()}
-    write_json(Path(artifact).with_suffix(".json"), signature)  # the compiled module keeps no names
+    write_json(artifact.with_suffix(".json"), signature)  # the compiled module keeps no names
     del model, sides
 
-    own = {name.lstrip("-"): value for name, value in options.items()}
-    mlir = Path(artifact).with_name(".partial.model.mlir")
+    own = {name.lstrip("-"): value for name, value in args.options.items()}
+    mlir = artifact.with_name(".partial.model.mlir")
     try:
         upgrade = ["--opset-version", str(_OLDEST_OPSET)] if opset < _OLDEST_OPSET else []
         _run("iree-import-onnx", "iree.compiler.tools.import_onnx", source, *upgrade, "-o", str(mlir))
@@ -53,7 +55,7 @@ def build(source: str, facts: str, options: Mapping[str, str], artifact: str) ->
                 _compile(mlir, _FLAGS | _SAFER | own, partial)
     finally:
         mlir.unlink(missing_ok=True)  # twice the size of the weights
-    prove_it_runs(Session(artifact), facts, "FP32")
+    prove_it_runs(Session(str(artifact)), args.model.facts, "FP32")
 
 
 def _compile(mlir: Path, flags: Mapping[str, str], module: Path) -> None:

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
 
+from tpu_bench.backends import BuildArgs
 from tpu_bench.models.session import open_session, prove_it_runs
 from tpu_bench.system.files import atomic_write
 
 
-def build(
-    prec: str, source: str, facts: str, calibration: str | None, artifact: str, session: Mapping[str, Any]
-) -> None:
-    with atomic_write(artifact) as partial:
-        if calibration:
+def build(args: BuildArgs) -> None:
+    with atomic_write(args.artifact) as partial:
+        if args.calibration:
             from tpu_bench.backends.onnxruntime.quantize import quantize
 
-            quantize(source, partial, calibration)
-        elif prec == "FP16":
-            halve(source, str(partial))
+            quantize(args.source, partial, args.calibration)
+        elif args.prec == "FP16":
+            halve(args.source, partial)
         else:
-            shutil.copyfile(source, partial)
-        prove_it_runs(open_session({**session, "artifact": str(partial)}), facts, prec)
+            shutil.copyfile(args.source, partial)
+        prove_it_runs(open_session({**args.session, "artifact": str(partial)}), args.facts, args.prec)
 
 
-def halve(source: str, destination: str) -> None:
+def halve(source: Path, destination: Path) -> None:
     """Inputs and outputs stay FP32, so that every variant takes the same data."""
     import onnx
     from onnxruntime.transformers.float16 import convert_float_to_float16

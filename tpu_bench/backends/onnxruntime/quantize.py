@@ -36,7 +36,7 @@ class _CalibrationFeed:
         return dict(zip(self._names, arrays, strict=True)) if (arrays := next(self._batches, None)) else None
 
 
-def quantize(source: str, destination: Path, calibration: str) -> None:
+def quantize(source: Path, destination: Path, calibration: Path) -> None:
     # The quantiser writes beside its input, so that has to be a copy of our own.
     scratch = destination.with_name(".partial.quantize")
     scratch.mkdir(exist_ok=True)

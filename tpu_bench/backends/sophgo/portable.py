@@ -12,12 +12,17 @@ from tpu_bench.backends.sophgo import toolchain
 from tpu_bench.backends.sophgo.bmodel import Bmodel
 from tpu_bench.backends.sophgo.mlir import DEPLOY_SETUP, PRECISION_NAMES
 from tpu_bench.data.layout import database_files
-from tpu_bench.engine.step import Step, call
+from tpu_bench.engine.step import Step, StepArgs, call
 from tpu_bench.errors import InputError
 from tpu_bench.plan import Plan
 from tpu_bench.tree import Case
 
 _QUANTIZE = {ours: theirs for theirs, ours in PRECISION_NAMES.items()}
+
+
+class SamplesArgs(StepArgs):
+    model: Model
+    listing: Path
 
 
 def bmodel_of(case: Case, prec: str) -> Bmodel:
@@ -43,7 +48,7 @@ def build(plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
     example, answer = samples.with_name("0.npz"), workdir / "model_top_outputs.npz"
     plan.add_build(
         "samples",
-        call(f"{__package__}.samples:write_samples", facts=model.facts, calibration=model.calibration, listing=samples),
+        call(f"{__package__}.samples:write_samples", SamplesArgs(model, samples)),
         folder=samples.parent,
         inputs=[model.facts, *(database_files(model.calibration) if model.calibration else [])],
         outputs=[samples, example],
@@ -57,17 +62,8 @@ def build(plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
     # Only INT8 waits for the calibration, so its scratch files need a folder of their own.
     if "INT8" in precisions:
         options: dict[str, object] = {"--data_list": samples, "-o": table}
-        folder = workdir / "calibrate"
-        add(
-            "calibrate",
-            "run_calibration.py",
-            options,
-            mlir,
-            setup=DEPLOY_SETUP,
-            folder=folder,
-            inputs=[mlir, samples],
-            outputs=[table],
-        )
+        files: dict[str, Any] = {"folder": workdir / "calibrate", "inputs": [mlir, samples], "outputs": [table]}
+        add("calibrate", "run_calibration.py", options, mlir, setup=DEPLOY_SETUP, **files)
 
     for bmodel in (bmodel_of(case, prec) for prec in precisions):
         options = {"--mlir": mlir, "--quantize": _QUANTIZE.get(bmodel.prec, bmodel.prec), "--model": bmodel.path}

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tpu_bench.backends.batches import stacked
+from tpu_bench.backends.sophgo.portable import SamplesArgs
 from tpu_bench.data.database import Database
 from tpu_bench.models.session import example_inputs, inputs_in
 from tpu_bench.system.files import atomic_write, write_text
 
 
-def write_samples(facts: str, calibration: str | None, listing: str) -> None:
+def write_samples(args: SamplesArgs) -> None:
     """With nothing to calibrate on, one batch of noise serves to validate the build."""
-    inputs = inputs_in(facts)
+    inputs, calibration = inputs_in(args.model.facts), args.model.calibration
     batches = stacked(Database(calibration).samples(), inputs) if calibration else [example_inputs(inputs)]
     files = []
     for index, arrays in enumerate(batches):
-        files.append(Path(listing).with_name(f"{index}.npz"))
+        files.append(args.listing.with_name(f"{index}.npz"))
         named: dict[str, Any] = {tensor.name: array for tensor, array in zip(inputs, arrays, strict=True)}
         with atomic_write(files[-1], durable=False) as partial:
             np.savez(partial, **named)
-    write_text(listing, "".join(f"{file}\n" for file in files))
+    write_text(args.listing, "".join(f"{file}\n" for file in files))

@@ -6,7 +6,7 @@ import math
 import shlex
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from tpu_bench.backends.sophgo.bmodel import CONTEXT_BMODEL, REFERENCE_FILES, Bm
 from tpu_bench.backends.sophgo.bmrt_log import BmrtLog, Run, parse_log
 from tpu_bench.backends.sophgo.board import Finished, LocalBoard, SshBoard
 from tpu_bench.backends.sophgo.profile import Profile
+from tpu_bench.backends.sophgo.timing_steps import TimeBmodelArgs
 from tpu_bench.backends.sophgo.toolchain import own_board
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.engine.child import granted_device
@@ -24,47 +25,26 @@ from tpu_bench.system import machine
 from tpu_bench.system.files import MIB, read_json
 
 
-@dataclass(frozen=True)
-class Job:
-    """Everything that planning knows about one timing."""
-
-    log: str
-    peak_tops: float | None
-    bandwidth: float | None
-    iter_opt: str
-    time_rounds: int | None
-    compare: bool
-    copies: int  # 2 when a copy runs on each core
-    source: str  # "board", "cache" or "estimate"
-    board: str | None
-    env_names: Sequence[str]
-    facts: str | None  # a portable case's graph.json
+def time_bmodel(args: TimeBmodelArgs) -> None:
+    save_records(args.records, _timed(args))
 
 
-def time_bmodel(blank: Mapping[str, Any], bmodel: Mapping[str, Any], job: Mapping[str, Any], records: str) -> None:
-    model, work, record = Bmodel(**bmodel), Job(**job), Record.from_json(blank)
-    if work.facts:
-        record = _with_facts(record, read_json(work.facts), work.copies)
+def _timed(args: TimeBmodelArgs) -> list[Record]:
+    model = args.bmodel
+    record = _with_facts(args.blank, read_json(args.facts), args.copies) if args.facts else args.blank
     file, profile = model.runnable()
-    if work.source == "estimate":
+    if args.source == "estimate":
         if profile is None:
             raise BenchError(f"there is no compiler profile in {short_path(model.profile_folder)} to estimate from")
-        save_records(records, [replace(_row(record, work, profile, profile.runtime_ms, ()), repeats=())])
-        return
+        return [replace(_row(record, args, profile, profile.runtime_ms, ()), repeats=())]
 
-    rounds = round_count(work.time_rounds, model.batch, profile)
-    if work.source == "cache":
-        log, cpu_usage = _cached_log(model, work), None
-        record = record.noting("read from a saved log")
-    else:
-        work = replace(work, board=work.board or own_board())
-        log, cpu_usage = _run_on_board(file, work, rounds)
-        record = replace(record, machine=machine.describe(work.board))
-    record = replace(record, details={**record.details, "version": log.version or "-"})
-    rows = _rows(record, work, profile, log, rounds, cpu_usage)
-    save_records(
-        records, [replace(row, repeats=()) if work.source == "cache" else row for row in rows]
-    )  # one log, however often it is read
+    rounds = round_count(args.time_rounds, model.batch, profile)
+    if args.source == "cache":
+        rows = _rows(record.noting("read from a saved log"), args, profile, _cached_log(model, args), rounds, None)
+        return [replace(row, repeats=()) for row in rows]  # one log, however often it is read
+    args.board = args.board or own_board()
+    log, cpu_usage = _run_on_board(file, args, rounds)
+    return _rows(replace(record, machine=machine.describe(args.board)), args, profile, log, rounds, cpu_usage)
 
 
 def round_count(time_rounds: int | None, batch: int, profile: Profile | None) -> int:
@@ -80,35 +60,35 @@ def _with_facts(record: Record, facts: Mapping[str, Any], copies: int) -> Record
     return replace(record, shape=shape)
 
 
-def _run_on_board(file: Path, job: Job, rounds: int) -> tuple[BmrtLog, float | None]:
-    board = SshBoard(job.board, job.env_names) if job.board else LocalBoard()
+def _run_on_board(file: Path, args: TimeBmodelArgs, rounds: int) -> tuple[BmrtLog, float | None]:
+    board = SshBoard(args.board, args.env_names) if args.board else LocalBoard()
     references = [file.with_name(name) for name in REFERENCE_FILES]
-    compare = job.compare and file.name == CONTEXT_BMODEL and references[1].is_file() and references[1].stat().st_size
+    compare = args.compare and file.name == CONTEXT_BMODEL and references[1].is_file() and references[1].stat().st_size
     folder = board.place([file, *(path for path in references if compare and path.is_file())])
     program = ["bmrt_test", "--dev", granted_device()]
-    log = Path(job.log)
+    log = args.log
     if compare:
         (compare_log := log.with_name(f"compare-{log.name}")).unlink(missing_ok=True)
         finished = board.run([*program, "--context", folder], compare_log)
-        _checked(compare_log, finished, f"the reference check ({short_path(compare_log)})")
+        _checked_log(compare_log, finished, f"the reference check ({short_path(compare_log)})")
     start = log.stat().st_size if log.exists() else 0  # earlier processes of this step have written there too
-    cores = ["--core_list", "0:1"] if job.copies > 1 else []
+    cores = ["--core_list", "0:1"] if args.copies > 1 else []
     finished = board.run(
-        [*program, *shlex.split(job.iter_opt), str(rounds), "--bmodel", f"{folder}/{file.name}", *cores], log
+        [*program, *shlex.split(args.iter_opt), str(rounds), "--bmodel", f"{folder}/{file.name}", *cores], log
     )
-    return _checked(log, finished, "bmrt_test", start), finished.cpu_usage
+    return _checked_log(log, finished, "bmrt_test", start), finished.cpu_usage
 
 
-def _cached_log(model: Bmodel, job: Job) -> BmrtLog:
-    timing = Path(f"{model.context}.bmrt_test{'.mp' if job.copies > 1 else ''}.log")
+def _cached_log(model: Bmodel, args: TimeBmodelArgs) -> BmrtLog:
+    timing = Path(f"{model.context}.bmrt_test{'.mp' if args.copies > 1 else ''}.log")
     if not timing.is_file():
         raise BenchError(f"--use_cache: there is no {short_path(timing)}")
-    if job.compare and (comparison := Path(f"{model.context}.bmrt_test.cmp.log")).is_file():
-        _checked(comparison, Finished(0), short_path(comparison))
-    return _checked(timing, Finished(0), short_path(timing))
+    if args.compare and (comparison := Path(f"{model.context}.bmrt_test.cmp.log")).is_file():
+        _checked_log(comparison, Finished(0), short_path(comparison))
+    return _checked_log(timing, Finished(0), short_path(timing))
 
 
-def _checked(file: Path, finished: Finished, what: str, start: int = 0) -> BmrtLog:
+def _checked_log(file: Path, finished: Finished, what: str, start: int = 0) -> BmrtLog:
     with file.open(errors="replace") as lines:
         lines.seek(start)
         log = parse_log(lines)
@@ -120,17 +100,17 @@ def _checked(file: Path, finished: Finished, what: str, start: int = 0) -> BmrtL
 
 
 def _rows(
-    record: Record, job: Job, profile: Profile | None, log: BmrtLog, rounds: int, cpu_usage: float | None
+    record: Record, args: TimeBmodelArgs, profile: Profile | None, log: BmrtLog, rounds: int, cpu_usage: float | None
 ) -> list[Record]:
     by_stage = log.runs_by_stage()
     if not by_stage or not all(run.calculate_ms for run in log.runs):
         raise BenchError("bmrt_test printed no timing")
+    record = replace(record, details={**record.details, "version": log.version or "-"})
     if len(by_stage) > 1:
         # `gops` and the profile are the whole bmodel's, and cannot be shared out.
         profile = None
-        record = replace(record, metrics={**record.metrics, "gops": Metric(None)}).noting(
-            "one of several nets or stages"
-        )
+        metrics = {**record.metrics, "gops": Metric(None)}
+        record = replace(record, metrics=metrics).noting("one of several nets or stages")
     rows = []
     for stage, runs in by_stage.items():
         shape = shape_text(log.inputs_of(stage))
@@ -138,30 +118,19 @@ def _rows(
         row = replace(record, name=name, shape=shape or record.shape)
         samples = [run.calculate_ms for run in runs]
         milliseconds, done = statistics.fmean(samples), len(samples)
-        if "calculate_times" in job.iter_opt:  # one block, with the total of all rounds
-            done = _rounds_behind(runs[0], rounds) if job.source == "cache" else rounds
+        if "calculate_times" in args.iter_opt:  # one block, with the total of all rounds
+            done = _rounds_in_log(runs[0], rounds) if args.source == "cache" else rounds
             milliseconds, samples = milliseconds / done, []
             if done != rounds:
                 row = row.noting(f"the log seems to hold {done} rounds, not {rounds}, so this is its launch time")
-        metrics = {
-            **record.metrics,
-            **_launch_times(runs),
-            "cpu_usage": Metric(cpu_usage, SHARE),
-            "rounds": Metric(done),
-        }
+        metrics = {**record.metrics, **_launch_times(runs), "cpu_usage": Metric(cpu_usage, SHARE)}
         rows.append(
-            _row(
-                replace(row, metrics=metrics),
-                job,
-                profile,
-                milliseconds,
-                samples,
-            )
+            _row(replace(row, metrics=metrics | {"rounds": Metric(done)}), args, profile, milliseconds, samples)
         )
     return rows
 
 
-def _rounds_behind(run: Run, expected: int) -> int:
+def _rounds_in_log(run: Run, expected: int) -> int:
     """A saved log may be of another number of rounds than we would ask for. Its launch line is their mean."""
     if not run.launch_us.get("total"):
         return expected
@@ -176,16 +145,18 @@ def _launch_times(runs: Sequence[Run]) -> dict[str, Metric]:
     }
 
 
-def _row(record: Record, job: Job, profile: Profile | None, milliseconds: float, samples: Sequence[float]) -> Record:
-    traffic = profile.traffic * job.copies if profile else None
+def _row(
+    record: Record, args: TimeBmodelArgs, profile: Profile | None, milliseconds: float, samples: Sequence[float]
+) -> Record:
+    traffic = profile.traffic * args.copies if profile else None
 
     def utilization(prefix: str, time: float) -> dict[str, Metric]:
         return {
-            f"{prefix}mac_utilization": mac_utilization(record.value("gops"), time, job.peak_tops),
-            f"{prefix}ddr_utilization": ddr_utilization(traffic, time, job.bandwidth),
+            f"{prefix}mac_utilization": mac_utilization(record.value("gops"), time, args.peak_tops),
+            f"{prefix}ddr_utilization": ddr_utilization(traffic, time, args.bandwidth),
         }
 
     metrics = utilization("", milliseconds) | {"traffic": Metric(traffic and traffic / MIB, "MiB")}
     if profile and "estimated_time" in record.metrics:
         metrics |= {"estimated_time": Metric(profile.runtime_ms, "ms"), **utilization("estimated_", profile.runtime_ms)}
-    return with_timing(record, milliseconds, samples, record.batch and record.batch * job.copies, metrics)
+    return with_timing(record, milliseconds, samples, record.batch and record.batch * args.copies, metrics)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,25 @@ from tpu_bench.backends.sophgo.bmodel import Bmodel
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import ESTIMATED, Metric, Record
 from tpu_bench.system.files import MIB
+from tpu_bench.timing import MeasureArgs
 from tpu_bench.tree import Case, Kind
 
 NO_BOARD = "no board: bmrt_test is not on PATH. Give --board USER@HOST, or --estimate for the compiler's estimates"
+
+
+class TimeBmodelArgs(MeasureArgs):
+    bmodel: Bmodel
+    log: Path
+    peak_tops: float | None
+    bandwidth: float | None
+    iter_opt: str
+    time_rounds: int | None
+    compare: bool
+    copies: int  # 2 when a copy runs on each core
+    source: str  # "board", "cache" or "estimate"
+    board: str | None
+    env_names: list[str]
+    facts: Path | None  # a portable case's graph.json
 
 
 def add_timing(plan: Plan, case: Case, bmodel: Bmodel, blank: Record, facts: Path | None = None) -> None:
@@ -43,19 +59,21 @@ def _add_step(
     cores = bmodel.cores * copies if target.multi_core_bandwidth else 1
     peak = target.tops.get(bmodel.prec.removesuffix("-asym"))
     env = case.get("run_env", {})
-    job = {
-        "log": case.workdir / f"{title}.log",
-        "peak_tops": peak and peak * cores,
-        "bandwidth": target.multi_core_bandwidth if cores > 1 else target.bandwidth,
-        "iter_opt": case.get_inherited("iter_opt", "--loopnum"),
-        "time_rounds": case.get("time_rounds"),
-        "compare": case.get("runtime_cmp", True),
-        "copies": copies,
-        "source": source,
-        "board": options.board,
-        "env_names": list(env),
-        "facts": facts,
-    }
+    args = TimeBmodelArgs(
+        blank=blank,
+        bmodel=bmodel,
+        log=case.workdir / f"{title}.log",
+        peak_tops=peak and peak * cores,
+        bandwidth=target.multi_core_bandwidth if cores > 1 else target.bandwidth,
+        iter_opt=case.get_inherited("iter_opt", "--loopnum"),
+        time_rounds=case.get("time_rounds"),
+        compare=case.get("runtime_cmp", True),
+        copies=copies,
+        source=source,
+        board=options.board,
+        env_names=list(env),
+        facts=facts,
+    )
     on_the_chip: dict[str, Any] = {}
     if source == "board":
         board = toolchain.board(plan, toolchain.has_bmrt_test, env.get("PATH"), or_else=NO_BOARD)
@@ -64,7 +82,7 @@ def _add_step(
         title,
         blank,
         f"{__package__}.timing:time_bmodel",
-        {"blank": blank.to_json(), "bmodel": asdict(bmodel), "job": job},
+        args.to_json(),
         ["bmodel"],
         report_name=f"{case.workdir.name} {Path(bmodel.path).stem}" if case.kind is Kind.MLIR else None,
         inputs=[bmodel.path, *([facts] if facts else [])],
