@@ -90,9 +90,8 @@ class Plan:
         """Call a function on the machines that will run the steps. `or_else` is the error for an empty answer."""
         need = self.options.hosts.find(what, Question.of(function, *arguments), beside)
         if or_else and not need.answer:
-            self.unmet_requirement = self.unmet_requirement or UnmetRequirement(
-                self.options.hosts.lack(need, or_else), where
-            )
+            error = UnmetRequirement(self.options.hosts.lack(need, or_else), where)
+            self.unmet_requirement = self.unmet_requirement or error
         return need
 
     def software(self, *packages: str) -> Need:

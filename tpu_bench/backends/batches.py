@@ -46,10 +46,8 @@ def _fitted(sample: str, feed: Feed, tensor: Tensor, inputs: Sequence[Tensor]) -
         if len(wanted) == candidate.ndim and all(a in (OPEN, b) for a, b in zip(wanted, candidate.shape, strict=True)):
             return candidate
     advice = "`resize`, `crop`, `color` and `layout`" if UNNAMED in feed else "`length` and `shapes`"
-    raise InputError(
-        f"`input` turns {sample} into {list(array.shape)}, but the model takes {list(tensor.shape[1:])} a sample; "
-        f"check {advice}"
-    )
+    shapes = f"into {list(array.shape)}, but the model takes {list(tensor.shape[1:])} a sample"
+    raise InputError(f"`input` turns {sample} {shapes}; check {advice}")
 
 
 def _stack(parts: list[NDArray[Any]], tensor: Tensor) -> NDArray[Any]:
@@ -80,13 +78,12 @@ def real_outputs(session: Session, arrays: Arrays) -> Outputs:
 def infer_samples(session: Session, samples: Sequence[Sample]) -> list[list[Outputs]]:
     """Return, for each sample, the outputs of each of its feeds."""
     size = batch_size(session.inputs)
-    results = (
-        each for arrays in stacked(samples, session.inputs) for each in _apart(real_outputs(session, arrays), size)
-    )
+    batches = (real_outputs(session, arrays) for arrays in stacked(samples, session.inputs))
+    results = (each for outputs in batches for each in _split_batch(outputs, size))
     return [list(islice(results, len(sample.feeds))) for sample in samples]
 
 
-def _apart(outputs: Outputs, size: int) -> list[Outputs]:
+def _split_batch(outputs: Outputs, size: int) -> list[Outputs]:
     for name, array in outputs.items():
         if array.shape[:1] != (size,):
             if size > 1:

@@ -91,8 +91,5 @@ class InProcessBackend(Backend):
         return Inference(self.session(plan), fields)
 
     def diagnose(self) -> list[Finding]:
-        found = {package: installed_version(package) for package in self.packages}
-        return [
-            Finding(package, bool(version), version or install_line(self.extra, package))
-            for package, version in found.items()
-        ]
+        found = [(package, installed_version(package)) for package in self.packages]
+        return [Finding(name, bool(version), version or install_line(self.extra, name)) for name, version in found]

@@ -132,9 +132,8 @@ class SGInfer:
         if np.size(arrays[0]) == fitted[0].size:
             return outputs
         size = len(fitted[0])
-        return [
-            array[: np.size(arrays[0]) * size // fitted[0].size] if len(array) == size else array for array in outputs
-        ]
+        kept = np.size(arrays[0]) * size // fitted[0].size
+        return [array[:kept] if len(array) == size else array for array in outputs]
 
 
 def _info(tensor: Tensor, scale: float) -> dict[str, Any]:

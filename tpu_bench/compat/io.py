@@ -26,9 +26,8 @@ class LMDB_Dataset:
             raise ValueError("the database is closed")
         images = [images] if isinstance(images, np.ndarray) else list(images)
         for image, label, key in zip(images, _each(labels, len(images)), _each(keys, len(images)), strict=True):
-            self._writer.put(
-                "" if key is None else str(key), datum.encode(image, None if label is None else int(label))
-            )
+            message = datum.encode(image, None if label is None else int(label))
+            self._writer.put("" if key is None else str(key), message)
 
     def close(self) -> None:
         if self._writer is not None:

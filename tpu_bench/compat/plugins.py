@@ -29,6 +29,5 @@ def import_packages(root: str, folders: Sequence[str]) -> None:
             importlib.import_module(".".join(Path(folder).relative_to(root).parts))
         except (Exception, SystemExit) as error:
             traceback.print_exc()
-            raise BenchError(
-                f"the zoo's package {short_path(folder)} cannot be imported: {type(error).__name__}: {error}"
-            ) from error
+            message = f"the zoo's package {short_path(folder)} cannot be imported: {type(error).__name__}: {error}"
+            raise BenchError(message) from error

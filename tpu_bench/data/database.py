@@ -89,9 +89,8 @@ class Writer:
             self._map_size *= 2
             self._commit()
         except lmdb.Error as error:
-            raise BenchError(
-                f"cannot write the database (is the disk full?): {error}", Location(self._folder)
-            ) from error
+            message = f"cannot write the database (is the disk full?): {error}"
+            raise BenchError(message, Location(self._folder)) from error
         self._pending, self._pending_bytes = [], 0
 
 

@@ -32,13 +32,9 @@ def encode(array: NDArray[Any], label: Any = None, encoded: bool = False) -> byt
     """`encoded` marks an array that holds the bytes of a file."""
     if array.dtype not in DTYPES:
         raise ValueError(f"a Datum cannot hold {array.dtype}; it takes {', '.join(map(str, DTYPES))}")
-    labelled = (
-        b""
-        if label is None
-        else _number_field(_LABEL, label)
-        if isinstance(label, int)
-        else _bytes_field(_JSON_LABEL, json.dumps(label).encode())
-    )
+    labelled = _number_field(_LABEL, label) if isinstance(label, int) else b""
+    if label is not None and not labelled:
+        labelled = _bytes_field(_JSON_LABEL, json.dumps(label).encode())
     if array.dtype == np.float32:
         floats = np.empty(array.size, _TAGGED_FLOAT)
         floats["tag"], floats["value"] = _FLOAT_TAG, array.ravel()

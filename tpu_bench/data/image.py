@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tpu_bench.data.datasets import Dataset
 
 MAX_PIXELS = 100_000_000
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _LETTERBOX_GREY = "#727272"  # 114, on which the YOLO models are trained
 
 
@@ -86,9 +87,7 @@ def _decode(content: bytes) -> Image:
     Image.MAX_IMAGE_PIXELS = MAX_PIXELS
     warnings.simplefilter("error", Image.DecompressionBombWarning)
     try:
-        image: Image.Image = Image.open(
-            io.BytesIO(content), formats=("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-        )
+        image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):

@@ -31,11 +31,8 @@ def open_images(source: Mapping[str, Any], location: Path) -> Dataset:
     files = {name.lower(): location / name for name in os.listdir(location)}
     labels = source.get("labels") or next((files[name] for name in _LABEL_FILES if name in files), None)
     if labels := labels or coco.find_annotations(location):
-        return (
-            _annotated(Path(labels), location)
-            if str(labels).lower().endswith(".json")
-            else listed_in(Path(labels), location)
-        )
+        read = _annotated if str(labels).lower().endswith(".json") else listed_in
+        return read(Path(labels), location)
     return _in_folders(location, next((files[name] for name in _CLASS_FILES if name in files), None))
 
 

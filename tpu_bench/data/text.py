@@ -45,10 +45,8 @@ class Text:
 
         encodings = map(load_tokenizer(options["tokenizer"], options.get("length")).encode, json.loads(content))
         names = options.get("input_names", _INPUT_NAMES)
-        return [
-            dict(zip(names, np.array([tokens.ids, tokens.attention_mask, tokens.type_ids], np.int32), strict=False))
-            for tokens in encodings
-        ]
+        tables = (np.array([tokens.ids, tokens.attention_mask, tokens.type_ids], np.int32) for tokens in encodings)
+        return [dict(zip(names, table, strict=False)) for table in tables]
 
 
 @cache
@@ -67,12 +65,8 @@ def load_tokenizer(file: str, length: int | None, may_cut: bool = True) -> Any:
         if length:
             padding = own_padding or _usual_padding(loaded())
             description["padding"] = {**padding, "strategy": {"Fixed": length}, "pad_to_multiple_of": None}
-            description["truncation"] = {
-                "direction": "Right",
-                "max_length": length,
-                "strategy": "LongestFirst",
-                "stride": 0,
-            }
+            truncation = {"direction": "Right", "strategy": "LongestFirst", "stride": 0}
+            description["truncation"] = {**truncation, "max_length": length}
         return loaded()
     except Exception as error:  # 0.x raises no narrower type
         raise InputError(f"cannot be read as a tokenizer.json: {error}", Location(file)) from error

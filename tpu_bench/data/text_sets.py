@@ -68,9 +68,8 @@ def read_table(
             continue
         if not max(label_column, *text_columns) < len(row.cells) <= width:
             message = f"this line has {counted(len(row.cells), 'cell')}, but the others have {width}"
-            raise InputError(
-                message + ("; quote a text that holds the separator" if len(row.cells) > width else ""), row.where
-            )
+            hint = "; quote a text that holds the separator" if len(row.cells) > width else ""
+            raise InputError(message + hint, row.where)
         if not all(texts := [row.cells[column] for column in text_columns]):
             raise InputError("this line has no text", row.where)
         table.append((texts, _label(row.cells[label_column], names, sentences, row.where), row.where))
@@ -93,16 +92,9 @@ def _split_off_header(lines: list[Line], start: int, options: Mapping[str, Any])
     for line in lines[:start]:
         if line.cells[0].startswith("#") or (len(line.cells) == 1 and not header and line.cells[0].count('"') % 2 == 0):
             continue
-        is_titled = (
-            "label_column" in options
-            or any(map(_LABEL_TITLE.fullmatch, line.cells))
-            or any(map(_TEXT_TITLE.fullmatch, line.cells))
-        )
-        if (
-            header is None
-            and len(line.cells) > 1
-            and (is_titled or all(re.fullmatch(r"[^\W\d]\w*", cell) for cell in line.cells))
-        ):
+        is_titled = any(title.fullmatch(cell) for title in (_LABEL_TITLE, _TEXT_TITLE) for cell in line.cells)
+        is_words = all(re.fullmatch(r"[^\W\d]\w*", cell) for cell in line.cells)
+        if header is None and len(line.cells) > 1 and ("label_column" in options or is_titled or is_words):
             header = line
         else:
             strays.append(line)
@@ -126,11 +118,8 @@ def _columns(
     def titled(pattern: re.Pattern[str]) -> list[int]:
         return [column for column, title in enumerate(titles) if pattern.fullmatch(title)]
 
-    numeric = [
-        column
-        for column in range(width)
-        if 2 * sum(column < len(row.cells) and is_label(row.cells[column]) for row in rows) >= len(rows)
-    ]
+    labelled = Counter(column for row in rows for column, cell in enumerate(row.cells) if is_label(cell))
+    numeric = [column for column in range(width) if 2 * labelled[column] >= len(rows)]
     labels = [given(options["label_column"])] if "label_column" in options else titled(_LABEL_TITLE) or numeric
     texts = list(map(given, options.get("text_columns", []))) or titled(_TEXT_TITLE)
     if len(texts) < sentences and "text_columns" not in options:

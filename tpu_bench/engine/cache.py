@@ -204,19 +204,17 @@ class Cache:
     def _products(self, step: Step) -> dict[str, str | None]:
         """Return a digest of what each need made. For a `transitive` step, that covers what the need was given too."""
         finished = {need: self.last(need, "done") or {} for need in step.needs}
-        return {
-            need: data_digest([done["product"], done["needs"]])[:32]
-            if step.transitive and done.get("needs")
-            else done.get("product")
-            for need, done in finished.items()
-        }
+        products = {need: done.get("product") for need, done in finished.items()}
+        for need, done in finished.items():
+            if step.transitive and done.get("needs"):
+                products[need] = data_digest([done["product"], done["needs"]])[:32]
+        return products
 
 
 def _recipe(step: Step) -> dict[str, str]:
     """Only digests are kept, since a command may hold a secret."""
-    command, env = (
-        json.dumps(part).replace(_PYTHON_IN_JSON, PYTHON) for part in (step.command, sorted(step.env.items()))
-    )
+    parts = step.command, sorted(step.env.items())
+    command, env = (json.dumps(part).replace(_PYTHON_IN_JSON, PYTHON) for part in parts)
     return {
         "command": text_digest(repr((step.setup, command, step.folder, step.inputs, step.outputs)))[:32],
         "environment": text_digest(env)[:32] if step.env else "",

@@ -58,9 +58,7 @@ def paths_in(step: Step) -> list[str]:
         words = [word for word in words if word != sys.executable] or [""]  # it counts as a program
         words = [os.path.expanduser(_VARIABLE.sub(lambda name: _variable(step, name), word)) for word in words]
         parts = [part for word in words if redact(word) == word for part in _parts(word)]
-        paths.update(
-            dict.fromkeys(os.path.normpath(os.path.join(folder, part)) for folder in folders for part in parts)
-        )
+        paths |= dict.fromkeys(os.path.normpath(os.path.join(folder, part)) for folder in folders for part in parts)
         if words[0] == "cd":
             folders = [step.folder, os.path.join(folders[-1], words[-1])]
     return [path for path in paths if _may_be_data(path, step)]

@@ -32,8 +32,5 @@ def consumed_but_needed(steps: Sequence[Step], cache: Cache, running: dict[str, 
     for step in reversed(steps):
         if step.id in running or step.id in waited_for:
             waited_for.update(step.needs, step.after)
-    return {
-        step
-        for step in waited_for
-        if cache.lacks_cleared_files(step) or not running.keys().isdisjoint(cache.rewritten_by(step))
-    }
+    rewritten = {step for step in waited_for if not running.keys().isdisjoint(cache.rewritten_by(step))}
+    return rewritten | set(filter(cache.lacks_cleared_files, waited_for))

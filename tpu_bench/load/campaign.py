@@ -73,9 +73,8 @@ class Campaign:
     def _apply(self, level: Level) -> None:
         # Made-up prompts must not repeat from level to level, or a cache would serve them.
         first = len(self.summaries) * MOST_REQUESTS * ("synthetic" in self.settings["dataset"])
-        applied = apply_with_workers(
-            {**self.settings, "first_prompt": first}, level, lambda progress: self.report(level, progress)
-        )
+        settings = {**self.settings, "first_prompt": first}
+        applied = apply_with_workers(settings, level, lambda progress: self.report(level, progress))
         self.signal = applied.signal
         if self.signal and not applied.replies:
             return

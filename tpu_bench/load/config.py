@@ -21,6 +21,8 @@ SHAPES = ("concurrency", "rate", "ramp", "trace")
 LATENCIES = ("ttft", "itl", "response_time")
 KEY_VARIABLE = "TPU_BENCH_API_KEY"  # the key travels in the environment, and never among the settings
 MOST_OPEN = 100_000
+_URL = checks.matching(r"https?://[^\s/]+\S*", "an http or https URL")
+_LENGTHS = ("input_tokens", "output_tokens")
 _BOUNDS = ("min_input_tokens", "max_input_tokens", "min_output_tokens", "max_output_tokens", "max_sequence_tokens")
 
 
@@ -72,10 +74,7 @@ def key_checks(path: Check[str] = checks.path) -> dict[str, Check[Any]]:
         "dataset": fields(
             {
                 "file": path,
-                "synthetic": fields(
-                    dict.fromkeys(("input_tokens", "output_tokens"), whole(1, 1_000_000)),
-                    ["input_tokens", "output_tokens"],
-                ),
+                "synthetic": fields(dict.fromkeys(_LENGTHS, whole(1, 1_000_000)), _LENGTHS),
                 "max_queries": count,
                 **dict.fromkeys(_BOUNDS, whole(0)),
                 "custom_prompt_format": _template,
@@ -85,14 +84,7 @@ def key_checks(path: Check[str] = checks.path) -> dict[str, Check[Any]]:
         "slo": fields({**dict.fromkeys(LATENCIES, positive), "attainment": _share}),
         "warmup": flag,
         "warmup_options": fields({"requests": whole(0), "timeout_sec": positive}),
-        "server": fields(
-            {
-                "command": sources.command,
-                "ready": checks.matching(r"https?://[^\s/]+\S*", "an http or https URL"),
-                "timeout": positive,
-            },
-            ["command"],
-        ),
+        "server": fields({"command": sources.command, "ready": _URL, "timeout": positive}, ["command"]),
         "output": fields({"dir": text, "file": text, "format": anything}),
     }
 
@@ -104,9 +96,8 @@ def options_check(protocol: type[Protocol], path: Check[str] = checks.path) -> C
 
 def read_settings(config: Config, path: Check[str] = checks.path) -> tuple[Settings, str]:
     """Return the settings, and the API key if the config itself holds one."""
-    settings = {
-        key: value for key, check in key_checks(path).items() if (value := config.get(key, check=check)) is not None
-    }
+    given = {key: config.get(key, check=check) for key, check in key_checks(path).items()}
+    settings = {key: value for key, value in given.items() if value is not None}
     for key in ("plugin", "plugin_options", "load_options", "dataset"):
         if key not in settings:
             raise InputError(f"a load test needs `{key}`", Location(config.file))

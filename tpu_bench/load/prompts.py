@@ -44,18 +44,15 @@ def prompts_of(settings: Mapping[str, Any]) -> Callable[[int], Prompt]:
     if "synthetic" in options:
         return _Synthetic(settings.get("tokenizer"), settings["load_options"].get("seed", 0), **options["synthetic"])
     model = settings["plugin_options"].get("model_name", "")
-    template = options.get("custom_prompt_format") or next(
-        (text for name, text in _TEMPLATES.items() if name in model), _FALLBACK
-    )
-    prompts = read_dataset(options, template)
+    usual = next((text for name, text in _TEMPLATES.items() if name in model), _FALLBACK)
+    prompts = read_dataset(options, options.get("custom_prompt_format") or usual)
     return lambda number: prompts[number % len(prompts)]
 
 
 def read_dataset(options: Mapping[str, Any], template: str) -> list[Prompt]:
     file = options["file"]
-    lines = [
-        (number, line) for number, line in enumerate(read_text(file, MAX_DATASET_BYTES).split("\n"), 1) if line.strip()
-    ]
+    numbered = enumerate(read_text(file, MAX_DATASET_BYTES).split("\n"), 1)
+    lines = [(number, line) for number, line in numbered if line.strip()]
     # The order is llm-load-test's, so that both send the same prompts.
     has_metadata = bool(lines) and not all(f'"{key}"' in lines[0][1] for key in _FIELDS)
     random.Random(1337).shuffle(lines := lines[has_metadata:])
@@ -63,11 +60,8 @@ def read_dataset(options: Mapping[str, Any], template: str) -> list[Prompt]:
     prompts, is_readable = [], False
     for prompt in _parsed(lines, file, template):
         is_readable = True
-        sizes = {
-            "input": prompt.input_tokens,
-            "output": prompt.output_tokens,
-            "sequence": prompt.input_tokens + prompt.output_tokens,
-        }
+        _, _, inputs, outputs = prompt
+        sizes = {"input": inputs, "output": outputs, "sequence": inputs + outputs}
         if all(
             bounds.get(f"min_{name}_tokens", 0) < size < (bounds[f"max_{name}_tokens"] or float("inf"))
             for name, size in sizes.items()
@@ -88,12 +82,8 @@ def _parsed(lines: list[tuple[int, str]], file: str, template: str) -> Iterator[
             row = json.loads(line)
             parts: dict[str, str] = {"{prompt}": row["question"], "{system_prompt}": row.get("system_prompt") or ""}
             text = "".join(parts.get(piece, piece) for piece in re.split(r"(\{prompt\}|\{system_prompt\})", template))
-            yield Prompt(
-                json.loads(json.dumps(row.get("index", number), allow_nan=False)),
-                text,
-                int(row["tok_input_length"]),
-                int(row["tok_output_length"]),
-            )
+            index = json.loads(json.dumps(row.get("index", number), allow_nan=False))  # the output cannot hold NaN
+            yield Prompt(index, text, int(row["tok_input_length"]), int(row["tok_output_length"]))
         except KeyError as error:
             warn(f"skipped, since it has no {error}", Location(file, number))
         except (ValueError, TypeError, AttributeError, RecursionError, OverflowError) as error:
@@ -109,9 +99,8 @@ class _Synthetic:
             count = token_counter(tokenizer)
             self._words = [word for word in _WORDS if count(word) == 1 and count(f"{word} {word}") == 2]
             if len(self._words) < 2:
-                raise InputError(
-                    "it has too few common English words as single tokens to make prompts of", Location(tokenizer)
-                )
+                message = "it has too few common English words as single tokens to make prompts of"
+                raise InputError(message, Location(tokenizer))
 
     def __call__(self, number: int) -> Prompt:
         words = random.Random(f"{self._seed} {number}").choices(self._words, k=self._lengths[0])

@@ -13,8 +13,9 @@ from tpu_bench.results.record import HIGHER, MEASURED, SHARE, Metric, Record, sa
 from tpu_bench.system import machine
 
 _DISTRIBUTIONS = {"ttft": "ttft_all", "itl": "itl_all", "response_time": "response_time", "gap": "token_gap"}
-_MANY, _GROWING = 0.25, 0.05
+_MAX_LATE_SHARE, _MAX_QUEUE_GROWTH = 0.25, 0.05
 _FELL_BEHIND = "the waits kept growing, so the server cannot keep this rate up; raise `duration`"
+_LATE_TOKENS = "many tokens came after the end, so raise `duration` for a true throughput"
 _AT_LIMIT = "it met the SLOs even at `search_up_to`, so it may take more"
 _POINTS = {"p50": "median", "p90": "percentile_90", "p99": "percentile_99"}
 
@@ -30,12 +31,8 @@ def records_of(campaign: Campaign, blank: Record) -> list[Record]:
     tried = [level_record(each, blank) for each in campaign.summaries if each["valid"]]
     points = [(row.value("throughput"), row.value("response_time_p50")) for row in tried]
     curves = {"search": [(x, y) for x, y in points if x is not None and y is not None]}
-    best = replace(
-        best,
-        name=f"{blank.name}/search",
-        metrics={"max_load": Metric(amount, better=HIGHER), **best.metrics},
-        curves=curves,
-    )
+    metrics = {"max_load": Metric(amount, better=HIGHER), **best.metrics}
+    best = replace(best, name=f"{blank.name}/search", metrics=metrics, curves=curves)
     return [best.noting(_AT_LIMIT if campaign.reached_its_limit else "")]
 
 
@@ -47,7 +44,7 @@ def search_verdict(campaign: Campaign) -> str:
 
 
 def _fell_behind(summary: Summary) -> bool:
-    return bool((summary["queue_growth"] or 0) > _GROWING)
+    return bool((summary["queue_growth"] or 0) > _MAX_QUEUE_GROWTH)
 
 
 def level_record(summary: Summary, blank: Record) -> Record:
@@ -64,24 +61,15 @@ def level_record(summary: Summary, blank: Record) -> Record:
         "requests": Metric(requests),
     }
     if "goodput" in summary:
-        metrics |= {
-            "goodput": Metric(summary["goodput"], "requests/s"),
-            "slo_attainment": Metric(summary["slo_attainment"], SHARE),
-        }
-    record = replace(
-        blank,
-        name=f"{blank.name}/{summary['load']}",
-        metrics=metrics,
-        measurement=summary.get("measurement", MEASURED),
-        machine=machine.describe(),
-    )
+        metrics["goodput"] = Metric(summary["goodput"], "requests/s")
+        metrics["slo_attainment"] = Metric(summary["slo_attainment"], SHARE)
+    name, measurement = f"{blank.name}/{summary['load']}", summary.get("measurement", MEASURED)
+    record = replace(blank, name=name, metrics=metrics, measurement=measurement, machine=machine.describe())
     sources = " and ".join(summary["token_count_sources"]).replace("unknown", "nothing; give a `tokenizer`")
     return record.noting(
         f"tokens counted from {sources}" if sources else "",
         f"{counted(failures, 'request')} failed, most with: {next(iter(summary['errors']))}" if failures else "",
-        "many tokens came after the end, so raise `duration` for a true throughput"
-        if (summary["late_token_share"] or 0) > _MANY
-        else "",
+        _LATE_TOKENS if (summary["late_token_share"] or 0) > _MAX_LATE_SHARE else "",
         _FELL_BEHIND if _fell_behind(summary) else "",
         "the SLOs are not met" if summary.get("slo_met") is False else "",
         "" if summary["valid"] else "INVALID",

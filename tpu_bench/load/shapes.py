@@ -54,24 +54,20 @@ def level_at(amount: float, options: Mapping[str, Any]) -> Level:
 
 def _open_loop(name: str, first: float, last: float, options: Mapping[str, Any]) -> Level:
     """The rate goes evenly from `first` to `last`. A request is due whenever the rate's integral reaches its mark."""
-    duration, dice = options["duration"], random.Random(options.get("seed", 0))
+    duration, generator = options["duration"], random.Random(options.get("seed", 0))
     if (total := (first + last) / 2 * duration) > MOST_REQUESTS:
         raise InputError(f"{name} for {duration:g} s passes the limit of {MOST_REQUESTS:,} requests")
-    gaps = (dice.expovariate(1) if options.get("arrivals") == "poisson" else 1 for _ in itertools.count())
+    gaps = (generator.expovariate(1) if options.get("arrivals") == "poisson" else 1 for _ in itertools.count())
     marks = itertools.takewhile(lambda mark: mark < total - 1e-9, itertools.accumulate(gaps, initial=0.0))
     growth = (last - first) / duration
-    arrivals = [
-        Arrival(mark and 2 * mark / (first + math.sqrt(max(0, first**2 + 2 * growth * mark)))) for mark in marks
-    ]
-    return Level(name, duration, rate=(first + last) / 2, arrivals=arrivals)
+    seconds = (mark and 2 * mark / (first + math.sqrt(max(0, first**2 + 2 * growth * mark))) for mark in marks)
+    return Level(name, duration, rate=(first + last) / 2, arrivals=list(map(Arrival, seconds)))
 
 
 def read_trace(file: str) -> list[Arrival]:
     """The first request is due at once."""
-    arrivals = sorted(
-        (Arrival(_second(row["timestamp"], where), _tokens(row, where)) for row, where in _rows(file)),
-        key=lambda each: each.second,
-    )
+    arrivals = [Arrival(_second(row["timestamp"], where), _tokens(row, where)) for row, where in _rows(file)]
+    arrivals.sort(key=lambda each: each.second)
     if not arrivals:
         raise InputError("the trace holds no request", Location(file))
     return [each._replace(second=each.second - arrivals[0].second) for each in arrivals]
@@ -84,21 +80,18 @@ def _rows(file: str) -> Iterator[tuple[dict[str, Any], Location]]:
         rows = [(parse_json(line, where), where) for where, line in places]
     else:
         lines = read_lines(text, file)
-        start = next(
-            (index for index, line in enumerate(lines[:20]) if "timestamp" in map(str.lower, line.cells)), None
-        )
+        headers = (index for index, line in enumerate(lines[:20]) if "timestamp" in map(str.lower, line.cells))
+        start = next(headers, None)
         titles = ["timestamp"] if start is None else lines[start].cells
         rows = []
         for line in lines[0 if start is None else start + 1 :]:
             if len(line.cells) > len(titles):
-                raise InputError(
-                    "this line has more cells than there are titles; one column must be `timestamp`", line.where
-                )
+                message = "this line has more cells than there are titles; one column must be `timestamp`"
+                raise InputError(message, line.where)
             rows.append((dict(zip(titles, line.cells, strict=False)), line.where))
     for row, where in rows:
-        if not isinstance(row, dict) or "timestamp" not in (
-            row := {key.lower().replace(" ", "_"): value for key, value in row.items()}
-        ):
+        row = {key.lower().replace(" ", "_"): value for key, value in row.items()} if isinstance(row, dict) else {}
+        if "timestamp" not in row:
             raise InputError("this line has no `timestamp`", where)
         yield row, where
 

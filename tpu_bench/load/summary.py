@@ -25,9 +25,7 @@ _PERCENTILES = (80, 90, 95, 99)
 
 
 def distribution(values: Iterable[float | None]) -> dict[str, float | None]:
-    known = (
-        values if isinstance(values, np.ndarray) else np.array([value for value in values if value is not None], float)
-    )
+    known = values if isinstance(values, np.ndarray) else np.array([x for x in values if x is not None], float)
     names = ["min", "max", "median", "mean", *(f"percentile_{percent}" for percent in _PERCENTILES)]
     if not len(known):
         return dict.fromkeys(names)
@@ -41,7 +39,7 @@ def output_of(settings: Mapping[str, Any], level: Level, applied: Applied) -> di
     count = token_counter(settings["tokenizer"]) if "tokenizer" in settings else None
     to_unix = time.time() - time.monotonic()
     results = [_result(reply, settings, applied.start + duration, count, to_unix) for reply in replies]
-    summary = _their_summary(results, duration) | _our_summary(results, replies, settings, duration)
+    summary = _llm_load_test_summary(results, duration) | _extra_summary(results, replies, settings, duration)
     summary |= {
         "load": level.name,
         "peak_open_requests": applied.peak_open,
@@ -99,18 +97,15 @@ def _result(
         "output_tokens_by_deadline": in_time,
         "send_lag": reply.lag * 1000,
     }
-    return result | (
-        {"meets_slo": not failed and bool(reply.chunks) and _meets(result, settings["slo"])}
-        if "slo" in settings
-        else {}
-    )
+    if "slo" in settings:
+        result["meets_slo"] = not failed and bool(reply.chunks) and _meets(result, settings["slo"])
+    return result
 
 
 def _meets(result: Result, slo: Mapping[str, float]) -> bool:
     """A reply of one token has no ITL to miss."""
-    return all(
-        name == "itl" if result[name] is None else result[name] <= slo[name] for name in LATENCIES if name in slo
-    )
+    bounded = slo.keys() & LATENCIES
+    return all(name == "itl" if result[name] is None else result[name] <= slo[name] for name in bounded)
 
 
 def _total(results: list[Result], name: str, seconds: float | None) -> float | None:
@@ -118,7 +113,7 @@ def _total(results: list[Result], name: str, seconds: float | None) -> float | N
     return None if None in values or not seconds else float(sum(values) / seconds)
 
 
-def _their_summary(results: list[Result], duration: float) -> dict[str, Any]:
+def _llm_load_test_summary(results: list[Result], duration: float) -> dict[str, Any]:
     good = [result for result in results if result["error_text"] is None]
     in_time = [result for result in good if result["output_tokens"] == result["output_tokens_before_timeout"]]
     full = max(result["end_time"] for result in good) - min(result["start_time"] for result in good) if good else None
@@ -138,17 +133,14 @@ def _their_summary(results: list[Result], duration: float) -> dict[str, Any]:
     }
 
 
-def _our_summary(
+def _extra_summary(
     results: list[Result], replies: list[Reply], settings: Mapping[str, Any], duration: float
 ) -> dict[str, Any]:
     good = [result for result in results if result["error_text"] is None]
     gaps = [np.diff(reply.chunks) * 1000 for reply in replies if reply.error_text is None]
     # A server that falls behind takes longer than `duration` for the requests that began within it.
-    seconds = (
-        max(duration, max(result["end_time"] for result in good) - min(result["start_time"] for result in results))
-        if good
-        else duration
-    )
+    end = max((result["end_time"] for result in good), default=None)
+    seconds = duration if end is None else max(duration, end - min(result["start_time"] for result in results))
     summary = {
         **{f"{name}_all": distribution(result[name] for result in good) for name in ("ttft", "itl")},
         "token_gap": distribution(np.concatenate([[], *gaps])),
@@ -169,11 +161,8 @@ def _our_summary(
 
 def _queue_growth(results: list[Result]) -> float | None:
     """Return the seconds by which the wait grew in each second, from the first third of the requests to the last."""
-    good = [
-        (each["start_time"], (each["ttft"] or each["response_time"]) / 1000)
-        for each in results
-        if not each["error_text"]
-    ]
+    succeeded = (each for each in results if not each["error_text"])
+    good = [(each["start_time"], (each["ttft"] or each["response_time"]) / 1000) for each in succeeded]
     if not (third := len(good) // 3):
         return None
     seconds, wait = np.median(good[-third:], axis=0) - np.median(good[:third], axis=0)
@@ -181,18 +170,10 @@ def _queue_growth(results: list[Result]) -> float | None:
 
 
 def _validity(applied: Applied, limit: float) -> dict[str, Any]:
-    lag = (
-        max(
-            distribution(values)["percentile_95"] or 0
-            for values in (applied.lags, [reply.lag for reply in applied.replies])
-        )
-        * 1000
-    )
+    lags = applied.lags, [reply.lag for reply in applied.replies]
+    lag = max(distribution(values)["percentile_95"] or 0 for values in lags) * 1000
     reason = f"the client ran {lag:.0f} ms behind its schedule, so it measured itself; add --workers, or cores"
     if starved := any("Too many open files" in (reply.error_text or "") for reply in applied.replies):
         reason = "the client ran out of open files; raise `ulimit -Hn`, or add --workers"
-    return {
-        "client_lag": lag,
-        "valid": lag <= limit and not starved,
-        "invalid_reason": reason if lag > limit or starved else None,
-    }
+    is_valid = lag <= limit and not starved
+    return {"client_lag": lag, "valid": is_valid, "invalid_reason": None if is_valid else reason}

@@ -73,12 +73,8 @@ def ran_as(session: Session, prec: str) -> str:
 
 def with_provenance(record: Record, session: Session) -> Record:
     """Return the record with what measured it, and how."""
-    return replace(
-        record,
-        ran_as=ran_as(session, record.prec),
-        machine=machine.describe(session.board),
-        tools={name: str(each) for name, each in session.tools.items()},
-    )
+    tools = {name: str(each) for name, each in session.tools.items()}
+    return replace(record, ran_as=ran_as(session, record.prec), machine=machine.describe(session.board), tools=tools)
 
 
 def inputs_in(facts: str | Path) -> list[Tensor]:

@@ -24,19 +24,16 @@ def run(plan: Plan) -> None:
     case = plan.case
     for blank in rows("run", case):
         if plan.options.against:
-            raise InputError(
-                "a load case has no build for --against to alternate with; leave it out", case.where("load_options")
-            )
+            message = "a load case has no build for --against to alternate with; leave it out"
+            raise InputError(message, case.where("load_options"))
         settings, key = read_settings(case)
         files = {
             ("dataset", "file"): settings["dataset"].get("file"),
             ("load_options", "trace"): settings["load_options"].get("trace"),
             ("tokenizer",): settings.get("tokenizer"),
         }
-        inputs = [
-            *fetch_downloads(plan),
-            *(fetch(plan, {"path": file}, case.where(*place)) for place, file in files.items() if file),
-        ]
+        inputs = fetch_downloads(plan)
+        inputs += [fetch(plan, {"path": file}, case.where(*place)) for place, file in files.items() if file]
         env, requires = case.get("run_env", {}), []
         if (variable := settings["plugin_options"].get("api_key_env")) and variable not in env:
             what, where = f"the variable {variable}", case.where("plugin_options", "api_key_env")

@@ -105,9 +105,8 @@ def parse_json(text: str, where: Location) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise InputError(
-            f"this is not valid JSON: {error.msg}", Location(where.file, max(where.line, 1) + error.lineno - 1)
-        ) from None
+        message = f"this is not valid JSON: {error.msg}"
+        raise InputError(message, Location(where.file, max(where.line, 1) + error.lineno - 1)) from None
     except (RecursionError, ValueError):
         raise InputError("this JSON is nested too deeply, or holds a number of thousands of digits", where) from None
 

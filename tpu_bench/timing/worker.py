@@ -73,9 +73,8 @@ class Worker:
             answer = self._connection.recv()
         except (EOFError, ConnectionError):
             code = self._process.wait()
-            raise (MemoryError if code == -signal.SIGKILL else BenchError)(
-                f"a timing process ended: {exit_text(code)}"
-            ) from None
+            message = f"a timing process ended: {exit_text(code)}"
+            raise (MemoryError if code == -signal.SIGKILL else BenchError)(message) from None
         if isinstance(answer, str):
             raise BenchError(answer)
         return answer

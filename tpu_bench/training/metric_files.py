@@ -50,9 +50,8 @@ def _in_document(path: str, key: str) -> Iterator[Point]:
     data = parse_json(read_text(path, MAX_DOCUMENT_BYTES), Location(path))
     rows = data.get("log_history") if isinstance(data, dict) else data
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
-        raise InputError(
-            "this JSON must be a list of objects, hold `log_history`, or have an object a line", Location(path)
-        )
+        message = "this JSON must be a list of objects, hold `log_history`, or have an object a line"
+        raise InputError(message, Location(path))
     if not any(key in row for row in rows):
         raise no_such_key(key, {name for row in rows for name in row}, path)
     for row in (row for row in rows if key in row):

@@ -32,9 +32,8 @@ class Layout:
 
     def find(self, folder: Path) -> dict[int, Path]:
         if self.trainers.count("{N}") != 1 or "/" in self.trainers:
-            raise InputError(
-                f"the pattern {self.trainers!r} must be a file's name, with {{N}} for the trainer's number"
-            )
+            message = f"the pattern {self.trainers!r} must be a file's name, with {{N}} for the trainer's number"
+            raise InputError(message)
         if not folder.is_dir():
             raise InputError("this is not a folder", Location(str(folder)))
         pattern = re.compile("([0-9]{1,6})".join(map(re.escape, self.trainers.split("{N}"))), re.IGNORECASE)
@@ -44,9 +43,8 @@ class Layout:
             if (other := found.setdefault(int(match[1]), folder / match[0])).name != match[0]:
                 raise InputError(f"{other.name} and {match[0]} are both trainer {int(match[1])}", Location(str(folder)))
         if not found:
-            raise InputError(
-                f"no file is named like {self.trainers}{suggestion(self.trainers, names)}", Location(str(folder))
-            )
+            message = f"no file is named like {self.trainers}{suggestion(self.trainers, names)}"
+            raise InputError(message, Location(str(folder)))
         if (alone := folder / self.standalone).exists() and any(map(alone.samefile, found.values())):
             raise InputError("the standalone log is one of the trainers' own", Location(str(alone)))
         return dict(sorted(found.items()))
@@ -59,9 +57,8 @@ class Layout:
             try:
                 for step, values in parse(line):
                     if None in values and step in steps:  # some metrics have lines of their own
-                        values = tuple(
-                            old if new is None else new for old, new in zip(steps[step], values, strict=True)
-                        )
+                        pairs = zip(steps[step], values, strict=True)
+                        values = tuple(old if new is None else new for old, new in pairs)
                     steps[step] = values
             except InputError as error:
                 raise InputError(error.message, lines.where(number)) from None
@@ -104,12 +101,8 @@ class Layout:
             epoch, step = (_number(str(row.get(key, 0)), key) for key in ("epoch", "step"))
             if not step.is_integer() or not all(0 <= value < 1e12 for value in (epoch, step)):
                 raise InputError("`step` must be a whole number, and `epoch` a number")
-            return [
-                (
-                    (int(epoch), int(step)),
-                    tuple(_number(str(row[x]), name) if x in row else None for x, name in names.items()),
-                )
-            ]
+            values = tuple(_number(str(row[x]), name) if x in row else None for x, name in names.items())
+            return [((int(epoch), int(step)), values)]
 
         return parse
 

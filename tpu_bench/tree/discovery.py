@@ -69,9 +69,8 @@ def discover(root: ConfigFile, skip: Collection[Path], targets: frozenset[str]) 
         group_paths.add(root.path)
     cases = [case for case in candidates if case.file.path not in group_paths]
     used = group_paths | {case.file.path for case in cases}
-    return Discovery(
-        cases, [file for file in files if file.path in used], [file for file in files if file.path not in used], plugins
-    )
+    strays = [file for file in files if file.path not in used]
+    return Discovery(cases, [file for file in files if file.path in used], strays, plugins)
 
 
 def _speaks_to(file: ConfigFile, groups: list[ConfigFile]) -> bool:

@@ -35,11 +35,8 @@ def warn_about_case(zoo: Zoo, case: CaseFile, config: Config, target: str, is_us
             )
             if (hint or (not case.family.is_tpu_perf and node.file == config.file)) and not is_used(key):
                 warn(f"nothing reads `{key}`{hint or f': it is neither a known key nor used as $({key})'}", node.where)
-    if (
-        case.family is keys.Kind.PORTABLE
-        and isinstance(config.get("gops"), float)
-        and len(config.get("shapes", [])) > 1
-    ):
+    has_one_gops = case.family is keys.Kind.PORTABLE and isinstance(config.get("gops"), float)
+    if has_one_gops and len(config.get("shapes", [])) > 1:
         warn("one `gops` stands for all shapes; give a list, or leave it out to have it counted", config.where("gops"))
     for group in case.groups:
         _warn_if_meant_as_a_case(group, case.file)

@@ -126,9 +126,8 @@ class _Builder:
                 raise ValueError
             return self._parser.yaml_constructors[tag](self._parser, yaml.ScalarNode(tag, event.value))
         except (ValueError, LookupError, OverflowError):
-            raise InputError(
-                f"{shorten(event.value, 40)!r} is not a valid {tag.removeprefix(_TAG)}", node.where
-            ) from None
+            message = f"{shorten(event.value, 40)!r} is not a valid {tag.removeprefix(_TAG)}"
+            raise InputError(message, node.where) from None
 
     def _mapping(self, depth: int) -> dict[str, Node]:
         own: dict[str, Node] = {}

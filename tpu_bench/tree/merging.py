@@ -47,16 +47,11 @@ def merge_files(files: Iterable[ConfigFile], target: str) -> Settings:
 
 def _adding_gates(layer: Settings) -> Settings:
     """A case's `expect` must not switch off its group's without a word, so it always appends."""
-    if "expect" not in layer or not (
-        isinstance(data := layer["expect"].data, (list, dict)) or str(data).startswith("$(")
-    ):
+    data = layer["expect"].data if "expect" in layer else None
+    if not isinstance(data, (list, dict)) and not str(data).startswith("$("):
         return layer
-    gates = [
-        gate
-        for key in ("expect", "+expect")
-        if (node := layer.get(key))
-        for gate in ([node] if isinstance(node.data, dict) else _items(node, key))
-    ]
+    nodes = {key: layer[key] for key in ("expect", "+expect") if key in layer}
+    gates = [x for key, node in nodes.items() for x in ([node] if isinstance(node.data, dict) else _items(node, key))]
     return {key: node for key, node in layer.items() if key != "expect"} | {"+expect": layer["expect"].holding(gates)}
 
 

@@ -40,16 +40,13 @@ class Resolver:
         return [default if default and default.takes_tpu_perf_cases else self._zoo.targets.get(DEFAULT_CHIP)]
 
     def _within_runs_on(self, file: CaseFile, targets: list[Target]) -> list[Target]:
-        if (
-            not any("runs_on" in each.settings for each in (self._zoo.file, *file.groups, file.file))
-            and not self._zoo.overrides
-        ):
+        files = self._zoo.file, *file.groups, file.file
+        if not self._zoo.overrides and not any("runs_on" in each.settings for each in files):
             return targets  # the same answer, without merging the files
         config = self.config(file, targets[0])
         allowed = [self._zoo.targets.get(name, config.where("runs_on")) for name in config.get("runs_on", [])]
-        return [target for target in targets if not allowed or target in allowed] or (
-            [] if self.given_targets else allowed[:1]
-        )
+        chosen = [target for target in targets if not allowed or target in allowed]
+        return chosen if chosen or self.given_targets else allowed[:1]
 
     def config(self, file: CaseFile, target: Target) -> Config:
         root = self._zoo.file
@@ -65,14 +62,8 @@ class Resolver:
         settings = _overridden(settings, self._zoo.overrides)
         variables = _users_variables(settings, chain) if file.family.is_tpu_perf else frozenset()
         presets = self._presets | {"target": target.name}
-        return Config(
-            file.file.path,
-            settings,
-            self._root_variables(target.name),
-            presets,
-            variables,
-            self._zoo.targets.lower_case_names,
-        )
+        root_variables, known_targets = self._root_variables(target.name), self._zoo.targets.lower_case_names
+        return Config(file.file.path, settings, root_variables, presets, variables, known_targets)
 
     def names(self, file: CaseFile) -> set[str]:
         """Return the names that a file goes by, as far as they can be told."""

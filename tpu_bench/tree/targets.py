@@ -58,9 +58,8 @@ class Targets:
             known = self._targets.get(name.lower())
             if known is None and "backend" not in row:
                 raise InputError(f"the new target {name!r} needs a `backend`", where)
-            self._targets[name.lower()] = (
-                replace(known, **row, where=where) if known else Target(name, **row, where=where)
-            )
+            target = replace(known, **row, where=where) if known else Target(name, **row, where=where)
+            self._targets[name.lower()] = target
         self.lower_case_names = frozenset(self._targets)
 
     def all(self) -> list[Target]:

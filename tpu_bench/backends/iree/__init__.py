@@ -29,14 +29,9 @@ class Iree(InProcessBackend):
         artifact, options = plan.case.workdir / "FP32.vmfb", plan.case.target.options
         if lower := next((name for name, value in options.items() if "demote" in name and "16" in name + value), None):
             raise InputError(f"with {lower}, the row would say FP32 and be wrong", plan.case.target.where)
-        plan.add_build(
-            "build-FP32",
-            call(f"{__name__}.build:build", CompileArgs(model, dict(options), artifact)),
-            inputs=[model.onnx, model.facts],
-            outputs=[artifact, artifact.with_suffix(".json")],
-            cores=ALL_CORES,
-            tools=[self.tool(plan)],
-        )
+        command = call(f"{__name__}.build:build", CompileArgs(model, dict(options), artifact))
+        inputs, outputs = [model.onnx, model.facts], [artifact, artifact.with_suffix(".json")]
+        plan.add_build("build-FP32", command, inputs=inputs, outputs=outputs, cores=ALL_CORES, tools=[self.tool(plan)])
         return [Variant("FP32", artifact)]
 
     def session(self, plan: Plan) -> dict[str, Any]:

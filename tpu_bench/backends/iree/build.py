@@ -65,9 +65,8 @@ def _compile(mlir: Path, flags: Mapping[str, str], module: Path) -> None:
 
 def _run(program: str, module: str, *arguments: str) -> None:
     print(shlex.join([program, *arguments]), flush=True)
-    done = subprocess.run(
-        [sys.executable, "-m", module, *arguments], stderr=subprocess.PIPE, text=True, errors="replace"
-    )
+    command = [sys.executable, "-m", module, *arguments]
+    done = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
     lines = [shorten(line, 300) for line in done.stderr.splitlines()[:200]]  # it may quote whole weights
     print(*lines, sep="\n")
     if done.returncode:

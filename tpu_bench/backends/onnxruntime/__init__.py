@@ -50,14 +50,9 @@ class OnnxRuntime(InProcessBackend):
             problem = f"{' and '.join(builds)} overwrite each other; uninstall them all, then install one"
             return [Finding("ONNX Runtime", False, problem)]
         has_cuda = "CUDAExecutionProvider" in providers()
-        return [
-            Finding(
-                "ONNX Runtime",
-                bool(builds),
-                f"{builds[0]}: {', '.join(providers())}" if builds else "pip install onnxruntime",
-            ),
-            Finding("CUDA provider", has_cuda, "installed; a build shows whether it starts" if has_cuda else _SWAP),
-        ]
+        found = f"{builds[0]}: {', '.join(providers())}" if builds else "pip install onnxruntime"
+        cuda = "installed; a build shows whether it starts" if has_cuda else _SWAP
+        return [Finding("ONNX Runtime", bool(builds), found), Finding("CUDA provider", has_cuda, cuda)]
 
 
 def providers() -> tuple[str, ...]:

@@ -51,10 +51,8 @@ class Gpu:
         processes = self._ask("ComputeRunningProcesses") or ()
         if own := next((process.usedGpuMemory for process in processes if process.pid == os.getpid()), None):
             return int(own)
-        now = self._used_memory()
-        return (
-            now - self._memory_before if now and self._memory_before is not None and now > self._memory_before else None
-        )
+        before, now = self._memory_before, self._used_memory()
+        return now - before if now and before is not None and now > before else None
 
     def _used_memory(self) -> int | None:
         return int(memory.used) if (memory := self._ask("MemoryInfo")) else None

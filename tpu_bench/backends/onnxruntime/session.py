@@ -25,14 +25,8 @@ _CUDA, _TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
 _HEAVY = re.compile("Conv|MatMul|Gemm|Attention|LSTM|GRU|RNN|Einsum")
 _TOO_NEW = re.compile("ValidateOpsetForDomain|Unsupported model IR version")
 _INTEGER = re.compile("^Q|Integer|Quantize")
-_PRECISIONS = {
-    "float": "FP32",
-    "double": "FP64",
-    "float16": "FP16",
-    "bfloat16": "BF16",
-    "int8": "INT8",
-    "uint8": "INT8",
-}
+_PRECISIONS = {"float": "FP32", "double": "FP64", "float16": "FP16", "bfloat16": "BF16"}
+_PRECISIONS |= dict.fromkeys(("int8", "uint8"), "INT8")
 
 
 class Session(session.Session):
@@ -68,25 +62,21 @@ class Session(session.Session):
         self.inputs = [_tensor(value) for value in self._session.get_inputs()]
         self.outputs = [_tensor(value) for value in self._session.get_outputs()]
         self.tools = {"onnxruntime": onnxruntime.__version__, "threads": str(settings.intra_op_num_threads)}
-        self.tools |= (
-            {} if provider == CPU_PROVIDER else {"provider": provider, **(self._gpu.describe() if self._gpu else {})}
-        )
+        if provider != CPU_PROVIDER:
+            self.tools |= {"provider": provider, **(self._gpu.describe() if self._gpu else {})}
 
     def _providers(self, options: Mapping[str, str]) -> list[tuple[str, dict[str, str]]]:
         if not self._gpu:
             return [(self._provider, dict(options))]
         device = {"device_id": granted_device()}
         cuda = {**device, "use_tf32": "0"}  # TF32 keeps only 10 bits, which is no FP32
-        return (
-            [(_CUDA, cuda | dict(options))]
-            if self._provider == _CUDA
-            else [(_TENSORRT, device | dict(options)), (_CUDA, cuda)]
-        )
+        if self._provider == _CUDA:
+            return [(_CUDA, cuda | dict(options))]
+        return [(_TENSORRT, device | dict(options)), (_CUDA, cuda)]
 
     def infer(self, arrays: Arrays) -> Arrays:
-        outputs: Arrays = self._session.run(
-            None, {tensor.name: array for tensor, array in zip(self.inputs, arrays, strict=True)}
-        )
+        feed = {tensor.name: array for tensor, array in zip(self.inputs, arrays, strict=True)}
+        outputs: Arrays = self._session.run(None, feed)
         if self._kernels is None:
             events = read_json(self._session.end_profiling())
             self._kernels = [event["args"] for event in events if "provider" in event.get("args", {})]

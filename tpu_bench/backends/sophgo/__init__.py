@@ -26,9 +26,8 @@ class Sophgo(Backend):
         session = {"open": f"{__name__}.session:Session", "chip": plan.case.target.name}
         if (board := toolchain.board(plan, toolchain.has_sail)).answer:
             on_board = {"board": plan.options.board, "env_names": list(plan.case.get("run_env", {}))}
-            return Inference(
-                session | on_board, {"devices": tuple(map(str, plan.options.devices)), "requires": [board]}
-            )
+            devices = tuple(map(str, plan.options.devices))
+            return Inference(session | on_board, {"devices": devices, "requires": [board]})
         compiler = toolchain.compiler(plan, "accuracy on a chip takes --board, sophon.sail or the simulator")
         if not compiler.answer:
             return Inference(session)

@@ -89,17 +89,9 @@ def build(plan: Plan, needs: Sequence[Step]) -> None:
             warn(f"two `deploy` commands write {short_path(path)}, so only the last one's is kept", where)
         outputs = [path for path in paths if deploy.only_deploys and "$" not in path and "`" not in path]
         contexts = tuple(file for bmodel in deploy.bmodels if bmodel.path in outputs for file in bmodel.context_files)
+        own: dict[str, Any] = {"inputs": deploy.copies, "outputs": outputs, "optional_outputs": contexts}
         folder = case.workdir / deploy.title
-        step = plan.add_users_command(
-            deploy.title,
-            deploy.line,
-            folder=folder,
-            inputs=deploy.copies,
-            outputs=outputs,
-            optional_outputs=contexts,
-            after=after,
-            **fields,
-        )
+        step = plan.add_users_command(deploy.title, deploy.line, folder=folder, after=after, **own, **fields)
         plan.stamped_artifacts[step.id] = [*deploy.bmodels]
         writers |= dict.fromkeys(paths, step)
         if deploy.only_deploys:

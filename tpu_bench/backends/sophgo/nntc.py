@@ -53,9 +53,8 @@ def compilations(case: Case, float_batches: bool = True) -> Iterator[Compilation
             values = {key: str(looped.expand(node).plain()) for key, node in entry.items() if _is_column(key)}
             prec = values.pop("prec", family.prec)
             for batch in looped.get(family.batch_sizes, [1]) if float_batches or family is _INT8 else [1]:
-                name = (
-                    looped.get(family.template, family.default_template).replace("{}", "{0}").replace("{0}", str(batch))
-                )
+                template = looped.get(family.template, family.default_template)
+                name = template.replace("{}", "{0}").replace("{0}", str(batch))
                 if name in taken:
                     message = f"two builds would write {name}; give each a `{family.template}` of its own, with {{}}"
                     raise InputError(message, case.where(family.loops if family.loops in case else family.options))
@@ -116,9 +115,8 @@ def _with_model_copied(plan: Plan, needs: Sequence[Step]) -> tuple[Case, Sequenc
     copy = os.path.join(case.workdir, os.path.basename(source))
     if os.path.normpath(source) != os.path.normpath(copy):
         command = ("cp", "-RLf", f"{source}." if source.endswith("/") else source, ".")
-        step = plan.add(
-            "copy_model", command, inputs=[os.path.normpath(source)], needs=needs, owns_folder=True, memory=16 * MIB
-        )
+        inputs = [os.path.normpath(source)]
+        step = plan.add("copy_model", command, inputs=inputs, needs=needs, owns_folder=True, memory=16 * MIB)
         needs = [*needs, step]
     return case.defining(model=copy), needs
 

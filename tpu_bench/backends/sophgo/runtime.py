@@ -74,15 +74,8 @@ class Simulator:
         self.description: dict[str, Any] = {"tools": {"simulator": chip}}
         for side, tensors in (("inputs", self._net.inputs), ("outputs", self._net.outputs)):
             self.description[side] = [
-                _tensor(
-                    tensor.name,
-                    tensor.data.shape,
-                    self._type(tensor),
-                    tensor.qscale,
-                    tensor.qzero_point,
-                    side == "inputs",
-                )
-                for tensor in tensors
+                _tensor(each.name, each.data.shape, self._type(each), each.qscale, each.qzero_point, side == "inputs")
+                for each in tensors
             ]
 
     @staticmethod

@@ -52,8 +52,7 @@ class Session(session.Session):
         else:
             command = [sys.executable, script, "sail", granted_device(), str(bmodel)]
         self._name = "the simulator" if simulator else f"sophon.sail on {board or 'this machine'}"
-        requests, answers = subprocess.PIPE, subprocess.PIPE
-        self._process: Any = subprocess.Popen(command, cwd=folder, stdin=requests, stdout=answers)
+        self._process: Any = subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         weakref.finalize(self, _close, self._process, folder)
 
         ready = next((line for line in self._process.stdout or () if line.startswith(runtime.READY)), None)

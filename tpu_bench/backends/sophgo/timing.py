@@ -73,9 +73,8 @@ def _run_on_board(file: Path, args: TimeBmodelArgs, rounds: int) -> tuple[BmrtLo
         _checked_log(compare_log, finished, f"the reference check ({short_path(compare_log)})")
     start = log.stat().st_size if log.exists() else 0  # earlier processes of this step have written there too
     cores = ["--core_list", "0:1"] if args.copies > 1 else []
-    finished = board.run(
-        [*program, *shlex.split(args.iter_opt), str(rounds), "--bmodel", f"{folder}/{file.name}", *cores], log
-    )
+    options = [*shlex.split(args.iter_opt), str(rounds), "--bmodel", f"{folder}/{file.name}", *cores]
+    finished = board.run([*program, *options], log)
     return _checked_log(log, finished, "bmrt_test", start), finished.cpu_usage
 
 
@@ -140,9 +139,8 @@ def _rounds_in_log(run: Run, expected: int) -> int:
 
 def _launch_times(runs: Sequence[Run]) -> dict[str, Metric]:
     parts = [part for part in runs[0].launch_us if all(part in run.launch_us for run in runs)]
-    return {
-        f"launch_{part}": Metric(statistics.fmean(run.launch_us[part] for run in runs) / 1000, "ms") for part in parts
-    }
+    means = {part: statistics.fmean(run.launch_us[part] for run in runs) for part in parts}
+    return {f"launch_{part}": Metric(mean / 1000, "ms") for part, mean in means.items()}
 
 
 def _row(

@@ -88,17 +88,11 @@ def has_bmrt_test(configured_path: str | None = None) -> bool:
 
 def diagnose() -> list[Finding]:
     found = find_compiler()
+    bmrt_test = own_board() or shutil.which("bmrt_test") or "time with --board, or use --estimate"
+    sail = own_board() or ("installed" if has_sail() else "accuracy uses --board, or the simulator")
     return [
         Finding("TPU-MLIR", bool(found), f"{found.version} in {found.programs}" if found else HOW_TO_INSTALL),
         Finding("NNTC", bool(shutil.which("bmnetc")), shutil.which("bmnetc") or "only NNTC cases need it"),
-        Finding(
-            "bmrt_test",
-            has_bmrt_test(),
-            own_board() or shutil.which("bmrt_test") or "time with --board, or use --estimate",
-        ),
-        Finding(
-            "sophon.sail",
-            has_sail(),
-            own_board() or ("installed" if has_sail() else "accuracy uses --board, or the simulator"),
-        ),
+        Finding("bmrt_test", has_bmrt_test(), bmrt_test),
+        Finding("sophon.sail", has_sail(), sail),
     ]

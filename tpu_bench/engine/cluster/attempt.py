@@ -63,9 +63,8 @@ class RemoteAttempt:
     def _send(self, expected: Mapping[str, str]) -> Receipt | None:
         step, link = replace(self.step, requires=()), self.link
         secrets = secrets_in("\n".join([step.command_line, *step.env.values()]))
-        order = Order(
-            link.session, self.ticket, step, self.claim.memory, self.claim.alone, sys.executable, expected, secrets
-        )
+        memory, alone = self.claim.memory, self.claim.alone
+        order = Order(link.session, self.ticket, step, memory, alone, sys.executable, expected, secrets)
         is_done = threading.Event()
         try:
             key = f"step-{self.ticket.partition(' ')[0]}"

@@ -107,10 +107,9 @@ async def serve(
     dask.config.set({"distributed.admin.system-monitor.gil.enabled": False, "distributed.comm.timeouts.connect": "5s"})
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     announced = {"toolchains": list(tools), "devices": os.environ[DEVICES_VARIABLE]}  # for `Client.scheduler_info`
-    options = {"name": name or f"{platform.node()}-{os.getpid()}", "host": host, "port": port}
-    working = asyncio.create_task(
-        _keep_working(access, limits, {**options, "startup_information": {_DeskPlugin.name: lambda _: announced}})
-    )
+    options: dict[str, Any] = {"name": name or f"{platform.node()}-{os.getpid()}", "host": host, "port": port}
+    options |= {"startup_information": {_DeskPlugin.name: lambda _: announced}}
+    working = asyncio.create_task(_keep_working(access, limits, options))
     received: list[int] = []
 
     def stop(number: int) -> None:
@@ -152,9 +151,8 @@ async def _keep_working(access: Access, limits: Limits, options: dict[str, Any])
             if not has_joined:
                 cause = error.__cause__ or error
                 why = "another worker has this name" if "name taken" in str(cause) else cause
-                problem = (
-                    "cannot listen" if isinstance(cause, OSError) and cause.errno else f"cannot join {access.address}"
-                )
+                cannot_listen = isinstance(cause, OSError) and cause.errno
+                problem = "cannot listen" if cannot_listen else f"cannot join {access.address}"
                 raise BenchError(f"{problem}: {why}") from error
             await asyncio.sleep(1)
         finally:

@@ -86,12 +86,9 @@ class Desk:
                 if attempt := own[key].attempt:
                     attempt.stop(stops[key])
             self._changed.notify_all()
-            return News(
-                lease_clock(),
-                {key: ticket.news() for key, ticket in own.items() if ticket.events},
-                [key for key, ticket in own.items() if not ticket.attempt],
-                len(self._tickets) - len(own),
-            )
+            events = {key: ticket.news() for key, ticket in own.items() if ticket.events}
+            waiting = [key for key, ticket in own.items() if not ticket.attempt]
+            return News(lease_clock(), events, waiting, len(self._tickets) - len(own))
 
     def ask(self, session: str, questions: Sequence[Question]) -> list[Any]:
         return self._sessions[session].oracle.ask(questions)
@@ -122,9 +119,8 @@ class Desk:
             remember_secrets("secret", list(order.secrets))
             refusal = self._wait_for_admission(order, ticket)
             receipt = self._run(order, ticket.attempt, lease.seconds) if ticket.attempt else Receipt(refusal)
-            return (
-                None if lease.watchdog.has_lapsed else receipt._replace(events=ticket.news(), is_last=self._is_closed)
-            )
+            receipt = receipt._replace(events=ticket.news(), is_last=self._is_closed)
+            return None if lease.watchdog.has_lapsed else receipt
         finally:
             with self._changed:
                 self._site.release(order.ticket)

@@ -30,15 +30,13 @@ class Caikit(Protocol):
         self._client: http.Client | grpc.Client
         if options["interface"] == "http":
             task = f"{'server-streaming-' * self.streams}text-generation"
-            self._client = http.Client(
-                f"{options['host'].rstrip('/')}:{options['port']}/api/v1/task/{task}", options, self.key
-            )
+            url = f"{options['host'].rstrip('/')}:{options['port']}/api/v1/task/{task}"
+            self._client = http.Client(url, options, self.key)
         else:
             method = f"{'ServerStreaming' * self.streams}TextGenerationTaskPredict"
             self._request, answer = _reflected(options, self.key, method)
-            self._client = grpc.Client(
-                options, self.key, f"/{_SERVICE}/{method}", answer, [("mm-model-id", options["model_name"])]
-            )
+            metadata = [("mm-model-id", options["model_name"])]
+            self._client = grpc.Client(options, self.key, f"/{_SERVICE}/{method}", answer, metadata)
 
     async def close(self) -> None:
         await self._client.close()
@@ -63,10 +61,8 @@ class Caikit(Protocol):
             await self._client.post(body, on_answer, self.streams, reply)
         # A whole answer need not say why it ended.
         if end in _BAD_ENDS and (self.streams or end or not reply.chunks):
-            raise RequestFailed(
-                f"the reply was cut short: its finish reason is {end or 'missing'}",
-                200 * (self.settings["interface"] == "http"),
-            )
+            code = 200 if self.settings["interface"] == "http" else 0
+            raise RequestFailed(f"the reply was cut short: its finish reason is {end or 'missing'}", code)
 
 
 def _field(message: Any, name: str) -> Any:

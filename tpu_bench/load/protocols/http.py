@@ -72,10 +72,9 @@ class Client:
 
     async def post(self, body: Mapping[str, Any], on_event: OnEvent, streams: bool, reply: Reply) -> bool:
         """Hand each event, or the whole answer, to `on_event` with its time. Return whether `[DONE]` came."""
+        body = {key: value for key, value in {**body, **self._extra}.items() if value is not None}
         try:
-            async with await self._begin(
-                {key: value for key, value in {**body, **self._extra}.items() if value is not None}, reply
-            ) as response:
+            async with await self._begin(body, reply) as response:
                 if response.status != 200:
                     raise RequestFailed(f"HTTP {response.status}: {_complaint(await _body(response))}", response.status)
                 if streams and response.content_type != "application/json":

@@ -36,9 +36,8 @@ class OpenAi(Protocol):
         await self._client.close()
 
     async def send(self, prompt: Prompt, reply: Reply) -> None:
-        body: dict[str, Any] = (
-            {"messages": [{"role": "user", "content": prompt.text}]} if self._is_chat else {"prompt": prompt.text}
-        )
+        messages = [{"role": "user", "content": prompt.text}]
+        body: dict[str, Any] = {"messages": messages} if self._is_chat else {"prompt": prompt.text}
         body |= {"max_tokens": prompt.output_tokens, "min_tokens": prompt.output_tokens, "temperature": 0, "seed": 42}
         body |= {"model": self.settings["model_name"]} if "model_name" in self.settings else {}
         body |= {"stream": True, "stream_options": {"include_usage": True}} if self.streams else {}

@@ -41,9 +41,8 @@ def _classes() -> dict[str, Any]:
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
         for number, title, kind in fields:
-            field = message.field.add(
-                name=title, number=number, label="LABEL_REPEATED" if "*" in kind else "LABEL_OPTIONAL"
-            )
+            label = "LABEL_REPEATED" if "*" in kind else "LABEL_OPTIONAL"
+            field = message.field.add(name=title, number=number, label=label)
             field.type = getattr(field, f"TYPE_{kind.upper()}" if kind.islower() else "TYPE_MESSAGE")
             if not kind.islower():
                 field.type_name = f".{kind.lstrip('*')}"
@@ -75,9 +74,8 @@ class Tgis(Protocol):
 
         stopping = dict.fromkeys(("max_new_tokens", "min_new_tokens"), prompt.output_tokens)
         parameters = {"stopping": stopping, "response": {"generated_tokens": self.streams}}
-        request = self._classes["Request"](
-            model_id=self.settings["model_name"], request={"text": prompt.text}, params=parameters
-        )
+        model = self.settings["model_name"]
+        request = self._classes["Request"](model_id=model, request={"text": prompt.text}, params=parameters)
         await self._client.call(request, on_message)
         if problem := _BAD_ENDS.get(int(reply.stop_reason or 0)):
             raise RequestFailed(problem, 0)
