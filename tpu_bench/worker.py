@@ -1,4 +1,4 @@
-"""For Dask's own launchers: `dask worker --preload tpu_bench.worker`."""
+"""The preload module for Dask's own launchers: `dask worker --preload tpu_bench.worker`."""
 
 from tpu_bench.engine.cluster.worker import dask_setup
 

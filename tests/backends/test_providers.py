@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import toy
-from tpu_bench.backends.onnxruntime.build import halve
+from tpu_bench.backends.onnxruntime.build import convert_to_fp16
 from tpu_bench.backends.onnxruntime.nvml import Gpu
 from tpu_bench.backends.onnxruntime.session import Session
 from tpu_bench.errors import BenchError
@@ -39,7 +39,7 @@ def test_doctor_notices_two_builds_of_onnx_runtime(zoo):
 
 def test_fp16_keeps_fp32_inputs_and_is_not_believed_where_it_runs_in_fp32(tmp_path):
     full, half = str(toy.save_model(tmp_path / "full.onnx", shape=(1, 3, 16, 16))), str(tmp_path / "half.onnx")
-    halve(full, half)
+    convert_to_fp16(full, half)
     assert {tensor.data_type for tensor in onnx.load(half).graph.initializer} == {onnx.TensorProto.FLOAT16}
     sessions = Session(full), Session(half)
     exact, rough = (session.infer(example_inputs(session.inputs))[0] for session in sessions)

@@ -57,7 +57,7 @@ class Finding(NamedTuple):
 
 
 class Backend(ABC):
-    """Its methods run while planning, so they add Steps and import no runtime."""
+    """A backend's methods run during planning, so they add Steps and import no runtime."""
 
     @abstractmethod
     def supports(self, plan: Plan, prec: str) -> bool:

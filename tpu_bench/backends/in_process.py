@@ -1,4 +1,4 @@
-"""What the backends share whose runtime is a Python library: they differ only in building and in their Session."""
+"""The base of backends whose runtime is a Python library. They differ only in building and in their Session."""
 
 from __future__ import annotations
 
@@ -30,14 +30,14 @@ def runtime(*packages: str) -> str:
 
 class InProcessBackend(Backend):
     packages: tuple[str, ...]
-    extra = ""  # the one of ours that installs them
+    extra = ""  # the extra of tpu-bench that installs them
 
     @abstractmethod
     def session(self, plan: Plan) -> dict[str, Any]:
         """Return what `open_session` takes, without the artifact. The Session also takes `threads`."""
 
     def devices(self, plan: Plan) -> tuple[str, ...]:
-        """Return those of which a step needs one to itself."""
+        """Return the devices to choose from. A step gets one of them to itself."""
         return ()
 
     def tool(self, plan: Plan) -> Need:
@@ -47,7 +47,7 @@ class InProcessBackend(Backend):
         return plan.find(what, runtime, *self.packages, beside=[plan.measurer], or_else=message)
 
     def add_build(self, plan: Plan, model: Model, variant: Variant, function: str, *more_outputs: Path) -> None:
-        """For a build that converts the graph, quantising it with ONNX Runtime for INT8, and then tries it."""
+        """Add a step that calls `function` with BuildArgs, to convert or quantise the graph and run it once."""
         calibration = model.calibration if variant.prec == "INT8" else None
         args = BuildArgs(variant.prec, self.session(plan), model.onnx, model.facts, calibration, variant.artifact)
         plan.add_build(
@@ -85,7 +85,7 @@ class InProcessBackend(Backend):
             )
 
     def inference(self, plan: Plan) -> Inference:
-        # The same software on the same processor gives the same answers. A device's driver is beyond our sight.
+        # The same software on the same processor gives the same answers. A device's driver version is unknown.
         devices = self.devices(plan)
         fields = {"cores": ALL_CORES, "devices": devices, "cacheable": not devices, "tools": [self.tool(plan)]}
         return Inference(self.session(plan), fields)

@@ -89,7 +89,7 @@ def run(plan: Plan) -> None:
 
 
 def precision(plan: Plan) -> None:
-    if "harness" not in plan.case or _was_never_meant_to_be_scored(plan.case):
+    if "harness" not in plan.case or _is_unbuilt_nntc_case(plan.case):
         return
     inference = BACKENDS.get(plan.case.target.backend).inference(plan)
     for cores in mlir.core_counts(plan.case):
@@ -103,7 +103,7 @@ def precision(plan: Plan) -> None:
             add_zoo_harness(plan, case, accuracy_row(case, key, name, cores), inference, key, args, bmodel)
 
 
-def _was_never_meant_to_be_scored(case: Case) -> bool:
+def _is_unbuilt_nntc_case(case: Case) -> bool:
     """`build` passes over an NNTC case without `precision: true`, so its lack of bmodels is no failure."""
     return case.kind is Kind.NNTC and not nntc.is_built(case, time=False) and not any(case.workdir.glob("**/*.bmodel"))
 

@@ -56,10 +56,13 @@ def _in_wheel(wheel: Path, pattern: str) -> Dataset:
 def listed_in(label_file: Path, folder: Path) -> Dataset:
     @cache
     def in_any_case(parent: Path) -> dict[str, str]:
-        return {_folded(os.path.relpath(path, parent)): os.path.relpath(path, parent) for path in _images_below(parent)}
+        return {
+            _normalized_name(os.path.relpath(path, parent)): os.path.relpath(path, parent)
+            for path in _images_below(parent)
+        }
 
     def locate(parent: Path, name: str) -> str | None:
-        return name if os.path.isfile(parent / name) else in_any_case(parent).get(_folded(name))
+        return name if os.path.isfile(parent / name) else in_any_case(parent).get(_normalized_name(name))
 
     parents = [folder / name for name in _IMAGE_FOLDERS if (folder / name).is_dir()]
     lines = read_labels(label_file, lambda name: any(os.path.isfile(parent / name) for parent in parents))
@@ -76,7 +79,7 @@ def listed_in(label_file: Path, folder: Path) -> Dataset:
     return in_folder(parent, entries)
 
 
-def _folded(name: str) -> str:
+def _normalized_name(name: str) -> str:
     """macOS and Windows take these spellings for one name."""
     return unicodedata.normalize("NFC", name).lower()
 
@@ -117,7 +120,7 @@ def _class_numbers(class_file: Path, classes: list[str]) -> dict[str, int]:
 
 
 def _images_below(folder: Path) -> list[str]:
-    """A file of an unknown type counts as an image: better an error than a sample dropped without a word."""
+    """A file of an unknown type counts as an image, so that it gives an error and is not silently dropped."""
     images, seen = [], set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(parent)) in seen:

@@ -81,7 +81,7 @@ class Attempt:
         outcome = self.stopped or Outcome(*self._verdict(code))
         if not outcome.succeeded:
             self._remove_outputs()
-        # A child's own figure starts at its parent's, so it only counts when it is higher.
+        # A child's ru_maxrss starts at its parent's, so it only counts when it is higher.
         if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss or not self._peak:
             self._peak = max(self._peak, usage.ru_maxrss * _MAXRSS_UNIT)
         return replace(
@@ -148,7 +148,7 @@ class Attempt:
             stack.callback(process_tree.send, [-process.pid], signal.SIGKILL)  # what it left in the background
             wakers = select.poll()
             wakers.register(pipe, select.POLLIN)
-            with suppress(AttributeError, OSError):  # Linux can wake us the moment that it exits
+            with suppress(AttributeError, OSError):  # on Linux, wake up as soon as it exits
                 wakers.register(exit_signal := os.pidfd_open(process.pid), select.POLLIN)
                 stack.callback(os.close, exit_signal)
             status, usage = self._watch(process.pid, wakers, pipe, started)
@@ -157,18 +157,18 @@ class Attempt:
 
     def _watch(self, pid: int, wakers: select.poll, pipe: int, started: float) -> tuple[int, resource.struct_rusage]:
         next_sample = started + _TICK
-        doomed: set[int] = set()
+        to_kill: set[int] = set()
         stopped_at = 0.0
         while True:
             wakers.poll(_TICK * 1000)
             ended, status, usage = os.wait4(pid, os.WNOHANG)
             self._read_messages(pipe)
-            for event in self._events.news():
+            for event in self._events.new_events():
                 self._relay(event, self.step.id)
             self._check_lease()
             now = time.monotonic()
-            if doomed and (ended or now > stopped_at + self._grace):
-                process_tree.send(doomed | process_tree.members(pid, fresh=True), signal.SIGKILL)
+            if to_kill and (ended or now > stopped_at + self._grace):
+                process_tree.send(to_kill | process_tree.members(pid, fresh=True), signal.SIGKILL)
                 process_tree.kill_marked(self._watchdog.variable, self.step.id)
             if ended:
                 return status, usage
@@ -178,9 +178,9 @@ class Attempt:
                 next_sample = now + (_SLOW_TICK if self.step.alone else _TICK)
             if self.step.timeout and now - started > self.step.timeout and not self.stopped:
                 self.stop(Outcome(Status.TIMEOUT, f"stopped at the time limit of {self.step.timeout:g} s"))
-            if self.stopped and not doomed:
-                doomed = process_tree.members(pid, fresh=True)
-                process_tree.send(doomed, signal.SIGTERM)
+            if self.stopped and not to_kill:
+                to_kill = process_tree.members(pid, fresh=True)
+                process_tree.send(to_kill, signal.SIGTERM)
                 stopped_at = now
 
     def _read_messages(self, pipe: int) -> None:

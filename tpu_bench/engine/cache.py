@@ -24,7 +24,7 @@ _PYTHON_IN_JSON = json.dumps(sys.executable)[1:-1]
 
 
 @dataclass
-class Before:
+class FilesBefore:
     """The state of a step's files as it starts."""
 
     inputs: dict[str, str]
@@ -96,14 +96,14 @@ class Cache:
         """Return the later steps that changed this one's outputs in place."""
         return list((self.last(step, "done") or {}).get("rewritten_by", ()))
 
-    def begin(self, step: Step) -> Before:
-        """From here on the step counts as not done, whatever becomes of us."""
+    def begin(self, step: Step) -> FilesBefore:
+        """Mark the step as not done, so that a crash leaves it out of date."""
         self._update(step.id, done=None)
         self.save()
         if not step.cacheable:
             self._update(step.id, needs=step.needs)
-            return Before({})
-        before = Before(self._digests(step.inputs))
+            return FilesBefore({})
+        before = FilesBefore(self._digests(step.inputs))
         if step.zoo_root:
             paths = paths_in(step)
             paths += [match for path in paths if "*" in path for match in glob.glob(path)]
@@ -115,7 +115,7 @@ class Cache:
             before.folder = dict(stamps_under(step.folder))
         return before
 
-    def finish(self, step: Step, before: Before, outcome: Outcome) -> None:
+    def finish(self, step: Step, before: FilesBefore, outcome: Outcome) -> None:
         facts: dict[str, Any] = {"done": None, "peak_memory": outcome.peak_memory or None}
         if outcome.succeeded:
             facts["seconds"] = round(outcome.wall_seconds, 3)
@@ -132,15 +132,15 @@ class Cache:
     def _update(self, step: str, **facts: Any) -> None:
         self._steps.put(step, {**self._steps.entries.get(step, {}), **facts})
 
-    def _describe(self, step: Step, before: Before, outcome: Outcome) -> dict[str, Any]:
-        read, written, doubt = self._sort_named_paths(step, before)
+    def _describe(self, step: Step, before: FilesBefore, outcome: Outcome) -> dict[str, Any]:
+        read, written, doubt = self._classify_named_paths(step, before)
         # A script may rewrite an earlier step's output without naming it.
         written += [path for path, old in before.given.items() if _written(step, old, dict(stamps_under(path)))]
         outputs = self._digests([*step.outputs, *filter(os.path.exists, step.optional_outputs), *written])
         inputs = self._digests(path for path in (*read, *outcome.files_read) if path not in outputs) | before.inputs
         left = _written(step, before.folder, dict(stamps_under(step.folder))) if step.owns_folder else []
         leftovers = self._digests(path for path in left if path not in outputs)
-        self._take_over(step, outputs.keys() | leftovers.keys())
+        self._transfer_rewritten_files(step, outputs.keys() | leftovers.keys())
         return {
             "recipe": _recipe(step),
             "programs": before.programs,
@@ -154,7 +154,7 @@ class Cache:
             "doubt": doubt,
         }
 
-    def _take_over(self, step: Step, written: set[str]) -> None:
+    def _transfer_rewritten_files(self, step: Step, written: set[str]) -> None:
         """An earlier step's file, once rewritten by a later step, is the later one's."""
         pending, seen = {*step.needs, *step.after}, set()
         while pending:
@@ -170,7 +170,7 @@ class Cache:
                 rewriters = self.rewritten_by(earlier) + [step.id] * (kept["outputs"] != done["outputs"])
                 self._update(earlier, done=done | kept | {"rewritten_by": rewriters})
 
-    def _sort_named_paths(self, step: Step, before: Before) -> tuple[list[str], list[str], str | None]:
+    def _classify_named_paths(self, step: Step, before: FilesBefore) -> tuple[list[str], list[str], str | None]:
         """Return the paths that a command read, those that it wrote, and any doubt about which is which."""
         read: list[str] = []
         written: list[str] = []
@@ -191,7 +191,7 @@ class Cache:
                 rewritten += [file for file in changed if file in old and not file.startswith(self._outdir)]
             elif os.path.exists(path) or os.path.dirname(path) != step.folder or "*" in path:
                 read.append(path)  # a missing file counts too, but a bare word such as INT8 is no path
-        # A source file that changed while the step ran may have been edited by someone else. Twice is no accident.
+        # A source file that changed while the step ran may be someone's edit, unless it changed last time too.
         for file in set(rewritten).difference(self.last(step.id, "written") or ()):
             doubt = f"{short_path(file)} changed while it ran"
         if outside := [file for file in written if not file.startswith(self._outdir)]:

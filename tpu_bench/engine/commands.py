@@ -29,7 +29,7 @@ def simple_commands(command: Command) -> list[list[str]]:
 
 def _words(line: str) -> list[str]:
     if not re.search(r"""['"\\;&|()<>\n]""", line):
-        return line.split()  # the same answer, many times sooner
+        return line.split()  # a fast path with the same result
     lexer = shlex.shlex(line.replace("\\\n", "").replace("\n", " ; "), posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     lexer.commenters = ""

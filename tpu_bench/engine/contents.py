@@ -77,7 +77,7 @@ class Contents:
         return self._journal.entries.get(path, [""])[0], digest
 
     def learn(self, path: str, stamp: str, digest: str) -> None:
-        """It spares the reading if the file has the same stamp here."""
+        """Store another machine's digest, which is used if the file has the same stamp here."""
         if stamp:
             self._journal.put(path, [stamp, digest])
 

@@ -33,13 +33,13 @@ def locked_outdir(outdir: Path, purpose: str) -> Iterator[int]:
         with suppress(OSError):  # `clean` has to work on a full disk
             os.ftruncate(descriptor, 0)
             os.pwrite(descriptor, who.encode(), 0)
-        _outlast_remote_steps(outdir / REMOTE_STEPS, now=os.fstat(descriptor).st_mtime)
+        _wait_for_remote_steps(outdir / REMOTE_STEPS, now=os.fstat(descriptor).st_mtime)
         yield descriptor
     finally:
         os.close(descriptor)
 
 
-def _outlast_remote_steps(mark: Path, now: float) -> None:
+def _wait_for_remote_steps(mark: Path, now: float) -> None:
     """`now` is by the filesystem's clock, which is the one that all machines share."""
     with suppress(OSError, ValueError):
         seconds = float(mark.read_text())

@@ -21,7 +21,7 @@ def command_file(step: Step) -> str:
 
 
 def write_command_file(step: Step) -> None:
-    """It holds only the variables that the config sets: the rest of the environment may hold secrets."""
+    """Write the script with only the config's variables: the rest of the environment may hold secrets."""
     lines = ["#!/bin/sh", f"cd {shlex.quote(step.folder)} || exit"]
     lines += [f"export {name}={shlex.quote(redact(value))}" for name, value in step.env.items()]
     lines.append(f'PATH="$PATH":{shlex.quote(os.path.dirname(sys.executable))}')

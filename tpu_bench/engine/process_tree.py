@@ -1,4 +1,4 @@
-"""Finds, weighs and ends all the processes that a step started."""
+"""Finds all the processes that a step started, sums their memory, and kills them."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from contextlib import suppress
 
 import psutil
 
-_TABLE_LIFE = 0.09
+_TABLE_TTL = 0.09
 
 
 class _ProcessTable:
-    """Who descends from whom. One recent reading serves all steps, and a reading looks only at new processes."""
+    """The children of each process. All steps share one recent scan, and a scan reads only new processes."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -36,7 +36,7 @@ class _ProcessTable:
                         continue
                     for parent in self._parents[pid]:
                         self._children[parent].add(pid)
-                self._expires = time.monotonic() + _TABLE_LIFE
+                self._expires = time.monotonic() + _TABLE_TTL
             return self._children
 
 

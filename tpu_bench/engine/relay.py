@@ -17,7 +17,7 @@ class EventFile:
         self.path = path
         self._offset = 0
 
-    def news(self) -> Iterator[dict[str, Any]]:
+    def new_events(self) -> Iterator[dict[str, Any]]:
         """Yield the events since the last call."""
         with suppress(FileNotFoundError), open(self.path, "rb") as file:
             file.seek(self._offset)

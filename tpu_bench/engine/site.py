@@ -12,7 +12,7 @@ from tpu_bench.errors import size_text, warn
 from tpu_bench.system import machine
 from tpu_bench.system.files import MIB
 
-_LAST_RESERVE = 128 * MIB  # of the whole machine, whose other users may take what we counted on
+_MIN_FREE_MEMORY = 128 * MIB  # of the whole machine, since other programs use memory too
 
 
 class Runnable(Protocol):
@@ -62,7 +62,7 @@ class LocalSite:
         return self._attempts[claim.key]
 
     def release(self, key: str) -> None:
-        """For a step that has ended, or that is not to start after all."""
+        """Free the share of a step that has ended or was cancelled."""
         self._admission.release(key)
         self._attempts.pop(key, None)
         self._waiting.pop(key, None)
@@ -73,7 +73,7 @@ class LocalSite:
     def tend(self) -> Iterable[tuple[Step, Outcome]]:
         """Stop the newest step if the running ones outgrow the budget; it is queued again."""
         attempts = list(self._attempts.values())
-        self._is_full = any(not each.step.alone for each in attempts) and machine.available_memory() < _LAST_RESERVE
+        self._is_full = any(not each.step.alone for each in attempts) and machine.available_memory() < _MIN_FREE_MEMORY
         too_much = self._is_full or sum(self._memory_in_use().values()) > self._admission.limits.memory
         if too_much and len(attempts) > 1 and not any(attempt.stopped for attempt in attempts):
             attempts[-1].stop(Outcome(Status.SKIPPED, "was stopped to free memory", again=True), grace=0)

@@ -61,7 +61,7 @@ class Step:
         return f"{self.setup}\n{line}" if self.setup else line
 
     def with_python(self, old: str, new: str) -> Step:
-        """Return it for a machine that has our interpreter elsewhere."""
+        """Return this step for a machine whose Python is at another path."""
         spellings = {json.dumps(old)[1:-1]: json.dumps(new)[1:-1], old: new}
         pattern = re.compile(rf"(?<![\w/.-])({'|'.join(map(re.escape, spellings))})(?![\w/.-])")
 

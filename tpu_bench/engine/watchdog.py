@@ -20,7 +20,7 @@ from tpu_bench.system.redaction import known_secrets, redact_file, remember_secr
 
 
 def lease_clock() -> float:
-    """Unlike `time.monotonic`, it goes on while the machine is suspended."""
+    """Return a monotonic time that keeps counting while the machine is suspended."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
@@ -38,7 +38,7 @@ class Watchdog:
         return lease_clock() > self._lapses_at
 
     def allow_until(self, moment: float, slack: float) -> None:
-        """Steps stop at a `lease_clock()`, for good. If we are frozen then, the watchdog acts `slack` later."""
+        """Set the `lease_clock()` at which steps stop. If we hang, the watchdog kills them `slack` seconds later."""
         if not self.has_lapsed:
             self._lapses_at, self._kills_at = moment, moment + slack
             self._tell("until", self._kills_at)
@@ -73,11 +73,11 @@ class Watchdog:
                 self._process.stdin.write(f"{json.dumps(words)}\n".encode())
 
 
-def _guard(variable: str) -> None:
+def _supervise(variable: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     logs: dict[int, str] = {}  # by the leader of their step's processes
-    for word, leader, *rest in _orders():
+    for word, leader, *rest in _read_messages():
         if word == "watch":
             logs[leader] = rest[0]
             remember_secrets("secret", rest[1])
@@ -91,8 +91,8 @@ def _guard(variable: str) -> None:
             redact_file(log)
 
 
-def _orders() -> Iterator[list[Any]]:
-    """They end when tpu-bench does, or when the time that it allowed has passed."""
+def _read_messages() -> Iterator[list[Any]]:
+    """Yield messages until tpu-bench exits or its deadline passes."""
     deadline, unread = math.inf, b""
     while select.select([0], [], [], None if deadline == math.inf else max(0, deadline - lease_clock()))[0]:
         if not (block := os.read(0, 1 << 16)):
@@ -106,4 +106,4 @@ def _orders() -> Iterator[list[Any]]:
 
 
 if __name__ == "__main__":
-    _guard(sys.argv[1])
+    _supervise(sys.argv[1])

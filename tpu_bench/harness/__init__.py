@@ -50,13 +50,13 @@ class Answer(NamedTuple):
 
 
 class Harness(ABC):
-    """Planning imports it, so heavy libraries load inside its methods."""
+    """Planning imports a harness, so heavy libraries load inside its methods."""
 
     metrics: tuple[str, ...]  # the columns that it fills, the main one first
     options: Mapping[str, Check[Any]] = {}  # the keys of `harness` that it takes
     required: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()  # a new version of one of these scores again
-    extra = ""  # the one of ours that installs them
+    extra = ""  # the extra of tpu-bench that installs them
     compares_outputs = False  # with those of the FP32 graph on ONNX Runtime's CPU; it then needs no data
 
     @abstractmethod

@@ -16,7 +16,7 @@ from tpu_bench.errors import InputError
 from tpu_bench.harness import chosen_output
 
 MIN_SCORE, NMS_IOU = 0.001, 0.65  # usual when a YOLO is evaluated, rather than used
-MOST_CANDIDATES, MOST_DETECTIONS = 30_000, 300
+MAX_CANDIDATES, MAX_DETECTIONS = 30_000, 300
 
 
 class Detections(NamedTuple):
@@ -51,10 +51,10 @@ def yolo(outputs: Outputs, options: Mapping[str, Any], categories: Sequence[int]
         centres, scores = table[:, :4], table[:, 5:] * table[:, 4:5]
     ids = _category_ids(options.get("category_ids", categories), scores.shape[1])
     rows, classes = np.nonzero(scores > options.get("min_score", MIN_SCORE))
-    best_first = np.argsort(-scores[rows, classes], kind="stable")[:MOST_CANDIDATES]
+    best_first = np.argsort(-scores[rows, classes], kind="stable")[:MAX_CANDIDATES]
     rows, classes = rows[best_first], classes[best_first]
     boxes = _from_centres(centres[rows])
-    kept = _unsuppressed(boxes, classes, options.get("nms_iou", NMS_IOU))
+    kept = _non_max_suppression(boxes, classes, options.get("nms_iou", NMS_IOU))
     return Detections(boxes[kept], scores[rows, classes][kept], ids[classes[kept]])
 
 
@@ -69,11 +69,11 @@ def in_image(boxes: NDArray[Any], seen: tuple[int, int], image: Mapping[str, Any
     return np.hstack([start, end - start])
 
 
-def _unsuppressed(boxes: NDArray[Any], classes: NDArray[Any], limit: float) -> list[int]:
+def _non_max_suppression(boxes: NDArray[Any], classes: NDArray[Any], limit: float) -> list[int]:
     """Non-maximum suppression within each class, on boxes that come best first."""
     kept: list[int] = []
     remaining = np.arange(len(boxes))
-    while len(remaining) and len(kept) < MOST_DETECTIONS:
+    while len(remaining) and len(kept) < MAX_DETECTIONS:
         kept.append(best := remaining[0])
         overlaps = mask.iou(boxes[remaining], boxes[[best]], [0])[:, 0]
         remaining = remaining[1:][((overlaps <= limit) | (classes[remaining] != classes[best]))[1:]]

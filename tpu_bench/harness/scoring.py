@@ -34,7 +34,7 @@ def score_variant(args: ScoreArgs) -> None:
         indexes, notes = _choose_samples(data, Database(calibration) if calibration else None, args.smoke, limit)
         digests = list(map(data.digests().__getitem__, indexes))
         record = replace(record, details={**record.details, "content": data_digest(sorted(digests))[:16]})
-        samples = _within_tables(data.samples(indexes), read_json(facts).get("table_sizes", {}), data.info["origin"])
+        samples = _check_token_ids(data.samples(indexes), read_json(facts).get("table_sizes", {}), data.info["origin"])
         answers, info = answers_to(samples, data.info["origin"], model, original), data.info
     else:
         assert original
@@ -49,13 +49,13 @@ def answers_to(
     samples: Iterable[Sample], origin: str | Path, model: Session, original: Session | None = None
 ) -> Iterator[Answer]:
     for batch in in_batches(samples, batch_size(model.inputs)):
-        with _blaming(origin, batch[0]):
+        with _locating_errors(origin, batch[0]):
             outputs = infer_samples(model, batch)
             references = infer_samples(original, batch) if original else [None] * len(batch)
         yield from map(Answer, batch, outputs, references)
 
 
-def _within_tables(samples: Iterable[Sample], sizes: Mapping[str, int], origin: str) -> Iterator[Sample]:
+def _check_token_ids(samples: Iterable[Sample], sizes: Mapping[str, int], origin: str) -> Iterator[Sample]:
     """ONNX Runtime refuses an index past the end of a table. OpenVINO reads zeros there, and IREE whatever follows."""
     for sample in samples:
         for name, size in sizes.items():
@@ -72,7 +72,7 @@ def _answer_to_noise(seed: int, facts: Path, model: Session, original: Session) 
 
 
 @contextmanager
-def _blaming(origin: str | Path, sample: Sample) -> Iterator[None]:
+def _locating_errors(origin: str | Path, sample: Sample) -> Iterator[None]:
     try:
         yield
     except BenchError as error:
@@ -96,7 +96,7 @@ def score(
     report_progress(0, total, "samples")
     started = time.perf_counter()
     for answer in answers:
-        with _blaming(dataset["origin"], answer.sample):
+        with _locating_errors(dataset["origin"], answer.sample):
             predicted.append(judge.predict(answer, harness, dataset))
         names.append(answer.sample.name)
         labels.append(answer.sample.label)

@@ -12,7 +12,7 @@ from tpu_bench.errors import InputError
 from tpu_bench.load.generator import Progress
 from tpu_bench.load.prompts import prompts_of, token_counter
 from tpu_bench.load.server import serving
-from tpu_bench.load.shapes import MOST_REQUESTS, Level, level_at, levels_of
+from tpu_bench.load.shapes import MAX_REQUESTS, Level, level_at, levels_of
 from tpu_bench.load.summary import output_of
 from tpu_bench.load.workers import apply_with_workers
 from tpu_bench.system.files import atomic_write
@@ -41,15 +41,15 @@ class Campaign:
         return bool(self.best and self.best[0] >= self.settings["load_options"]["search_up_to"])
 
     def run(self) -> None:
-        """All that can be wrong with the input is raised before any request."""
+        """Check all input before the first request, then run each level."""
         options = self.settings["load_options"]
         levels = levels_of(options)
         prompts_of(self.settings)
         self.file_of(levels[0])
         if "tokenizer" in self.settings:
             token_counter(self.settings["tokenizer"])
-        if self.is_search and "rate" in options and options["search_up_to"] * options["duration"] > MOST_REQUESTS:
-            raise InputError(f"`search_up_to` passes the limit of {MOST_REQUESTS:,} requests")
+        if self.is_search and "rate" in options and options["search_up_to"] * options["duration"] > MAX_REQUESTS:
+            raise InputError(f"`search_up_to` passes the limit of {MAX_REQUESTS:,} requests")
         with serving(self.settings) as self.settings:
             for level in self._search(options) if self.is_search else levels:
                 self._apply(level)
@@ -57,7 +57,7 @@ class Campaign:
                     break
 
     def _search(self, options: Mapping[str, Any]) -> Iterator[Level]:
-        """It doubles the load until that fails, and then halves the gap."""
+        """Double the load until it misses the SLOs, then bisect."""
         amount, most, failing = (options.get("concurrency") or options["rate"])[0], options["search_up_to"], None
         while True:
             yield level_at(amount, options)
@@ -72,7 +72,7 @@ class Campaign:
 
     def _apply(self, level: Level) -> None:
         # Made-up prompts must not repeat from level to level, or a cache would serve them.
-        first = len(self.summaries) * MOST_REQUESTS * ("synthetic" in self.settings["dataset"])
+        first = len(self.summaries) * MAX_REQUESTS * ("synthetic" in self.settings["dataset"])
         settings = {**self.settings, "first_prompt": first}
         applied = apply_with_workers(settings, level, lambda progress: self.report(level, progress))
         self.signal = applied.signal

@@ -20,7 +20,7 @@ Settings = dict[str, Any]  # plain data, so that it can go to a step or a worker
 SHAPES = ("concurrency", "rate", "ramp", "trace")
 LATENCIES = ("ttft", "itl", "response_time")
 KEY_VARIABLE = "TPU_BENCH_API_KEY"  # the key travels in the environment, and never among the settings
-MOST_OPEN = 100_000
+MAX_OPEN_REQUESTS = 100_000
 _URL = checks.matching(r"https?://[^\s/]+\S*", "an http or https URL")
 _LENGTHS = ("input_tokens", "output_tokens")
 _BOUNDS = ("min_input_tokens", "max_input_tokens", "min_output_tokens", "max_output_tokens", "max_sequence_tokens")
@@ -58,7 +58,7 @@ def key_checks(path: Check[str] = checks.path) -> dict[str, Check[Any]]:
         "load_options": fields(
             {
                 "type": anything,
-                "concurrency": checks.some_of(whole(1, MOST_OPEN)),
+                "concurrency": checks.some_of(whole(1, MAX_OPEN_REQUESTS)),
                 "rate": checks.some_of(positive),
                 "ramp": fields(dict.fromkeys(("from", "to"), checks.not_negative), ["from", "to"]),
                 "trace": path,

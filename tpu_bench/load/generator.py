@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tpu_bench.errors import BenchError
-from tpu_bench.load.config import KEY_VARIABLE, MOST_OPEN
+from tpu_bench.load.config import KEY_VARIABLE, MAX_OPEN_REQUESTS
 from tpu_bench.load.prompts import Prompt, prompts_of
 from tpu_bench.load.protocols import PROTOCOLS
 from tpu_bench.load.reply import Reply, RequestFailed
@@ -23,8 +23,8 @@ from tpu_bench.load.shapes import Level
 
 DEFAULT_REQUEST_TIMEOUT = 300.0
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_TICK, _TICKS_A_REPORT = 0.02, 25
-_STAGGER, _MOST_STAGGER = 0.0005, 0.02  # seconds between two users' starts; the share of the duration for all
+_TICK, _TICKS_PER_REPORT = 0.02, 25
+_STAGGER, _MAX_STAGGER = 0.0005, 0.02  # seconds between two users' starts; the share of the duration for all
 _PAUSE_AFTER_FAILURE = 0.05  # or a user would hammer a server that is down
 
 
@@ -36,8 +36,8 @@ class Progress(NamedTuple):
 
 
 @dataclass
-class Applied:
-    """What came of one level."""
+class LevelResult:
+    """The replies and client-side measurements of one level."""
 
     start: float = 0.0
     replies: list[Reply] = field(default_factory=list)
@@ -59,16 +59,16 @@ def apply(
     settings: Mapping[str, Any],
     level: Level,
     share: Share,
-    agree_start: Callable[[], float],
+    sync_start: Callable[[], float],
     report: Callable[[Progress], None],
-) -> Applied:
-    """`agree_start` is called when all is ready, and returns the moment at which the clock starts."""
+) -> LevelResult:
+    """`sync_start` is called when all is ready, and returns the moment at which the clock starts."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))  # a stream is an open file
     earlier = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     try:
-        return asyncio.run(_Generator(settings, level, share).run(agree_start, report))
+        return asyncio.run(_Generator(settings, level, share).run(sync_start, report))
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
@@ -81,12 +81,12 @@ class _Generator:
         self._timeout = settings["load_options"].get("request_timeout", DEFAULT_REQUEST_TIMEOUT)
         self._prompt_of = prompts_of(settings)
         self._numbers: Iterator[int] = itertools.count(settings.get("first_prompt", 0) + share.worker, share.of)
-        self._applied, self._open, self._failed = Applied(), 0, 0
+        self._applied, self._open, self._failed = LevelResult(), 0, 0
 
-    async def run(self, agree_start: Callable[[], float], report: Callable[[Progress], None]) -> Applied:
+    async def run(self, sync_start: Callable[[], float], report: Callable[[Progress], None]) -> LevelResult:
         applied = self._applied
         await self._protocol.open()
-        work = asyncio.ensure_future(self._warm_up_and_load(agree_start, report))
+        work = asyncio.ensure_future(self._warm_up_and_load(sync_start, report))
 
         def stop(number: int) -> None:
             if applied.signal is None:
@@ -102,11 +102,11 @@ class _Generator:
             await self._protocol.close()
         return applied
 
-    async def _warm_up_and_load(self, agree_start: Callable[[], float], report: Callable[[Progress], None]) -> None:
+    async def _warm_up_and_load(self, sync_start: Callable[[], float], report: Callable[[Progress], None]) -> None:
         if self._settings.get("warmup"):
             await self._warm_up()
         gc.freeze()  # or each collection would walk through all that was loaded so far
-        self._applied.start = start = agree_start()
+        self._applied.start = start = sync_start()
         watch = asyncio.ensure_future(self._watch(start, report))
         try:
             users = range(self._share.worker, self._level.users, self._share.of)
@@ -139,7 +139,7 @@ class _Generator:
 
     async def _user(self, user: int, start: float) -> None:
         # Users in lock step would all send at once, every time, and wait for each other inside the client.
-        stagger = min(_STAGGER, _MOST_STAGGER * self._level.duration / self._level.users)
+        stagger = min(_STAGGER, _MAX_STAGGER * self._level.duration / self._level.users)
         await asyncio.sleep(start + user * stagger - time.monotonic())
         while time.monotonic() < start + self._level.duration:
             prompt = self._next_prompt()
@@ -152,7 +152,7 @@ class _Generator:
             for second, output_tokens in self._level.arrivals[self._share.worker :: self._share.of]:
                 prompt = self._next_prompt()
                 await asyncio.sleep(start + second - time.monotonic())
-                while len(pending) >= MOST_OPEN:  # the lag that this causes makes the run invalid
+                while len(pending) >= MAX_OPEN_REQUESTS:  # the lag that this causes makes the run invalid
                     await asyncio.sleep(_TICK)
                 prompt = prompt._replace(output_tokens=output_tokens or prompt.output_tokens)
                 pending.add(task := asyncio.ensure_future(self._recorded(self._request(None, prompt, start + second))))
@@ -190,11 +190,11 @@ class _Generator:
         return reply
 
     async def _watch(self, start: float, report: Callable[[Progress], None]) -> None:
-        """The ticks keep to their schedule, so a stall weighs as much as it lasted."""
+        """Measure the event loop's lag on a fixed schedule, so that a long stall counts once for each tick."""
         replies, reported = self._applied.replies, 0
         for tick in itertools.count(1):
             await asyncio.sleep((due := start + tick * _TICK) - time.monotonic())
             self._applied.lags.append(time.monotonic() - due)
-            if tick % _TICKS_A_REPORT == 0:
+            if tick % _TICKS_PER_REPORT == 0:
                 ttfts = [reply.chunks[0] - reply.start for reply in replies[reported:] if reply.chunks]
                 report(Progress(reported := len(replies), self._failed, self._open, ttfts * self._protocol.streams))

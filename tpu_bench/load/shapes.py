@@ -15,7 +15,7 @@ from tpu_bench.system.files import MIB, parse_json, read_text
 from tpu_bench.system.numerals import Comma, read_number
 
 MAX_TRACE_BYTES = 256 * MIB
-MOST_REQUESTS = 5_000_000
+MAX_REQUESTS = 5_000_000
 
 
 class Arrival(NamedTuple):
@@ -55,8 +55,8 @@ def level_at(amount: float, options: Mapping[str, Any]) -> Level:
 def _open_loop(name: str, first: float, last: float, options: Mapping[str, Any]) -> Level:
     """The rate goes evenly from `first` to `last`. A request is due whenever the rate's integral reaches its mark."""
     duration, generator = options["duration"], random.Random(options.get("seed", 0))
-    if (total := (first + last) / 2 * duration) > MOST_REQUESTS:
-        raise InputError(f"{name} for {duration:g} s passes the limit of {MOST_REQUESTS:,} requests")
+    if (total := (first + last) / 2 * duration) > MAX_REQUESTS:
+        raise InputError(f"{name} for {duration:g} s passes the limit of {MAX_REQUESTS:,} requests")
     gaps = (generator.expovariate(1) if options.get("arrivals") == "poisson" else 1 for _ in itertools.count())
     marks = itertools.takewhile(lambda mark: mark < total - 1e-9, itertools.accumulate(gaps, initial=0.0))
     growth = (last - first) / duration

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tpu_bench.load.config import LATENCIES
-from tpu_bench.load.generator import Applied
+from tpu_bench.load.generator import LevelResult
 from tpu_bench.load.prompts import token_counter
 from tpu_bench.load.protocols import PROTOCOLS
 from tpu_bench.load.reply import Reply
@@ -33,7 +33,7 @@ def distribution(values: Iterable[float | None]) -> dict[str, float | None]:
     return dict(zip(names, [lowest, highest, median, float(known.mean()), *tail], strict=True))
 
 
-def output_of(settings: Mapping[str, Any], level: Level, applied: Applied) -> dict[str, Any]:
+def output_of(settings: Mapping[str, Any], level: Level, applied: LevelResult) -> dict[str, Any]:
     duration = min(level.duration, max(1e-3, (applied.stopped_at or float("inf")) - applied.start))
     replies = sorted(applied.replies, key=lambda reply: (reply.user or 0, reply.start))
     count = token_counter(settings["tokenizer"]) if "tokenizer" in settings else None
@@ -169,7 +169,7 @@ def _queue_growth(results: list[Result]) -> float | None:
     return float(wait / seconds) if seconds > 0 else None
 
 
-def _validity(applied: Applied, limit: float) -> dict[str, Any]:
+def _validity(applied: LevelResult, limit: float) -> dict[str, Any]:
     lags = applied.lags, [reply.lag for reply in applied.replies]
     lag = max(distribution(values)["percentile_95"] or 0 for values in lags) * 1000
     reason = f"the client ran {lag:.0f} ms behind its schedule, so it measured itself; add --workers, or cores"

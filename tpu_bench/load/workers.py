@@ -13,13 +13,13 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from tpu_bench.errors import BenchError, log
-from tpu_bench.load.generator import STOP_SIGNALS, Applied, Progress, Share, apply
+from tpu_bench.load.generator import STOP_SIGNALS, LevelResult, Progress, Share, apply
 from tpu_bench.load.shapes import Level
 
 _READY = "ready"
 
 
-def apply_with_workers(settings: Mapping[str, Any], level: Level, report: Callable[[Progress], None]) -> Applied:
+def apply_with_workers(settings: Mapping[str, Any], level: Level, report: Callable[[Progress], None]) -> LevelResult:
     count = min(settings["load_options"].get("workers", 1), level.users or len(level.arrivals))
     if count <= 1:
         return apply(settings, level, Share(), time.monotonic, report)
@@ -47,7 +47,7 @@ def apply_with_workers(settings: Mapping[str, Any], level: Level, report: Callab
             signal.signal(number, handler)
         for process in workers.values():
             process.kill()
-    return Applied(
+    return LevelResult(
         start=max((part.start for part in parts), default=0),
         replies=[reply for part in parts for reply in part.replies],
         lags=max((part.lags for part in parts), key=sum, default=[]),  # one busy worker spoils the run
@@ -58,7 +58,9 @@ def apply_with_workers(settings: Mapping[str, Any], level: Level, report: Callab
     )
 
 
-def _collect(connections: list[Connection], report: Callable[[Progress], None], received: list[int]) -> list[Applied]:
+def _collect(
+    connections: list[Connection], report: Callable[[Progress], None], received: list[int]
+) -> list[LevelResult]:
     working, ready, parts = list(connections), 0, []
     latest: dict[Connection, Progress] = {}
     while working:
@@ -69,10 +71,10 @@ def _collect(connections: list[Connection], report: Callable[[Progress], None], 
             except EOFError:
                 if not received:
                     raise BenchError("a worker ended before its time") from None
-                message = Applied()
+                message = LevelResult()
             if isinstance(message, BenchError):
                 raise message
-            if isinstance(message, Applied):
+            if isinstance(message, LevelResult):
                 parts.append(message)
                 working.remove(connection)
             elif isinstance(message, Progress):
@@ -90,14 +92,14 @@ def _collect(connections: list[Connection], report: Callable[[Progress], None], 
 
 
 def _work(connection: Connection, settings: Mapping[str, Any], level: Level, share: Share) -> None:
-    def agree_start() -> float:
+    def sync_start() -> float:
         connection.send(_READY)
         return float(connection.recv())
 
     log.setLevel(logging.ERROR)  # the parent has warned of the data set
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # until the loop takes it over, and while the results travel
     try:
-        result: object = apply(settings, level, share, agree_start, connection.send)
+        result: object = apply(settings, level, share, sync_start, connection.send)
     except BenchError as error:
         result = error
     signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -122,7 +122,7 @@ def _with_inferred_shapes(model: onnx.ModelProto, declared: list[onnx.ValueInfoP
 
 
 def _refuse_other_precisions(model: onnx.ModelProto) -> None:
-    """Its row would say FP32, and be wrong."""
+    """A model in another precision would be reported as FP32."""
     quantised = any(mark in node.op_type for node in model.graph.node for mark in _QUANTISED_OPERATORS)
     weights = (tensor for tensor in all_tensors(model) if sum(size > 1 for size in tensor.dims) > 1)
     other = next((_OTHER_FLOATS[tensor.data_type] for tensor in weights if tensor.data_type in _OTHER_FLOATS), None)

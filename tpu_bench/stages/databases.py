@@ -31,7 +31,7 @@ def scoring_database(plan: Plan) -> Path:
 
 
 def calibration_database(plan: Plan) -> Path:
-    """It holds only the samples that calibration uses, so a build never waits for a whole data set."""
+    """Return a database of only the calibration samples, so that a build never waits for a whole data set."""
     case = plan.case
     if "input" not in case:
         raise InputError("INT8 needs `input`, which says what to calibrate on", case.where("precisions"))

@@ -101,7 +101,7 @@ def write_json(path: str | Path, data: object) -> None:
 
 
 def parse_json(text: str, where: Location) -> Any:
-    """For JSON that a user or another program wrote. `where` is the place of its first line."""
+    """Parse JSON that a user or another program wrote. `where` is the place of its first line."""
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:

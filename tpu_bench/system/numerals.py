@@ -34,7 +34,7 @@ def read_number(text: str, what: str, where: Location | None, comma: Comma = Com
 
 
 def read_float(text: str, what: str, where: Location | None, comma: Comma = Comma.UNKNOWN) -> float:
-    """The same, but NaN and infinity are numbers too."""
+    """Return a number, which may be NaN or infinite."""
     plain = re.sub(r"[\s']", "", text)
     if comma is Comma.IS_DECIMAL and re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", plain):
         raise InputError(f"{what} is {text!r} among decimal commas, so the point may mark thousands or decimals", where)

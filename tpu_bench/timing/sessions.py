@@ -21,8 +21,8 @@ from tpu_bench.timing.worker import Turn, Worker
 
 # Of one process. Five of them give the hundred rounds that a p99 takes; a slow model stops early, and a tiny one too.
 WANTED_ROUNDS, WANTED_SECONDS = 20, 0.4
-FEWEST_ROUNDS, MOST_SECONDS = 3, 2.0
-MOST_ROUNDS = 2000
+MIN_ROUNDS, MAX_SECONDS = 3, 2.0
+MAX_ROUNDS = 2000
 _TURN_SECONDS, _TURN_ROUNDS = 0.04, 200
 
 
@@ -99,6 +99,6 @@ def _has_enough_rounds(rounds: list[float]) -> bool:
     count, seconds = len(rounds), sum(rounds) / 1000
     return (
         (count >= WANTED_ROUNDS and seconds >= WANTED_SECONDS)
-        or (count >= FEWEST_ROUNDS and seconds >= MOST_SECONDS)
-        or count >= MOST_ROUNDS
+        or (count >= MIN_ROUNDS and seconds >= MAX_SECONDS)
+        or count >= MAX_ROUNDS
     )

@@ -26,11 +26,11 @@ from tpu_bench.system.files import MIB
 
 _BRIEF_ROUND = 10.0  # ms; after a pause, so brief a round would show that the caches are cold
 _WARM_UP_LIMIT = 3.0  # seconds
-_STEADY = 0.97  # a window no quicker than this, to the one before, is warm
+_STEADY = 0.97  # warm-up ends when a window takes at least this share of the last one's time
 
 
 class Turn(NamedTuple):
-    """It ends after `seconds` or after `rounds`, whichever comes first."""
+    """A turn ends after `seconds` or after `rounds`, whichever comes first."""
 
     seconds: float
     rounds: int
@@ -40,7 +40,7 @@ _WINDOW = Turn(0.1, 200)  # of the warm-up
 
 
 class Worker:
-    """The step's end of it. The process is stopped between its turns, since a runtime's idle threads spin."""
+    """A handle on a timing process. The process is paused between turns, since a runtime's idle threads spin."""
 
     def __init__(
         self, record: Record, session: Mapping[str, Any], facts: Path | None, env: Mapping[str, str] = {}

@@ -74,7 +74,7 @@ class Layout:
         )
 
         def parse(line: str) -> list[tuple[Step, Values]]:
-            if match := usual.fullmatch(line):  # the same answer, several times sooner
+            if match := usual.fullmatch(line):  # a fast path with the same result
                 epoch, step, *values = match.groups()
                 return [((int(epoch), int(step)), tuple(map(float, values)))]
             found = []

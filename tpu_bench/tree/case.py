@@ -58,7 +58,7 @@ class Config:
         return (check or keys.KEYS[key].check)(node, key)
 
     def get_inherited(self, key: str, default: Any = None) -> Any:
-        """For the few keys that a tpu-perf case takes from the root."""
+        """Return one of the few keys that a tpu-perf case inherits from the root."""
         return replace(self, settings=self.root_variables | self.settings).get(key, default)
 
     def expand(self, node: Node) -> Node:

@@ -42,12 +42,12 @@ class ConfigFile:
         except InputError as error:
             file.error = error
         else:
-            file.settings = file._in_our_letter_case(document.data or {})
+            file.settings = file._with_normalized_keys(document.data or {})
             if may_name_a_secret(file.text):
                 remember_secrets("", document.plain())
         return file
 
-    def _in_our_letter_case(self, settings: dict[str, Node]) -> dict[str, Node]:
+    def _with_normalized_keys(self, settings: dict[str, Node]) -> dict[str, Node]:
         """Read `Name:` as `name:`, unless the file uses it as a variable of its own."""
 
         def spelling(key: str) -> str:

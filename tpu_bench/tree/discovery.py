@@ -60,7 +60,7 @@ def discover(root: ConfigFile, skip: Collection[Path], targets: frozenset[str]) 
     for file in files:
         groups = tuple(shared[folder] for folder in _folders_between(root.folder, file.folder) if folder in shared)
         case_keys = frozenset(own_keys[file.path].union(*(own_keys[group.path] for group in groups)))
-        inherits = (case_keys or "onnx" in own_keys[root.path]) and _speaks_to(file, [root, *groups])
+        inherits = (case_keys or "onnx" in own_keys[root.path]) and _has_keys_in_use(file, [root, *groups])
         if own_keys[file.path] or (file.has_conventional_name and (file.error or inherits)):
             candidates.append(CaseFile(file, groups, case_keys))
 
@@ -73,7 +73,7 @@ def discover(root: ConfigFile, skip: Collection[Path], targets: frozenset[str]) 
     return Discovery(cases, [file for file in files if file.path in used], strays, plugins)
 
 
-def _speaks_to(file: ConfigFile, groups: list[ConfigFile]) -> bool:
+def _has_keys_in_use(file: ConfigFile, groups: list[ConfigFile]) -> bool:
     """A training script's config has a `name` too, but nothing else that we or the groups read."""
     others = [key.removeprefix("+") for key in file.settings if key != "name"]
     is_read = (key in KEYS or any(f"$({key})" in group.text for group in groups) for key in others)

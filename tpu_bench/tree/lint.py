@@ -25,7 +25,7 @@ def warn_about_case(zoo: Zoo, case: CaseFile, config: Config, target: str, is_us
         for key, where in file.repeated:
             warn(f"`{key}` is repeated; this last one wins", where)
     for key, node in config.settings.items():
-        # The root of a mixed zoo speaks to both kinds of case.
+        # The root of a mixed zoo may hold keys of any kind of case.
         known = keys.KEYS if node.file == zoo.file.path else keys.keys_read_by(case.family)
         if key in keys.PRESETS:
             warn(f"`{key}` is set by tpu-bench, so this value is not used", node.where)
@@ -56,7 +56,7 @@ def _warn_about_changed_values(case: ConfigFile, groups: Sequence[ConfigFile], t
 
 
 def warn_about_keys(config: Config) -> None:
-    """For a load test's config that is read by itself."""
+    """Warn of misspelt keys in a load test's config that is outside any zoo."""
     for key in config.settings.keys() - keys.keys_read_by(keys.Kind.LOAD):
         if hint := _near_key(key, keys.Kind.LOAD):
             warn(f"nothing reads `{key}`{hint}", config.where(key))
@@ -77,7 +77,7 @@ def warn_about_stray(file: ConfigFile) -> None:
 
 
 def _warn_if_meant_as_a_case(group: ConfigFile, case: ConfigFile) -> None:
-    """It has a name of its own, or a model that the case below does not use."""
+    """Warn of a group that has its own name, or a model that the case below does not use."""
     marks = keys.CASE_KEYS.intersection(group.settings)
     is_named = "name" in group.settings and "$(" not in str(group.settings["name"].data)
     if marks and (is_named or marks <= case.settings.keys()):

@@ -37,16 +37,16 @@ def merge_files(files: Iterable[ConfigFile], target: str) -> Settings:
     merged: Settings = {}
     target = target.lower()
     for file in files:
-        merged = merge(merged, _adding_gates(file.settings))
+        merged = merge(merged, _with_expect_appended(file.settings))
         sections = [key for key in file.settings if target in key.lower() and target in targets_in(key)]
         for key in sorted(sections, key=lambda key: "/" not in key):
             if (section := file.settings[key]).data is not None:
-                merged = merge(merged, _adding_gates(checks.nodes(section, key)))
+                merged = merge(merged, _with_expect_appended(checks.nodes(section, key)))
     return merged
 
 
-def _adding_gates(layer: Settings) -> Settings:
-    """A case's `expect` must not switch off its group's without a word, so it always appends."""
+def _with_expect_appended(layer: Settings) -> Settings:
+    """A case's `expect` must not silently replace its group's, so it always appends."""
     data = layer["expect"].data if "expect" in layer else None
     if not isinstance(data, (list, dict)) and not str(data).startswith("$("):
         return layer

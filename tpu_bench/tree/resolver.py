@@ -42,7 +42,7 @@ class Resolver:
     def _within_runs_on(self, file: CaseFile, targets: list[Target]) -> list[Target]:
         files = self._zoo.file, *file.groups, file.file
         if not self._zoo.overrides and not any("runs_on" in each.settings for each in files):
-            return targets  # the same answer, without merging the files
+            return targets  # a fast path with the same result
         config = self.config(file, targets[0])
         allowed = [self._zoo.targets.get(name, config.where("runs_on")) for name in config.get("runs_on", [])]
         chosen = [target for target in targets if not allowed or target in allowed]

@@ -28,7 +28,7 @@ def find_root(start: Path) -> Path | None:
     left_checkout = False
     for folder in (start, *start.parents):
         config = folder / CONFIG_NAME
-        if folder != start and _is_communal(folder):
+        if folder != start and _is_shared_folder(folder):
             break
         if config.is_file():
             if any(mark in ConfigFile.load(str(config)).settings for mark in ROOT_MARKS):
@@ -39,6 +39,6 @@ def find_root(start: Path) -> Path | None:
     return outermost
 
 
-def _is_communal(folder: Path) -> bool:
+def _is_shared_folder(folder: Path) -> bool:
     """A stray config.yaml in /, /tmp or the home folder must not turn all below it into a zoo."""
     return folder in (folder.parent, Path.home()) or bool(folder.stat().st_mode & stat.S_ISVTX)

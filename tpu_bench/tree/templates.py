@@ -51,7 +51,7 @@ class Expansion:
         if self._values > MAX_VALUES:
             raise InputError(f"variables expand past the limit of {MAX_VALUES:,} values", node.where)
         if isinstance(data, str):
-            self._spend(len(data), node)
+            self._count_characters(len(data), node)
             return self._expand_text(node, depth) if "$(" in data else node
         if isinstance(data, list):
             items: list[Node] = []
@@ -76,7 +76,7 @@ class Expansion:
             if match.start() == 0:
                 origin = value  # a relative path belongs to the place where its start was written
             text = value.data if isinstance(value.data, str) else str(value.plain())
-            self._spend(len(text), node)
+            self._count_characters(len(text), node)
             return text
 
         text = _REFERENCE.sub(substitute, node.data)
@@ -117,7 +117,7 @@ class Expansion:
         self._chain.pop()
         return expanded
 
-    def _spend(self, characters: int, node: Node) -> None:
+    def _count_characters(self, characters: int, node: Node) -> None:
         self._characters += characters
         if self._characters > MAX_EXPANDED_CHARACTERS:
             raise InputError(f"variables expand past the limit of {MAX_EXPANDED_CHARACTERS:,} characters", node.where)

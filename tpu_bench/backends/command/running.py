@@ -28,7 +28,7 @@ class Finished(NamedTuple):
 
 def run(command: str | Sequence[str], keeps_output: bool) -> Finished:
     events = EventFile(os.environ.get(RELAY_VARIABLE, ""))
-    list(events.news())  # those of an earlier process
+    list(events.new_events())  # those of an earlier process
     pipe = subprocess.PIPE if keeps_output else None
     started = time.perf_counter()
     try:
@@ -38,7 +38,7 @@ def run(command: str | Sequence[str], keeps_output: bool) -> Finished:
     stdout, stderr = _relay(process) if keeps_output else ("", "")
     if code := process.wait():
         raise (MemoryError if code in (-9, 137) else BenchError)(exit_text(code))
-    return Finished(stdout, stderr, time.perf_counter() - started, list(events.news()))
+    return Finished(stdout, stderr, time.perf_counter() - started, list(events.new_events()))
 
 
 def _relay(process: subprocess.Popen[bytes]) -> list[str]:

@@ -13,7 +13,7 @@ from tpu_bench.training.metric_files import all_points
 from tpu_bench.training.trainer_logs import METRICS, Layout
 
 Curves = dict[str, list[tuple[float, float]]]
-_CURVE_POINTS = 200  # it keeps between this many and twice as many
+_CURVE_POINTS = 200  # a curve keeps between this many points and twice as many
 
 
 def from_series(metric: MetricSpec) -> tuple[float, Curves]:
@@ -22,7 +22,7 @@ def from_series(metric: MetricSpec) -> tuple[float, Curves]:
     if not math.isfinite(value):
         raise InputError(f"{key} is {value} among its last values", Location(file))
     points = ((index if step is None else step, each) for index, (step, each) in enumerate(all_points(file, key)))
-    return value, {key: _thinned(points)}
+    return value, {key: _downsampled(points)}
 
 
 def layout_of(metric: MetricSpec) -> Layout:
@@ -49,11 +49,11 @@ def from_parity(metric: MetricSpec) -> tuple[float, Curves]:
         raise InputError("; ".join(parity.problems[:3]))
     name = parity.metrics[column := parity.column(metric.query)]
     lines = {f"{name}, standalone": parity.standalone, f"{name}, mean of the trainers": parity.mean}
-    curves = {title: _thinned(enumerate(table[:, column].tolist())) for title, table in lines.items()}
+    curves = {title: _downsampled(enumerate(table[:, column].tolist())) for title, table in lines.items()}
     return float(np.nanmax(parity.errors(metric.per_trainer)[:, column])), curves
 
 
-def _thinned(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
+def _downsampled(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
     kept: list[tuple[float, float]] = []
     stride = 1
     for index, point in enumerate(point for point in points if math.isfinite(sum(point))):

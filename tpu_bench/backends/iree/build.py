@@ -31,7 +31,7 @@ _FLAGS = {
     "iree-opt-experimental-early-data-tiling": "true",
     "iree-llvmcpu-stack-allocation-limit": "131072",  # layer norms need more than the default
 }
-_SAFER = {"iree-opt-experimental-early-data-tiling": "false"}  # slower, but it takes models such as DistilBERT
+_FALLBACK_FLAGS = {"iree-opt-experimental-early-data-tiling": "false"}  # slower, but it takes models such as DistilBERT
 
 
 def build(args: CompileArgs) -> None:
@@ -52,7 +52,7 @@ def build(args: CompileArgs) -> None:
             try:
                 _compile(mlir, _FLAGS | own, partial)
             except BenchError:
-                _compile(mlir, _FLAGS | _SAFER | own, partial)
+                _compile(mlir, _FLAGS | _FALLBACK_FLAGS | own, partial)
     finally:
         mlir.unlink(missing_ok=True)  # twice the size of the weights
     prove_it_runs(Session(str(artifact)), args.model.facts, "FP32")

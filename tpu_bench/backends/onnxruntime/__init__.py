@@ -13,7 +13,7 @@ from tpu_bench.plan import Plan, installed_version
 from tpu_bench.tree.targets import CPU_PROVIDER
 
 _GPUS = ("CUDA", "Tensorrt", "NvTensorRT", "ROCM", "MIGraphX")
-_SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]' nvidia-ml-py"
+_GPU_FIX = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]' nvidia-ml-py"
 
 
 class OnnxRuntime(InProcessBackend):
@@ -40,7 +40,9 @@ class OnnxRuntime(InProcessBackend):
         provider, message = plan.case.target.provider, "ONNX Runtime is not installed"
         if provider != CPU_PROVIDER:
             others = plan.find("ONNX Runtime's providers", providers, beside=[plan.measurer]).answer or ()
-            hint = f"swap it: {_SWAP}" if provider.startswith(("CUDA", "Tensorrt")) else "install a build that has it"
+            hint = (
+                f"swap it: {_GPU_FIX}" if provider.startswith(("CUDA", "Tensorrt")) else "install a build that has it"
+            )
             message = f"this ONNX Runtime has no {provider}, only {', '.join(others)}; {hint}"
         return plan.find(provider, runtime_with, provider, beside=[plan.measurer], or_else=message)
 
@@ -51,7 +53,7 @@ class OnnxRuntime(InProcessBackend):
             return [Finding("ONNX Runtime", False, problem)]
         has_cuda = "CUDAExecutionProvider" in providers()
         found = f"{builds[0]}: {', '.join(providers())}" if builds else "pip install onnxruntime"
-        cuda = "installed; a build shows whether it starts" if has_cuda else _SWAP
+        cuda = "installed; a build shows whether it starts" if has_cuda else _GPU_FIX
         return [Finding("ONNX Runtime", bool(builds), found), Finding("CUDA provider", has_cuda, cuda)]
 
 

@@ -17,13 +17,13 @@ def build(args: BuildArgs) -> None:
 
             quantize(args.source, partial, args.calibration)
         elif args.prec == "FP16":
-            halve(args.source, partial)
+            convert_to_fp16(args.source, partial)
         else:
             shutil.copyfile(args.source, partial)
         prove_it_runs(open_session({**args.session, "artifact": str(partial)}), args.facts, args.prec)
 
 
-def halve(source: Path, destination: Path) -> None:
+def convert_to_fp16(source: Path, destination: Path) -> None:
     """Inputs and outputs stay FP32, so that every variant takes the same data."""
     import onnx
     from onnxruntime.transformers.float16 import convert_float_to_float16

@@ -15,7 +15,7 @@ from tpu_bench.system.files import MIB
 
 class Gpu:
     def __init__(self, ordinal: int) -> None:
-        """Make it before CUDA starts, which then numbers the devices as NVML does."""
+        """Create this before CUDA starts, so that CUDA numbers the devices as NVML does."""
         in_bus_order = os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID") == "PCI_BUS_ID"
         os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")  # TensorRT would otherwise work FP32 out in 10 bits
         self._handle = None
@@ -47,7 +47,7 @@ class Gpu:
         metrics["device_memory"] = Metric((held := self._held_memory()) and held / MIB, "MiB")
 
     def _held_memory(self) -> int | None:
-        """In a container NVML knows this process by another number; what the device gained then stands in."""
+        """Return this process's GPU memory. In a container its PID differs, so use the growth of the device's."""
         processes = self._ask("ComputeRunningProcesses") or ()
         if own := next((process.usedGpuMemory for process in processes if process.pid == os.getpid()), None):
             return int(own)

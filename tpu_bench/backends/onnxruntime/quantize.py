@@ -46,10 +46,10 @@ def quantize(source: Path, destination: Path, calibration: Path) -> None:
             model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
         model = simplified(model, scratch)  # batch norms left apart would keep the convolutions in FP32
         for number, node in enumerate(model.graph.node):
-            node.name = f"{node.op_type}_{number}"  # by which some are chosen
+            node.name = f"{node.op_type}_{number}"  # `nodes_to_exclude` needs unique names
         onnx.save(model, scratch / "model.onnx")
         feed = _CalibrationFeed(list(map(tensor_of, graph_inputs(model))), Database(calibration))
-        choice = _for_a_transformer(model)
+        choice = _transformer_options(model)
         del model
         quantization.quantize_static(
             scratch / "model.onnx",
@@ -68,7 +68,7 @@ def quantize(source: Path, destination: Path, calibration: Path) -> None:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _for_a_transformer(model: onnx.ModelProto) -> dict[str, Any]:
+def _transformer_options(model: onnx.ModelProto) -> dict[str, Any]:
     """Attention, its masks and the sums between layers do not fit 8 bits. So only layers with weights are chosen."""
     weights = {tensor.name for tensor in model.graph.initializer}
     if all(weights.intersection(node.input) for node in model.graph.node if node.op_type == "MatMul"):

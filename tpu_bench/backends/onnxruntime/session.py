@@ -22,7 +22,7 @@ from tpu_bench.system.files import read_json
 from tpu_bench.tree.targets import CPU_PROVIDER
 
 _CUDA, _TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
-_HEAVY = re.compile("Conv|MatMul|Gemm|Attention|LSTM|GRU|RNN|Einsum")
+_COMPUTE_OPS = re.compile("Conv|MatMul|Gemm|Attention|LSTM|GRU|RNN|Einsum")
 _TOO_NEW = re.compile("ValidateOpsetForDomain|Unsupported model IR version")
 _INTEGER = re.compile("^Q|Integer|Quantize")
 _PRECISIONS = {"float": "FP32", "double": "FP64", "float16": "FP16", "bfloat16": "BF16"}
@@ -89,7 +89,7 @@ class Session(session.Session):
         if self._provider == CPU_PROVIDER:
             return
         on_cpu = {kernel["op_name"] for kernel in kernels if kernel["provider"] == CPU_PROVIDER}
-        if heavy := sorted(filter(_HEAVY.search, on_cpu)):
+        if heavy := sorted(filter(_COMPUTE_OPS.search, on_cpu)):
             raise BenchError(f"{self._provider} left {', '.join(heavy)} to the CPU, so this would not measure it")
         if all(kernel["provider"] != self._provider for kernel in kernels):
             raise BenchError(f"{self._provider} ran no operator of this model, so this would not measure it")
@@ -112,7 +112,7 @@ class Session(session.Session):
         return run
 
     def precisions(self) -> Counter[str]:
-        heavy = [kernel for kernel in self._kernels or () if _HEAVY.search(kernel["op_name"])]
+        heavy = [kernel for kernel in self._kernels or () if _COMPUTE_OPS.search(kernel["op_name"])]
         types = (
             "int8" if _INTEGER.search(kernel["op_name"]) else next(iter(kernel["input_type_shape"][0]))
             for kernel in heavy

@@ -18,14 +18,14 @@ from tpu_bench.system import machine
 PRECISION_NOTE = "tpu_bench_precision"  # the float variants differ only in how they are to be compiled
 _HINTS = {"FP32": "f32", "FP16": "f16", "BF16": "bf16", "INT8": "f32"}
 _PRECISIONS = {"f32": "FP32", "f16": "FP16", "bf16": "BF16", "i8": "INT8", "u8": "INT8"}
-_HEAVY = ("convolution", "deconvolution", "fullyconnected", "matmul", "gemm", "rnnseq", "rnncell")
+_COMPUTE_OPS = ("convolution", "deconvolution", "fullyconnected", "matmul", "gemm", "rnnseq", "rnncell")
 
 
 class Session(session.Session):
     def __init__(self, artifact: str, device: str, properties: Mapping[str, str], threads: int | None = None) -> None:
         core = openvino.Core()
         model = core.read_model(artifact)
-        # Left to itself, it runs an FP32 model in BF16 or FP16 wherever the hardware has those.
+        # By default, OpenVINO runs an FP32 model in BF16 or FP16 wherever the hardware has those.
         hint = _HINTS[model.get_rt_info(PRECISION_NOTE).astype(str)]
         settings: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": hint}
         if device == "CPU":
@@ -56,7 +56,8 @@ class Session(session.Session):
 
     def precisions(self) -> Counter[str]:
         layers = (node.get_rt_info() for node in self._model.get_runtime_model().get_ops())
-        types = (layer["runtimePrecision"] for layer in layers if layer["layerType"].astype(str).lower() in _HEAVY)
+        compute = (layer for layer in layers if layer["layerType"].astype(str).lower() in _COMPUTE_OPS)
+        types = (layer["runtimePrecision"] for layer in compute)
         return Counter(_PRECISIONS[name] for each in types if (name := each.astype(str).lower()) in _PRECISIONS)
 
 

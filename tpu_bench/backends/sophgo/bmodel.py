@@ -1,6 +1,6 @@
 """A built model, and the stamp beside it that says what it was built for.
 
-tpu-perf's workdirs are shared by all targets, and by builds calibrated on fake data, so a path alone proves nothing.
+tpu-perf's workdirs are shared by all targets, and by builds calibrated on fake data, so a path identifies no build.
 """
 
 from __future__ import annotations

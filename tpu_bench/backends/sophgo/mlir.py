@@ -32,7 +32,7 @@ class Deploy(NamedTuple):
 
     @property
     def is_unreadable(self) -> bool:
-        """It seems to write a bmodel, but not in a way that tells which."""
+        """Whether the line seems to write a bmodel whose path cannot be parsed."""
         seems_to = re.search(r"model_deploy.*--model", self.line) and not self.line.startswith("echo")
         return bool(seems_to) and not self.bmodels
 

@@ -15,7 +15,7 @@ from distributed import Client
 from tpu_bench import __version__
 from tpu_bench.engine.admission import Admission
 from tpu_bench.engine.cluster import worker
-from tpu_bench.engine.cluster.messages import News, Welcome
+from tpu_bench.engine.cluster.messages import WorkerInfo, WorkerStatus
 from tpu_bench.engine.needs import Question
 from tpu_bench.engine.relay import record_again
 from tpu_bench.engine.step import Outcome
@@ -33,11 +33,11 @@ class Link:
         """The worker ends our steps `seconds` after the last reply that we got from it."""
         self.client, self.address, self.seconds = client, address, seconds
         self.session = os.urandom(8).hex()
-        self.welcome: Welcome = self._call("open", seconds, timeout=seconds)
+        self.welcome: WorkerInfo = self._call("open", seconds, timeout=seconds)
         self.name = self.welcome.name
-        self.admission = Admission(self.welcome.limits)  # of our own steps; the worker has the last word
+        self.admission = Admission(self.welcome.limits)  # of our own steps; the worker admits them again
         self.answers: dict[Question, Any] = {}
-        self.news = News(self.welcome.clock, {}, (), 0)
+        self.status = WorkerStatus(self.welcome.clock, {}, (), 0)
         self.heard = time.monotonic()
         self.is_answering, self.is_leaving = True, False
         self._stops: dict[str, Outcome] = {}
@@ -78,19 +78,19 @@ class Link:
 
     def _keep_renewing(self) -> None:
         while True:
-            self._wake.wait(beat(self.seconds))
+            self._wake.wait(renewal_interval(self.seconds))
             self._wake.clear()
             if self.is_over:
                 return None
             try:
-                news = self._call("renew", self.news.clock, dict(self._stops), timeout=self.seconds / 2)
+                status = self._call("renew", self.status.clock, dict(self._stops), timeout=self.seconds / 2)
             except (Unreachable, BenchError):
                 self.is_answering = False
                 continue
-            if news is None or self.is_over:
+            if status is None or self.is_over:
                 return self.lapse()
-            self.news, self.heard, self.is_answering = news, time.monotonic(), True
-            for ticket, events in news.events.items():
+            self.status, self.heard, self.is_answering = status, time.monotonic(), True
+            for ticket, events in status.events.items():
                 for event in events:
                     record_again(event, step=ticket.partition(" ")[2])
 
@@ -109,6 +109,6 @@ class Link:
         return reply
 
 
-def beat(seconds: float) -> float:
+def renewal_interval(seconds: float) -> float:
     """Return the time between two renewals."""
     return min(1.0, seconds / 8)

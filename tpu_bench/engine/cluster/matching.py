@@ -24,7 +24,7 @@ def meeting(needs: Sequence[Need], links: Iterable[Link]) -> list[Link]:
 
 
 def most_common(links: Sequence[Link], trait: Callable[[Link], Hashable]) -> tuple[Any, list[Link]]:
-    """Return it, and the workers that have it. Every client breaks a tie in the same way."""
+    """Return the most common trait, and the workers that have it. Every client breaks a tie in the same way."""
     counts = Counter(map(trait, links))
     best = max(counts, key=lambda each: (counts[each], repr(each)), default=None)
     return best, [link for link in links if trait(link) == best]
@@ -46,13 +46,13 @@ class Matching:
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
         self._sharing: Question | None = None
-        self._wishes: dict[str, tuple[Need, ...]] = {}  # by step: needs, if any worker meets them
+        self._preferred_needs: dict[str, tuple[Need, ...]] = {}  # by step: needs, if any worker meets them
         self._distinct: set[Need] = set()
         self._ever_met: set[Need] = set()
         self._tools: dict[str, tuple[Question, ...]] = {}  # by step: the versions of its programs
         self._kinds: dict[object, object] = {}
         self._links: list[Link] = []
-        self._takers: dict[object, list[Link]] = {}
+        self._eligible: dict[object, list[Link]] = {}
 
     def prepare(self, steps: Collection[Step], shared: Sequence[Path], sharing: Question) -> None:
         """Put all of the steps' questions at once, so that none has to wait for an answer later."""
@@ -63,16 +63,16 @@ class Matching:
         for step in steps:
             named = programs_in(step.command) if step.zoo_root else ()
             programs = [program for program in (*named, *step.programs) if program != PYTHON]
-            wishes = (
+            preferred = (
                 *(Need(each, Question.of(has_program, each, step.env.get("PATH")), True) for each in programs),
                 *(Need(short_path(x), Question.of(can_see, x), True) for x in step.inputs if not x.startswith(within)),
             )
-            self._wishes[step.id] = distinct.setdefault(wishes, wishes)
+            self._preferred_needs[step.id] = distinct.setdefault(preferred, preferred)
             tools = tuple(program_question(program, step) for program in (*named, *step.programs))
             self._tools[step.id] = distinct_tools.setdefault(tools, tools)
             questions |= dict.fromkeys(tools)
         self._sharing = sharing
-        self._distinct = {need for wishes in distinct for need in wishes}
+        self._distinct = {need for preferred in distinct for need in preferred}
         self._roster.ask([*questions, *(need.question for need in self._distinct)])
 
     def refresh(self) -> bool:
@@ -85,24 +85,24 @@ class Matching:
                 links.append(link)
         if links == self._links:
             return False
-        self._links, self._takers = links, {}
+        self._links, self._eligible = links, {}
         # A word that no worker has as a program may be the shell's own, or come from an earlier step.
         self._ever_met |= {need for need in self._distinct - self._ever_met if meeting([need], links)}
         return True
 
     def needs(self, step: Step) -> tuple[Need, ...]:
-        return (*step.requires, *(need for need in self._wishes[step.id] if need in self._ever_met))
+        return (*step.requires, *(need for need in self._preferred_needs[step.id] if need in self._ever_met))
 
-    def takers(self, step: Step) -> list[Link]:
-        if (key := (self.needs(step), self._tools[step.id], step.alone and not step.cacheable)) not in self._takers:
-            self._takers[key] = self._alike(*key)
-        return self._takers[key]
+    def eligible(self, step: Step) -> list[Link]:
+        if (key := (self.needs(step), self._tools[step.id], step.alone and not step.cacheable)) not in self._eligible:
+            self._eligible[key] = self._of_one_kind(*key)
+        return self._eligible[key]
 
     def identities(self, program: str, step: Step) -> set[str]:
         question = program_question(program, step)
-        return {link.answers.get(question) or "" for link in self.takers(step)}
+        return {link.answers.get(question) or "" for link in self.eligible(step)}
 
-    def what_lacks(self, step: Step) -> str:
+    def unmet_needs_text(self, step: Step) -> str:
         needs = self.needs(step)
         if not self._links:
             return "no worker is left"
@@ -112,7 +112,7 @@ class Matching:
         named = unmet[:1] or [need for need in needs if need.question != _ANY_TARGET]
         return f"no worker has {' together with '.join(dict.fromkeys(need.what for need in named))}"
 
-    def _alike(self, needs: tuple[Need, ...], tools: tuple[Question, ...], is_timing: bool) -> list[Link]:
+    def _of_one_kind(self, needs: tuple[Need, ...], tools: tuple[Question, ...], is_timing: bool) -> list[Link]:
         """Steps keep to the most common kind of worker, or a row would change with the worker that it fell to."""
 
         def kind(link: Link) -> dict[str, str]:

@@ -13,7 +13,7 @@ from tpu_bench.engine.step import Outcome, Step
 Event = dict[str, Any]
 
 
-class Welcome(NamedTuple):
+class WorkerInfo(NamedTuple):
     name: str
     limits: Limits
     devices: tuple[str, ...]
@@ -21,7 +21,7 @@ class Welcome(NamedTuple):
     clock: float
 
 
-class News(NamedTuple):
+class WorkerStatus(NamedTuple):
     clock: float  # the worker's own. A lease runs from the last one that the client has seen
     events: Mapping[str, Sequence[Event]]  # by ticket
     waiting: Sequence[str]  # the tickets that have not been admitted
@@ -29,7 +29,7 @@ class News(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Order:
+class StepRequest:
     session: str
     ticket: str
     step: Step
@@ -40,7 +40,7 @@ class Order:
     secrets: Sequence[str]
 
 
-class Receipt(NamedTuple):
+class StepResult(NamedTuple):
     outcome: Outcome
     made: Mapping[str, tuple[str, str]] = {}  # each output's fingerprint
     events: Sequence[Event] = ()
@@ -55,7 +55,7 @@ class _Call(NamedTuple):
         return self.function, self.arguments
 
 
-def sealed(function: Callable[..., object], *arguments: object) -> bytes:
+def pickled_call(function: Callable[..., object], *arguments: object) -> bytes:
     """`pickle.loads` of this makes the call. A scheduler unpickles its tasks, and need not have tpu-bench."""
     return pickle.dumps(_Call(function, arguments))
 

@@ -15,7 +15,7 @@ from typing import Any
 from tpu_bench.engine.needs import Question, answer
 
 
-class Oracle:
+class ProbeProcess:
     def __init__(self) -> None:
         pipe = subprocess.PIPE
         command = [sys.executable, "-m", __name__]

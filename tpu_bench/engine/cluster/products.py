@@ -26,11 +26,11 @@ class Products:
             if not self._contents.is_cleared(path) and not os.path.isdir(path)  # a folder may be in use by another step
         }
 
-    def take(self, step: Step, made: Mapping[str, tuple[str, str]], used: Iterable[str], patience: float) -> str:
+    def take(self, step: Step, made: Mapping[str, tuple[str, str]], used: Iterable[str], timeout: float) -> str:
         """Note what a step made. Return a file that is something else here, if there is one."""
         for path, (stamp, digest) in made.items():
             self._contents.learn(path, stamp, digest)
-            if not self._contents.wait_for_digest(path, digest, patience):
+            if not self._contents.wait_for_digest(path, digest, timeout):
                 return path
             self._digests.pop(path, None)
         if not step.cacheable:

@@ -15,12 +15,12 @@ from distributed import Client
 from distributed.versions import VersionMismatchWarning
 
 from tpu_bench.engine.cluster.access import Access, why_unreachable
-from tpu_bench.engine.cluster.link import Link, Unreachable, beat
+from tpu_bench.engine.cluster.link import Link, Unreachable, renewal_interval
 from tpu_bench.engine.needs import Question
 from tpu_bench.errors import BenchError, warn
 
 T = TypeVar("T")
-_MOST_AT_ONCE = 32
+_MAX_THREADS = 32
 
 
 class Roster:
@@ -37,11 +37,11 @@ class Roster:
         self._links: dict[str, Link] = {}
         self._listed: set[str] = set()
         self._refused: set[str] = set()
-        self._visiting: set[str] = set()
+        self._connecting: set[str] = set()
         self._questions: dict[Question, None] = {}
         self._closing = threading.Event()
-        self._each(self._visit, self._list())
-        threading.Thread(target=self._keep_looking, daemon=True).start()
+        self._each(self._connect, self._list())
+        threading.Thread(target=self._poll_scheduler, daemon=True).start()
 
     def links(self) -> list[Link]:
         """Return the workers that can take a step now."""
@@ -67,19 +67,19 @@ class Roster:
         self._listed = set(self._client.nthreads(callback_timeout=self.seconds / 2))
         return self._listed
 
-    def _keep_looking(self) -> None:
+    def _poll_scheduler(self) -> None:
         heard = time.monotonic()
-        while not self._closing.wait(beat(self.seconds)) and not self.is_lost:
+        while not self._closing.wait(renewal_interval(self.seconds)) and not self.is_lost:
             try:
                 addresses, heard, self.is_answering = self._list(), time.monotonic(), True
             except Exception:  # Dask has no one type for a peer that is gone
                 self.is_answering, self.is_lost = False, time.monotonic() > heard + self.seconds
                 continue
-            for address in addresses - self._refused - self._visiting - {link.address for link in self.links()}:
-                self._visiting.add(address)
-                threading.Thread(target=self._visit, args=[address], daemon=True).start()
+            for address in addresses - self._refused - self._connecting - {link.address for link in self.links()}:
+                self._connecting.add(address)
+                threading.Thread(target=self._connect, args=[address], daemon=True).start()
 
-    def _visit(self, address: str) -> None:
+    def _connect(self, address: str) -> None:
         try:
             if address not in self._links or self._links[address].is_over:
                 self._links[address] = Link(self._client, address, self.seconds)
@@ -90,9 +90,9 @@ class Roster:
             self._refused.add(address)
             warn(f"the worker at {address} is left out: {error}")
         finally:
-            self._visiting.discard(address)
+            self._connecting.discard(address)
 
     @staticmethod
     def _each(function: Callable[[T], object], items: Iterable[T]) -> None:
-        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+        with ThreadPoolExecutor(_MAX_THREADS) as pool:
             list(pool.map(function, items))

@@ -1,4 +1,4 @@
-"""Finds out whether a worker sees the very files that the client does, and not just some at the same paths."""
+"""Checks that a worker shares the client's files, and does not just have copies at the same paths."""
 
 from __future__ import annotations
 

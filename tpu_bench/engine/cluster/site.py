@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tpu_bench.engine.admission import Claim
 from tpu_bench.engine.cache import Cache
 from tpu_bench.engine.cluster.attempt import RemoteAttempt
-from tpu_bench.engine.cluster.link import Link, beat
+from tpu_bench.engine.cluster.link import Link, renewal_interval
 from tpu_bench.engine.cluster.matching import Matching
 from tpu_bench.engine.cluster.messages import devices_for
 from tpu_bench.engine.cluster.products import Products
@@ -22,14 +22,14 @@ from tpu_bench.engine.lock import REMOTE_STEPS
 from tpu_bench.engine.site import warn_if_too_big
 from tpu_bench.engine.step import Outcome, Status, Step
 
-_MOST_LOSSES = 3  # then it is taken to be the step that brings its workers down
+_MAX_WORKER_LOSSES = 3  # then the step itself is assumed to crash its workers
 _SCHEDULER_LOST = Outcome(Status.SKIPPED, "the scheduler was lost")
 
 
 class _Kind(NamedTuple):
     """Steps of one kind wait in one queue."""
 
-    takers: tuple[Link, ...]
+    eligible: tuple[Link, ...]
     needs_a_core: bool
 
 
@@ -64,13 +64,14 @@ class ClusterSite:
         return self._attempts[step.id].link
 
     def add(self, step: Step, claim: Claim) -> None:
-        takers = () if self._losses[step.id] >= _MOST_LOSSES else self._takers(step, claim)
+        eligible = () if self._losses[step.id] >= _MAX_WORKER_LOSSES else self._eligible(step, claim)
         self._waiting[step.id] = step
-        bisect.insort(self._queues.setdefault(_Kind(takers, needs_a_core=bool(claim.cores or not takers)), []), claim)
+        kind = _Kind(eligible, needs_a_core=bool(claim.cores or not eligible))
+        bisect.insort(self._queues.setdefault(kind, []), claim)
 
     def next(self) -> RemoteAttempt | None:
         for kind, queue in sorted((each for each in self._queues.items() if each[1]), key=lambda each: each[1][0]):
-            with_room = (link for link in kind.takers if link.admission.free_cores > 0 or not kind.needs_a_core)
+            with_room = (link for link in kind.eligible if link.admission.free_cores > 0 or not kind.needs_a_core)
             for link in sorted((link for link in with_room if link.takes_steps), key=_load):
                 if claim := link.admission.next({}, queue, partial(self._devices, link)):
                     step = self._waiting.pop(claim.key)
@@ -102,42 +103,44 @@ class ClusterSite:
             for claim in sorted(claim for queue in queues.values() for claim in queue):
                 self.add(self._waiting[claim.key], claim)
         if time.monotonic() > self._next_beat:
-            self._next_beat = time.monotonic() + beat(self._roster.seconds)
+            self._next_beat = time.monotonic() + renewal_interval(self._roster.seconds)
             self._mark.touch()
-            self._move_the_stuck()
-            yield from self._give_up_on_the_stranded()
+            self._reassign_blocked_steps()
+            yield from self._fail_steps_without_worker()
 
     def _devices(self, link: Link, claim: Claim) -> tuple[str, ...]:
         return devices_for(self._waiting[claim.key], link.welcome.devices)
 
-    def _takers(self, step: Step, claim: Claim) -> tuple[Link, ...]:
-        links = [link for link in self._matching.takers(step) if self._pinned.get(step.id, link.name) == link.name]
+    def _eligible(self, step: Step, claim: Claim) -> tuple[Link, ...]:
+        links = [link for link in self._matching.eligible(step) if self._pinned.get(step.id, link.name) == link.name]
         most = max((link.welcome.limits.memory for link in links), default=claim.memory)
         warn_if_too_big(step, claim, most)
         return tuple(link for link in links if link.welcome.limits.memory >= min(most, claim.memory))
 
-    def _move_the_stuck(self) -> None:
+    def _reassign_blocked_steps(self) -> None:
         """A step that waits behind another client's goes to a worker that has become idle."""
         idle = {link for link in self._roster.links() if not _load(link)}
         for attempt in self._attempts.values():
-            is_stuck = attempt.link.news.others and attempt.ticket in attempt.link.news.waiting
-            if is_stuck and (other := next((x for x in self._takers(attempt.step, attempt.claim) if x in idle), None)):
+            if not attempt.link.status.others or attempt.ticket not in attempt.link.status.waiting:
+                continue
+            if other := next((link for link in self._eligible(attempt.step, attempt.claim) if link in idle), None):
                 idle.remove(other)
                 attempt.stop(Outcome(Status.SKIPPED, f"waited for another client on {attempt.link.name}", again=True))
 
-    def _give_up_on_the_stranded(self) -> Iterator[tuple[Step, Outcome]]:
-        """A worker that was cut off gets as long to come back as its steps wait for it."""
+    def _fail_steps_without_worker(self) -> Iterator[tuple[Step, Outcome]]:
+        """Fail steps that no worker could take for one lease. The wait restarts while a lost worker may return."""
         now, staying, failed = time.monotonic(), [], []
         may_return = any(attempt.link.is_over or not attempt.link.is_answering for attempt in self._attempts.values())
         for claim in self._queues.get(_STRANDED, ()):
             step, since = self._waiting[claim.key], self._stranded.setdefault(claim.key, now)
-            if self._losses[step.id] >= _MOST_LOSSES:
-                failed.append((step, f"its worker was lost {_MOST_LOSSES} times while it ran"))
+            if self._losses[step.id] >= _MAX_WORKER_LOSSES:
+                failed.append((step, f"its worker was lost {_MAX_WORKER_LOSSES} times while it ran"))
             elif may_return or not self._roster.is_answering:
                 del self._stranded[step.id]
                 staying.append(claim)
             elif now > since + self._roster.seconds:
-                failed.append((step, f"{self._matching.what_lacks(step)}, after a wait of {self._roster.seconds:g} s"))
+                unmet = self._matching.unmet_needs_text(step)
+                failed.append((step, f"{unmet}, after a wait of {self._roster.seconds:g} s"))
             else:
                 staying.append(claim)
         self._queues[_STRANDED] = staying
@@ -147,4 +150,4 @@ class ClusterSite:
 
 
 def _load(link: Link) -> float:
-    return (len(link.admission.running) + link.news.others) / link.welcome.limits.cores
+    return (len(link.admission.running) + link.status.others) / link.welcome.limits.cores

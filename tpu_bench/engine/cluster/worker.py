@@ -22,8 +22,8 @@ from distributed.utils import get_ip
 from tpu_bench import __version__
 from tpu_bench.engine.admission import Limits
 from tpu_bench.engine.cluster.access import Access, refuse_if_open, why_unreachable
-from tpu_bench.engine.cluster.messages import Order
-from tpu_bench.engine.cluster.worker_service import Desk
+from tpu_bench.engine.cluster.messages import StepRequest
+from tpu_bench.engine.cluster.worker_service import WorkerService
 from tpu_bench.engine.execution import stop_signals
 from tpu_bench.errors import BenchError, InputError, note
 from tpu_bench.system import machine
@@ -31,14 +31,14 @@ from tpu_bench.system import machine
 DEVICES_VARIABLE, INSECURE_VARIABLE = "TPU_BENCH_DEVICES", "TPU_BENCH_INSECURE"
 
 
-class _DeskPlugin(WorkerPlugin):  # type: ignore[misc]
+class _ServicePlugin(WorkerPlugin):  # type: ignore[misc]
     name = "tpu-bench"
 
-    def __init__(self, desk: Desk) -> None:
-        self.desk = desk
+    def __init__(self, service: WorkerService) -> None:
+        self.service = service
 
     async def teardown(self, worker: Worker) -> None:
-        await asyncio.to_thread(self.desk.close)
+        await asyncio.to_thread(self.service.close)
 
 
 async def dask_setup(worker: Worker) -> None:
@@ -47,20 +47,20 @@ async def dask_setup(worker: Worker) -> None:
         is_insecure = os.environ.get(INSECURE_VARIABLE) == "1"
         refuse_if_open(worker.listen_address, is_insecure)
         refuse_if_open(worker.scheduler.address, is_insecure)
-        refuse_if_open(await _schedulers_own_address(worker), is_insecure)
+        refuse_if_open(await _scheduler_listen_address(worker), is_insecure)
         if worker.nanny:
             raise InputError("a nanny sets OMP_NUM_THREADS=1 and the like for every step; give --no-nanny")
     except InputError as error:
         print(error.diagnostic(), file=sys.stderr, flush=True)
         os._exit(error.exit_code)
-    _quieten(worker)
+    _disable_self_monitoring(worker)
     os.environ[machine.WORKER_VARIABLE] = name = str(worker.name)
     limits = Limits(worker.state.nthreads, worker.memory_manager.memory_limit or machine.available_memory())
     devices = os.environ.get(DEVICES_VARIABLE, "0").replace(",", " ").split()
-    await worker.plugin_add(_DeskPlugin(Desk(name, limits, devices)), catch_errors=False)
+    await worker.plugin_add(_ServicePlugin(WorkerService(name, limits, devices)), catch_errors=False)
 
 
-async def _schedulers_own_address(worker: Worker) -> str:
+async def _scheduler_listen_address(worker: Worker) -> str:
     """One that we reach on loopback may listen to the whole network as well, as it does by default."""
     while True:
         with suppress(OSError):
@@ -68,7 +68,7 @@ async def _schedulers_own_address(worker: Worker) -> str:
         await asyncio.sleep(1)
 
 
-def _quieten(worker: Worker) -> None:
+def _disable_self_monitoring(worker: Worker) -> None:
     """Dask's sampling of itself would disturb a timing. The memory limit is for the steps, and not for this process."""
     for name in ("profile", "profile-cycle", "memory_monitor"):
         worker.periodic_callbacks.pop(name, None)
@@ -80,19 +80,19 @@ def _quieten(worker: Worker) -> None:
 
 
 async def call(version: str, method: str, arguments: bytes, dask_worker: Worker) -> bytes:
-    """What a client's `Link` runs here. It returns the desk's answer, or the error to show."""
-    if not isinstance(plugin := dask_worker.plugins.get(_DeskPlugin.name), _DeskPlugin):
+    """What a client's `Link` runs here. It returns the service's answer, or the error to show."""
+    if not isinstance(plugin := dask_worker.plugins.get(_ServicePlugin.name), _ServicePlugin):
         return pickle.dumps(BenchError("it is a plain Dask worker; start it with `tpu-bench worker`"))
     if version != __version__:
         return pickle.dumps(BenchError(f"it has tpu-bench {__version__}, and this is {version}"))
-    return pickle.dumps(await asyncio.to_thread(getattr(plugin.desk, method), *pickle.loads(arguments)))
+    return pickle.dumps(await asyncio.to_thread(getattr(plugin.service, method), *pickle.loads(arguments)))
 
 
-def perform(order: Order) -> bytes:
+def perform(request: StepRequest) -> bytes:
     """The task of a step. Its thread only supervises, so it leaves Dask's pool."""
     secede()
-    plugin: Any = get_worker().plugins[_DeskPlugin.name]
-    return pickle.dumps(plugin.desk.perform(order))
+    plugin: Any = get_worker().plugins[_ServicePlugin.name]
+    return pickle.dumps(plugin.service.perform(request))
 
 
 class _Worker(Worker):  # type: ignore[misc]
@@ -108,7 +108,7 @@ async def serve(
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     announced = {"toolchains": list(tools), "devices": os.environ[DEVICES_VARIABLE]}  # for `Client.scheduler_info`
     options: dict[str, Any] = {"name": name or f"{platform.node()}-{os.getpid()}", "host": host, "port": port}
-    options |= {"startup_information": {_DeskPlugin.name: lambda _: announced}}
+    options |= {"startup_information": {_ServicePlugin.name: lambda _: announced}}
     working = asyncio.create_task(_keep_working(access, limits, options))
     received: list[int] = []
 
@@ -156,7 +156,7 @@ async def _keep_working(access: Access, limits: Limits, options: dict[str, Any])
                 raise BenchError(f"{problem}: {why}") from error
             await asyncio.sleep(1)
         finally:
-            if isinstance(plugin := worker.plugins.get(_DeskPlugin.name), _DeskPlugin):
+            if isinstance(plugin := worker.plugins.get(_ServicePlugin.name), _ServicePlugin):
                 await plugin.teardown(worker)  # first, so that their clients hear of it
                 await asyncio.sleep(0.5)
             await worker.close(timeout=5)

@@ -14,8 +14,8 @@ from typing import Any
 from tpu_bench.engine import process_tree
 from tpu_bench.engine.admission import Claim, Limits
 from tpu_bench.engine.attempt import Attempt
-from tpu_bench.engine.cluster.messages import Event, News, Order, Receipt, Welcome, devices_for
-from tpu_bench.engine.cluster.probe_process import Oracle
+from tpu_bench.engine.cluster.messages import Event, StepRequest, StepResult, WorkerInfo, WorkerStatus, devices_for
+from tpu_bench.engine.cluster.probe_process import ProbeProcess
 from tpu_bench.engine.contents import Contents
 from tpu_bench.engine.needs import Question
 from tpu_bench.engine.site import LocalSite
@@ -34,8 +34,8 @@ class _Session:
 
     seconds: float
     watchdog: Watchdog = field(default_factory=Watchdog)
-    oracle: Oracle = field(default_factory=Oracle)
-    stops: Mapping[str, Outcome] = field(default_factory=dict)  # by ticket; one may come before its order
+    probe: ProbeProcess = field(default_factory=ProbeProcess)
+    stops: Mapping[str, Outcome] = field(default_factory=dict)  # by ticket; one may come before its request
 
     def extend(self, since: float) -> None:
         self.watchdog.allow_until(since + self.seconds, slack=self.seconds / 4)
@@ -47,11 +47,11 @@ class _Ticket:
     attempt: Attempt | None = None
     events: list[Event] = field(default_factory=list)
 
-    def news(self) -> list[Event]:
+    def new_events(self) -> list[Event]:
         return [self.events.pop(0) for _ in range(len(self.events))]
 
 
-class Desk:
+class WorkerService:
     """Every method may be called from any thread."""
 
     def __init__(self, name: str, limits: Limits, devices: Sequence[str]) -> None:
@@ -65,16 +65,16 @@ class Desk:
         self._is_closed = False
         threading.Thread(target=self._tend, daemon=True).start()
 
-    def open(self, session: str, seconds: float) -> Welcome:
+    def open(self, session: str, seconds: float) -> WorkerInfo:
         with self._changed:
             if self._is_closed:
                 raise ConnectionError("the worker is leaving")
             self._sessions[session] = _Session(seconds)
             self._sessions[session].extend(clock := lease_clock())
         hardware = f"{machine.processor_name()} with {machine.usable_cores()} cores"
-        return Welcome(self._name, self._limits, self._devices, hardware, clock)
+        return WorkerInfo(self._name, self._limits, self._devices, hardware, clock)
 
-    def renew(self, session: str, clock: float, stops: Mapping[str, Outcome]) -> News | None:
+    def renew(self, session: str, clock: float, stops: Mapping[str, Outcome]) -> WorkerStatus | None:
         """`clock` is ours, from the last reply that reached the client, so a delayed request extends nothing."""
         with self._changed:
             if not (lease := self._sessions.get(session)) or lease.watchdog.has_lapsed:
@@ -86,12 +86,12 @@ class Desk:
                 if attempt := own[key].attempt:
                     attempt.stop(stops[key])
             self._changed.notify_all()
-            events = {key: ticket.news() for key, ticket in own.items() if ticket.events}
+            events = {key: ticket.new_events() for key, ticket in own.items() if ticket.events}
             waiting = [key for key, ticket in own.items() if not ticket.attempt]
-            return News(lease_clock(), events, waiting, len(self._tickets) - len(own))
+            return WorkerStatus(lease_clock(), events, waiting, len(self._tickets) - len(own))
 
     def ask(self, session: str, questions: Sequence[Question]) -> list[Any]:
-        return self._sessions[session].oracle.ask(questions)
+        return self._sessions[session].probe.ask(questions)
 
     def end(self, session: str) -> None:
         if lease := self._sessions.get(session):
@@ -109,50 +109,52 @@ class Desk:
             for session in self._sessions:
                 self.end(session)
 
-    def perform(self, order: Order) -> Receipt | None:
+    def perform(self, request: StepRequest) -> StepResult | None:
         """Return nothing if the lease has lapsed: the client then waits as it does for a worker that is gone."""
         with self._changed:
-            if not (lease := self._sessions.get(order.session)):
+            if not (lease := self._sessions.get(request.session)):
                 return None
-            ticket = self._tickets[order.ticket] = _Ticket(lease)
+            ticket = self._tickets[request.ticket] = _Ticket(lease)
         try:
-            remember_secrets("secret", list(order.secrets))
-            refusal = self._wait_for_admission(order, ticket)
-            receipt = self._run(order, ticket.attempt, lease.seconds) if ticket.attempt else Receipt(refusal)
-            receipt = receipt._replace(events=ticket.news(), is_last=self._is_closed)
-            return None if lease.watchdog.has_lapsed else receipt
+            remember_secrets("secret", list(request.secrets))
+            refusal = self._wait_for_admission(request, ticket)
+            result = self._run(request, ticket.attempt, lease.seconds) if ticket.attempt else StepResult(refusal)
+            result = result._replace(events=ticket.new_events(), is_last=self._is_closed)
+            return None if lease.watchdog.has_lapsed else result
         finally:
             with self._changed:
-                self._site.release(order.ticket)
-                del self._tickets[order.ticket]
+                self._site.release(request.ticket)
+                del self._tickets[request.ticket]
                 self._admit_what_fits()
 
-    def _wait_for_admission(self, order: Order, ticket: _Ticket) -> Outcome:
+    def _wait_for_admission(self, request: StepRequest, ticket: _Ticket) -> Outcome:
         """Return how it ends if it is not admitted."""
-        step, lease = order.step.with_python(order.python, sys.executable), ticket.session
+        step, lease = request.step.with_python(request.python, sys.executable), ticket.session
         devices = devices_for(step, self._devices)
         with self._changed:
-            if order.ticket not in lease.stops and not self._is_closed:
+            if request.ticket not in lease.stops and not self._is_closed:
                 rank = (next(self._arrivals),)
-                self._site.add(step, Claim(rank, order.ticket, step.cores, order.memory, order.alone, devices))
+                self._site.add(step, Claim(rank, request.ticket, step.cores, request.memory, request.alone, devices))
                 self._admit_what_fits()
             self._changed.wait_for(
-                lambda: ticket.attempt or order.ticket in lease.stops or lease.watchdog.has_lapsed or self._is_closed
+                lambda: ticket.attempt or request.ticket in lease.stops or lease.watchdog.has_lapsed or self._is_closed
             )
             if not ticket.attempt:
-                self._site.release(order.ticket)
-            return lease.stops.get(order.ticket, _WORKER_LEFT)
+                self._site.release(request.ticket)
+            return lease.stops.get(request.ticket, _WORKER_LEFT)
 
-    def _run(self, order: Order, attempt: Attempt, patience: float) -> Receipt:
+    def _run(self, request: StepRequest, attempt: Attempt, timeout: float) -> StepResult:
         step = attempt.step
-        for path, digest in order.expected.items():
-            if not self._contents.wait_for_digest(path, digest, patience):
-                return Receipt(Outcome(Status.FAILED, f"{path} is not what its step made; the next run makes it again"))
+        for path, digest in request.expected.items():
+            if not self._contents.wait_for_digest(path, digest, timeout):
+                reason = f"{path} is not what its step made; the next run makes it again"
+                return StepResult(Outcome(Status.FAILED, reason))
         for lease in list(self._sessions.values()) if step.alone else ():
             process_tree.kill_marked(lease.watchdog.variable)  # another client's daemons disturb a timing too
         outcome = attempt.run()
         made = [*step.outputs, *filter(os.path.exists, step.optional_outputs)] if outcome.succeeded else []
-        return Receipt(replace(outcome, worker=self._name), {path: self._contents.fingerprint(path) for path in made})
+        fingerprints = {path: self._contents.fingerprint(path) for path in made}
+        return StepResult(replace(outcome, worker=self._name), fingerprints)
 
     def _admit(self, step: Step, claim: Claim) -> Attempt:
         ticket = self._tickets[claim.key]
@@ -174,4 +176,4 @@ class Desk:
                 leases = [self._sessions.pop(key) for key in over]
             for lease in leases:
                 lease.watchdog.close()
-                lease.oracle.close()
+                lease.probe.close()

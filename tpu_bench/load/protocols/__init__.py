@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Protocol(ABC):
-    """Planning imports it, so its network library loads in `open`."""
+    """Planning imports a protocol, so its network library loads in `open`."""
 
     options: ClassVar[Mapping[str, Check[Any]]] = {}  # the keys of `plugin_options` that it takes
     required: ClassVar[tuple[str, ...]] = ()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tpu_bench.load.prompts import Prompt
 
 _SERVICE = "caikit.runtime.Nlp.NlpService"
-_BAD_ENDS = ("NOT_FINISHED", "CANCELLED", "ERROR", 0, 3, 7)
+_FAILED_STOP_REASONS = ("NOT_FINISHED", "CANCELLED", "ERROR", 0, 3, 7)
 
 
 class Caikit(Protocol):
@@ -34,7 +34,7 @@ class Caikit(Protocol):
             self._client = http.Client(url, options, self.key)
         else:
             method = f"{'ServerStreaming' * self.streams}TextGenerationTaskPredict"
-            self._request, answer = _reflected(options, self.key, method)
+            self._request, answer = _reflect_message_types(options, self.key, method)
             metadata = [("mm-model-id", options["model_name"])]
             self._client = grpc.Client(options, self.key, f"/{_SERVICE}/{method}", answer, metadata)
 
@@ -60,7 +60,7 @@ class Caikit(Protocol):
             body = {"model_id": self.settings["model_name"], "inputs": prompt.text, "parameters": lengths}
             await self._client.post(body, on_answer, self.streams, reply)
         # A whole answer need not say why it ended.
-        if end in _BAD_ENDS and (self.streams or end or not reply.chunks):
+        if end in _FAILED_STOP_REASONS and (self.streams or end or not reply.chunks):
             code = 200 if self.settings["interface"] == "http" else 0
             raise RequestFailed(f"the reply was cut short: its finish reason is {end or 'missing'}", code)
 
@@ -69,7 +69,7 @@ def _field(message: Any, name: str) -> Any:
     return message.get(name) if isinstance(message, dict) else getattr(message, name, None)
 
 
-def _reflected(options: Mapping[str, Any], key: str, method: str) -> tuple[Any, Any]:
+def _reflect_message_types(options: Mapping[str, Any], key: str, method: str) -> tuple[Any, Any]:
     """The fields' numbers differ from server to server, so it is asked for them."""
     from google.protobuf import descriptor_pool, message_factory
 

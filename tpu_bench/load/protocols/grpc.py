@@ -40,7 +40,7 @@ def _channel_maker(options: Mapping[str, Any], is_async: bool) -> Callable[[], A
     api, address = grpc.aio if is_async else grpc, f"{options['host']}:{options['port']}"
     if not options.get("use_tls", True):
         return partial(api.insecure_channel, address, _CHANNEL_OPTIONS)
-    return partial(api.secure_channel, address, grpc.ssl_channel_credentials(_trusted(options)), _CHANNEL_OPTIONS)
+    return partial(api.secure_channel, address, grpc.ssl_channel_credentials(_ca_bundle(options)), _CHANNEL_OPTIONS)
 
 
 def _authorization(key: str) -> list[tuple[str, str]]:
@@ -48,7 +48,7 @@ def _authorization(key: str) -> list[tuple[str, str]]:
 
 
 def blocking_channel(options: Mapping[str, Any], key: str) -> Any:
-    """For reflection, whose own calls would carry neither the key nor a deadline."""
+    """Return a channel for reflection, which adds the key and a deadline to each call."""
     grpc = import_extra("grpc", "load")
 
     class Completing(grpc.StreamStreamClientInterceptor):  # type: ignore[misc,name-defined]
@@ -58,7 +58,7 @@ def blocking_channel(options: Mapping[str, Any], key: str) -> Any:
     return grpc.intercept_channel(_channel_maker(options, is_async=False)(), Completing())
 
 
-def _trusted(options: Mapping[str, Any]) -> bytes | None:
+def _ca_bundle(options: Mapping[str, Any]) -> bytes | None:
     """gRPC cannot skip its check, so with `verify_tls: false` it trusts the certificate that the server shows."""
     try:
         if not options.get("verify_tls", True):

@@ -76,7 +76,8 @@ class Client:
         try:
             async with await self._begin(body, reply) as response:
                 if response.status != 200:
-                    raise RequestFailed(f"HTTP {response.status}: {_complaint(await _body(response))}", response.status)
+                    message = _error_message(await _body(response))
+                    raise RequestFailed(f"HTTP {response.status}: {message}", response.status)
                 if streams and response.content_type != "application/json":
                     return await _read_events(response, on_event)
                 _deliver(await _body(response), time.monotonic(), _refuse_whole_answer if streams else on_event)
@@ -93,7 +94,7 @@ class Client:
     async def _begin(self, body: Mapping[str, Any], reply: Reply) -> Any:
         """A server may close an idle connection just as it is used again. That is no failure of the request.
 
-        One that it closes any later, it has dropped. The time in which the client itself was busy does not count.
+        A later close is a failure. Time in which the client itself was busy does not count as waiting.
         """
         while True:
             trace, cpu = SimpleNamespace(reused=False, started=time.monotonic()), time.process_time()
@@ -131,7 +132,7 @@ def _deliver(data: bytes, now: float, on_event: OnEvent, may_be_cut: bool = Fals
     try:
         event = json.loads(data.decode(errors="replace"))
         if event.get("error") or event.get("object") == "error":
-            raise RequestFailed(f"an error inside the reply: {_complaint(data)}", 200)
+            raise RequestFailed(f"an error inside the reply: {_error_message(data)}", 200)
         on_event(event, now)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         problem = "the reply was cut short" if may_be_cut else "the reply is not what this plugin expects"
@@ -151,7 +152,7 @@ async def _body(response: Any) -> bytes:
     return bytes(body)
 
 
-def _complaint(body: bytes) -> str:
+def _error_message(body: bytes) -> str:
     try:
         found = json.loads(body)
         for key in ("error", "details", "message"):

@@ -27,7 +27,7 @@ _MESSAGES = {
     ],
     "Batch": [(1, "responses", "*Response")],
 }
-_BAD_ENDS = {
+_FAILED_STOP_REASONS = {
     0: "the reply was cut short: it has no stop reason",
     3: "the server cancelled it",
     7: "the server stopped with an error",
@@ -77,5 +77,5 @@ class Tgis(Protocol):
         model = self.settings["model_name"]
         request = self._classes["Request"](model_id=model, request={"text": prompt.text}, params=parameters)
         await self._client.call(request, on_message)
-        if problem := _BAD_ENDS.get(int(reply.stop_reason or 0)):
+        if problem := _FAILED_STOP_REASONS.get(int(reply.stop_reason or 0)):
             raise RequestFailed(problem, 0)
