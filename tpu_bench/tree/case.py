@@ -154,8 +154,11 @@ def cases_of(
 
 
 def _limit_combinations(config: Config, swept: tuple[str, ...]) -> None:
-    nodes = {key: config.settings.get(key) or ("loops" in key and config.root_variables.get(key)) for key in swept}
-    counts = {key: count for key, node in nodes.items() if node and (count := _count_entries(config, node)) > 1}
+    counts = {}
+    for key in swept:
+        scope = config.root_variables if key not in config.settings and "loops" in key else config.settings
+        if key in scope and (count := _count_entries(config, scope[key])) > 1:
+            counts[key] = count
     if (total := math.prod(counts.values())) > MAX_COMBINATIONS:
         factors = " times ".join(f"{count:,} of `{key}`" for key, count in counts.items())
         message = f"{factors} make {total:,} combinations, past the limit of {MAX_COMBINATIONS:,}; split the case"
@@ -164,14 +167,13 @@ def _limit_combinations(config: Config, swept: tuple[str, ...]) -> None:
 
 def _count_entries(config: Config, node: Node) -> int:
     """A map counts as its longest list. Entries stay unexpanded, since they may use a Case's own variables."""
-    if isinstance(node.data, str) and node.data.startswith("$(") and node.data.endswith(")"):
+    data = node.data
+    if isinstance(data, str) and data.startswith("$(") and data.endswith(")"):
         with suppress(InputError):
-            node = config.expand(node)
-    if isinstance(node.data, dict):
-        return max((_count_entries(config, value) for value in node.data.values()), default=1)
-    if isinstance(node.data, list):
-        return sum(_count_entries(config, item) if isinstance(item, Splice) else 1 for item in node.data)
-    return 1
+            data = config.expand(node).data
+    if isinstance(data, list):
+        return sum([_count_entries(config, item) if type(item) is Splice else 1 for item in data])
+    return max([1, *(_count_entries(config, value) for value in data.values())]) if isinstance(data, dict) else 1
 
 
 def _shapes_and_gops(config: Config, batch_sizes: list[int]) -> list[tuple[Shape | None, float | None]]:
