@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import os
 import re
@@ -12,12 +11,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+from msgspec import structs
+
 from tpu_bench import __version__
 from tpu_bench.engine.needs import Hosts, Need, Question, names_no_target, names_target
 from tpu_bench.engine.step import Command, Step, call
 from tpu_bench.errors import InputError, Location
 from tpu_bench.results.owed import Gate
 from tpu_bench.results.record import LOAD, MEASURED, STATS, Record, shape_text
+from tpu_bench.timing import MeasureArgs, RepeatArgs
 from tpu_bench.tree import Case
 
 PAIRS_OF_PROGRAMS = 10
@@ -73,7 +75,10 @@ class Plan:
     skipped: str = ""  # what the case `requires` of the user, if that is missing
     programs: tuple[str, ...] = ()  # that it `requires`
     gates: list[Gate] = field(default_factory=list)
+    requirements: tuple[Need, ...] = ()  # the packages that it `requires`
     _producers: dict[str, str] = field(default_factory=dict)
+    _logs: set[str] = field(default_factory=set)
+    _title_numbers: dict[str, int] = field(default_factory=dict)  # the lowest that may be unused, by title
 
     def find(
         self,
@@ -87,9 +92,8 @@ class Plan:
         """Call a function on the machines that will run the steps. `or_else` is the error for an empty answer."""
         need = self.options.hosts.find(what, Question.of(function, *arguments), beside)
         if or_else and not need.answer:
-            self.unmet_requirement = self.unmet_requirement or UnmetRequirement(
-                self.options.hosts.lack(need, or_else), where
-            )
+            error = UnmetRequirement(self.options.hosts.lack(need, or_else), where)
+            self.unmet_requirement = self.unmet_requirement or error
         return need
 
     def software(self, *packages: str) -> Need:
@@ -138,11 +142,12 @@ class Plan:
             needs=tuple(dict.fromkeys(needed)),
             after=tuple(step.id for step in after),
             tool=" ".join(str(tool.answer) for tool in tools if tool.answer),
-            requires=tuple(need for need in (*tools, *requires) if need.answer),
+            requires=tuple(need for need in (*tools, *requires, *self.requirements) if need.answer),
             programs=(*programs, *self.programs),
             **(self._limits | fields),
         )
         self._producers.update(dict.fromkeys(step.outputs, step.id))
+        self._logs.add(step.log)
         return self.steps.setdefault(step.id, step)
 
     @cached_property
@@ -188,6 +193,12 @@ class Plan:
         self.measurements.append(Measurement(blank, step, report_name))
         return step
 
+    def add_measuring_call(self, title: str, function: str, args: MeasureArgs, **fields: Any) -> Step:
+        """Add a built-in step that saves Records."""
+        return self.add_measurement(
+            title, args.blank, lambda records: call(function, structs.replace(args, records=records)), **fields
+        )
+
     def add_programs_timing(
         self,
         title: str,
@@ -200,14 +211,8 @@ class Plan:
         """Add a step that repeats another program's timing. `of_the_build` names the arguments that hold paths."""
         against = self.of_other_build({key: arguments[key] for key in of_the_build})
         processes = self.case.get("processes", PAIRS_OF_PROGRAMS if against else 1)
-
-        def command(records: Path) -> Command:
-            repeat = "tpu_bench.timing.programs:repeat"
-            return call(
-                repeat, function=function, arguments=arguments, against=against, processes=processes, records=records
-            )
-
-        return self.add_measurement(title, blank, command, **fields)
+        args = RepeatArgs(function, arguments, against, processes, blank=blank)
+        return self.add_measuring_call(title, "tpu_bench.timing.programs:repeat", args, **fields)
 
     def of_other_build(self, paths: dict[str, Any]) -> dict[str, Any] | None:
         """With --against, return the same paths in the other outdir."""
@@ -219,9 +224,11 @@ class Plan:
 
     def unused_title(self, title: str) -> str:
         """Number a title if a step in the workdir has it already."""
-        title, logs = title.replace("/", "-"), {step.log for step in self.steps.values()}
-        numbered = (f"{title}.{number}" if number > 1 else title for number in itertools.count(1))
-        return next(title for title in numbered if f"{self.case.workdir}/{title}.log" not in logs)
+        numbered = title = title.replace("/", "-")
+        while f"{self.case.workdir}/{numbered}.log" in self._logs:
+            numbered = f"{title}.{self._title_numbers.setdefault(title, 2)}"
+            self._title_numbers[title] += f"{self.case.workdir}/{numbered}.log" in self._logs
+        return numbered
 
     def refuse_awkward_paths(self, line: str) -> None:
         for folder in (os.path.dirname(self.case.file), self.case.presets["root"], self.case.presets["workdir"]):

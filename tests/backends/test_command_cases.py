@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -47,6 +49,53 @@ def test_commands_are_cached_ordered_and_measured_with_units(zoo):
     assert zoo.table("precision")[0]["accuracy"] == "99.00%"
 
 
+@pytest.mark.parametrize("between", [["echo same >middle"], [{"command": "true", "needs": []}] * 70])
+def test_a_command_runs_again_when_any_earlier_one_makes_something_new(zoo, between):
+    script = zoo.write("m/last.sh", "cp first last")  # so that the command does not name what it reads
+    build = ["cp $(home)/source first", *between, {"name": "last", "command": f"sh {script}", "outputs": ["last"]}]
+    zoo.case("m", commands={"build": build})
+    for content in ("old", "new"):
+        zoo.write("m/source", content)
+        zoo.run("build")
+        assert (zoo.out / "m/cpu/last").read_text() == content
+    assert zoo.ran("build") == []
+
+
+def test_a_script_may_rewrite_the_output_of_any_earlier_command(zoo):
+    script = zoo.write("m/patch.sh", "echo patched >>first")
+    zoo.case("m", commands={"build": ["echo made >first", "echo x >middle", f"sh {script}"]})
+    zoo.run("build")
+    assert zoo.ran("build") == [] and (zoo.out / "m/cpu/first").read_text() == "made\npatched\n"
+
+
+def test_jmespath_filters_a_document_and_json_lines(zoo):
+    results = [{"batch": 1, "ms": 2}, {"batch": 8, "ms": 5}, {"batch": 8, "ms": 7}]
+    lines = [{"results": results}, {"split": "eval", "loss": 0.5}, {"split": "train", "loss": 9}]
+    output = zoo.write("output.txt", "starting\n" + "\n".join(map(json.dumps, lines)))
+    metrics = {
+        "time": {"jmespath": "results[?batch == `8`].ms", "take": "mean", "unit": "ms"},
+        "loss": {"jmespath": "[@][?split == 'eval'].loss"},
+    }
+    zoo.case("m", commands={"run": [{"command": f"cat {output}", "metrics": metrics}]})
+    zoo.run("run")
+    assert [(row["time(ms)"], row["loss"]) for row in zoo.table()] == [("6.000", "0.500")]
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        ("gone", "selects nothing"),
+        ("a[?@ > `5`]", "is empty"),
+        ("a[0] > `0`", "must be a number, not 'True'"),
+        ("mean(a)", "Unknown function"),
+        ("abs(a)", "invalid type"),
+    ],
+)
+def test_jmespath_makes_no_number_up(expression, message):
+    with pytest.raises(InputError, match=message):
+        values_in('{"a": [1, 2]}', "log", {"jmespath": expression})
+
+
 def test_no_number_is_made_up(zoo):
     stale = zoo.write("stale.json", '{"ms": 3}')
     failures = {
@@ -72,6 +121,7 @@ def test_mistakes_in_commands_are_found_by_check(zoo):
     mistakes = {
         "needs exactly one (group)": [{"command": "x", "metrics": {"a": {"regex": "took"}}}],
         "not a valid regular expression": [{"command": "x", "metrics": {"a": {"regex": "("}}}],
+        "is not valid JMESPath": [{"command": "x", "metrics": {"a": {"jmespath": "a[?"}}}],
         "`time` needs a `unit`": [{"command": "x", "metrics": {"time": {"json": "t"}}}],
         "takes one of: regex, json": [{"command": "x", "metrics": {"a": {"unit": "s"}}}],
         "no command of `run` has `metrics`": ["x"],
@@ -94,6 +144,14 @@ def test_a_case_that_lacks_what_it_requires_is_skipped_unless_strict(zoo):
     assert "FAILED (--strict) b cpu" in zoo.error("run", "--strict", code=1)
     assert "--set images: error: mistyped does not exist" in zoo.error("run", "b", "--set", "images=mistyped")
     zoo.run("run", "b", "--strict", "--set", "images=a")
+
+
+def test_a_case_may_require_a_python_package(zoo):
+    for package in ("numpy", "not-installed"):
+        requires = [{"package": package, "how": "pip install it"}]
+        zoo.case(package, commands={"run": [{"command": "echo took 1", "metrics": TIME}]}, requires=requires)
+    assert "SKIPPED not-installed cpu: not-installed is not installed; pip install it" in zoo.run("run").stderr
+    assert [row["status"] for row in zoo.table()] == ["skipped", "ok"]
 
 
 @pytest.mark.parametrize(

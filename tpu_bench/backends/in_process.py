@@ -1,22 +1,22 @@
-"""What the backends share whose runtime is a Python library: they differ only in building and in their Session."""
+"""The base of backends whose runtime is a Python library. They differ only in building and in their Session."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tpu_bench.backends import Backend, Finding, Inference, Model, Variant
+from tpu_bench.backends import Backend, BuildArgs, Finding, Inference, Model, Variant
 from tpu_bench.data.layout import database_files
 from tpu_bench.engine.needs import Need
-from tpu_bench.engine.step import ALL_CORES, Command, call
+from tpu_bench.engine.step import ALL_CORES, call
 from tpu_bench.errors import install_line
 from tpu_bench.plan import Plan, installed_version, versions
 from tpu_bench.results.record import Record
 from tpu_bench.results.sampling import DEFAULT_BUDGET
 from tpu_bench.system import machine
+from tpu_bench.timing import TimeSessionArgs
 
 # Each of these installs the folder `onnxruntime`, over whichever other one is there.
 ONNX_RUNTIME_BUILDS = tuple(f"onnxruntime{end}" for end in ("", "-gpu", "-openvino", "-rocm", "-migraphx", "-qnn"))
@@ -30,14 +30,14 @@ def runtime(*packages: str) -> str:
 
 class InProcessBackend(Backend):
     packages: tuple[str, ...]
-    extra = ""  # the one of ours that installs them
+    extra = ""  # the extra of tpu-bench that installs them
 
     @abstractmethod
     def session(self, plan: Plan) -> dict[str, Any]:
         """Return what `open_session` takes, without the artifact. The Session also takes `threads`."""
 
     def devices(self, plan: Plan) -> tuple[str, ...]:
-        """Return those of which a step needs one to itself."""
+        """Return the devices to choose from. A step gets one of them to itself."""
         return ()
 
     def tool(self, plan: Plan) -> Need:
@@ -47,12 +47,12 @@ class InProcessBackend(Backend):
         return plan.find(what, runtime, *self.packages, beside=[plan.measurer], or_else=message)
 
     def add_build(self, plan: Plan, model: Model, variant: Variant, function: str, *more_outputs: Path) -> None:
-        """For a build that converts the graph, quantising it with ONNX Runtime for INT8, and then tries it."""
+        """Add a step that calls `function` with BuildArgs, to convert or quantise the graph and run it once."""
         calibration = model.calibration if variant.prec == "INT8" else None
-        files = {"source": model.onnx, "facts": model.facts, "calibration": calibration, "artifact": variant.artifact}
+        args = BuildArgs(variant.prec, self.session(plan), model.onnx, model.facts, calibration, variant.artifact)
         plan.add_build(
             f"build-{variant.prec}",
-            call(function, prec=variant.prec, session=self.session(plan), **files),
+            call(function, args),
             inputs=[model.onnx, model.facts, *(database_files(calibration) if calibration else [])],
             outputs=[variant.artifact, *more_outputs],
             devices=self.devices(plan),
@@ -61,11 +61,9 @@ class InProcessBackend(Backend):
 
     def time(self, plan: Plan, model: Model, variant: Variant, blank: Record) -> None:
         case = plan.case
-
-        def command(row: Record, threads: int | None, records: object) -> Command:
-            return call(
-                "tpu_bench.timing.sessions:time_session",
-                blank=row.to_json(),
+        for threads in case.get("threads", [None]):
+            args = TimeSessionArgs(
+                blank=replace(blank, details={"threads": str(threads)}) if threads else blank,
                 session={**self.session(plan), "artifact": variant.artifact, "threads": threads},
                 facts=model.facts,
                 peak_tops=case.target.tops.get(variant.prec),
@@ -74,15 +72,11 @@ class InProcessBackend(Backend):
                 budget=case.get("time_budget", DEFAULT_BUDGET),
                 on_cpu=not self.devices(plan),
                 against=plan.of_other_build({"artifact": variant.artifact, "facts": model.facts}),
-                records=records,
             )
-
-        for threads in case.get("threads", [None]):
-            row = replace(blank, details={"threads": str(threads)}) if threads else blank
-            plan.add_measurement(
+            plan.add_measuring_call(
                 f"run-{variant.prec}" + (f"-{threads}t" if threads else ""),
-                row,
-                partial(command, row, threads),
+                "tpu_bench.timing.sessions:time_session",
+                args,
                 inputs=[variant.artifact, model.facts],
                 cores=ALL_CORES,
                 devices=self.devices(plan),
@@ -91,14 +85,11 @@ class InProcessBackend(Backend):
             )
 
     def inference(self, plan: Plan) -> Inference:
-        # The same software on the same processor gives the same answers. A device's driver is beyond our sight.
+        # The same software on the same processor gives the same answers. A device's driver version is unknown.
         devices = self.devices(plan)
         fields = {"cores": ALL_CORES, "devices": devices, "cacheable": not devices, "tools": [self.tool(plan)]}
         return Inference(self.session(plan), fields)
 
     def diagnose(self) -> list[Finding]:
-        found = {package: installed_version(package) for package in self.packages}
-        return [
-            Finding(package, bool(version), version or install_line(self.extra, package))
-            for package, version in found.items()
-        ]
+        found = [(package, installed_version(package)) for package in self.packages]
+        return [Finding(name, bool(version), version or install_line(self.extra, name)) for name, version in found]

@@ -24,7 +24,7 @@ from tpu_bench.engine.relay import EventFile, record_again
 from tpu_bench.engine.step import Outcome, Status, Step
 from tpu_bench.engine.watchdog import Watchdog
 from tpu_bench.errors import os_error_text, short_path
-from tpu_bench.system.redaction import redact, redact_file, remember_secrets
+from tpu_bench.system.redaction import redact, redact_file, remember_secrets, secrets_in
 
 GRACE_SECONDS = 2.0  # between SIGTERM and SIGKILL
 _TICK = 0.1
@@ -47,9 +47,8 @@ class Attempt:
         if claim.device is not None:
             self._env[child.DEVICE_VARIABLE] = claim.device
         for variable in step.secrets:
-            remember_secrets(
-                "secret", self._env.get(variable) or os.environ.get(variable, "").strip().removeprefix("Bearer ")
-            )
+            value = self._env.get(variable) or os.environ.get(variable, "")
+            remember_secrets("secret", value.strip().removeprefix("Bearer "))
         self._peak = 0
         self._grace = GRACE_SECONDS
         self._unread = b""
@@ -82,7 +81,7 @@ class Attempt:
         outcome = self.stopped or Outcome(*self._verdict(code))
         if not outcome.succeeded:
             self._remove_outputs()
-        # A child's own figure starts at its parent's, so it only counts when it is higher.
+        # A child's ru_maxrss starts at its parent's, so it only counts when it is higher.
         if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss or not self._peak:
             self._peak = max(self._peak, usage.ru_maxrss * _MAXRSS_UNIT)
         return replace(
@@ -130,15 +129,18 @@ class Attempt:
             stack.callback(os.close, pipe)
             stack.callback(os.close, child_end)
             os.set_blocking(pipe, False)
-            is_ours = child.__name__ in step.command[:3]
+            env = {**os.environ, **self._env}
+            if is_built_in := child.__name__ in step.command[:3]:
+                secrets = secrets_in("\n".join([*step.command, *env.values()]))
+                env |= {child.PIPE_VARIABLE: str(child_end), child.HIDDEN_VARIABLE: json.dumps(secrets)}
             process = subprocess.Popen(
                 ("/bin/sh", "-c", step.command_line) if isinstance(step.command, str) else step.command,
                 cwd=step.folder,
-                env={**os.environ, **self._env, **({child.PIPE_VARIABLE: str(child_end)} if is_ours else {})},
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=stack.enter_context(open(step.log, "wb", buffering=0)),
                 stderr=subprocess.STDOUT,
-                pass_fds=[child_end] if is_ours else [],
+                pass_fds=[child_end] if is_built_in else [],
                 start_new_session=True,
             )
             self._watchdog.watch(process.pid, step.log)
@@ -146,7 +148,7 @@ class Attempt:
             stack.callback(process_tree.send, [-process.pid], signal.SIGKILL)  # what it left in the background
             wakers = select.poll()
             wakers.register(pipe, select.POLLIN)
-            with suppress(AttributeError, OSError):  # Linux can wake us the moment that it exits
+            with suppress(AttributeError, OSError):  # on Linux, wake up as soon as it exits
                 wakers.register(exit_signal := os.pidfd_open(process.pid), select.POLLIN)
                 stack.callback(os.close, exit_signal)
             status, usage = self._watch(process.pid, wakers, pipe, started)
@@ -155,18 +157,18 @@ class Attempt:
 
     def _watch(self, pid: int, wakers: select.poll, pipe: int, started: float) -> tuple[int, resource.struct_rusage]:
         next_sample = started + _TICK
-        doomed: set[int] = set()
+        to_kill: set[int] = set()
         stopped_at = 0.0
         while True:
             wakers.poll(_TICK * 1000)
             ended, status, usage = os.wait4(pid, os.WNOHANG)
             self._read_messages(pipe)
-            for event in self._events.news():
+            for event in self._events.new_events():
                 self._relay(event, self.step.id)
             self._check_lease()
             now = time.monotonic()
-            if doomed and (ended or now > stopped_at + self._grace):
-                process_tree.send(doomed | process_tree.members(pid, fresh=True), signal.SIGKILL)
+            if to_kill and (ended or now > stopped_at + self._grace):
+                process_tree.send(to_kill | process_tree.members(pid, fresh=True), signal.SIGKILL)
                 process_tree.kill_marked(self._watchdog.variable, self.step.id)
             if ended:
                 return status, usage
@@ -176,9 +178,9 @@ class Attempt:
                 next_sample = now + (_SLOW_TICK if self.step.alone else _TICK)
             if self.step.timeout and now - started > self.step.timeout and not self.stopped:
                 self.stop(Outcome(Status.TIMEOUT, f"stopped at the time limit of {self.step.timeout:g} s"))
-            if self.stopped and not doomed:
-                doomed = process_tree.members(pid, fresh=True)
-                process_tree.send(doomed, signal.SIGTERM)
+            if self.stopped and not to_kill:
+                to_kill = process_tree.members(pid, fresh=True)
+                process_tree.send(to_kill, signal.SIGTERM)
                 stopped_at = now
 
     def _read_messages(self, pipe: int) -> None:

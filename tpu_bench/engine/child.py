@@ -10,16 +10,19 @@ import sys
 import threading
 import time
 import traceback
-from typing import TextIO
+from typing import Any, TextIO, get_type_hints
+
+import msgspec
 
 from tpu_bench import monitoring
 from tpu_bench.engine import events
 from tpu_bench.errors import BenchError, InputError, os_error_text
-from tpu_bench.system.redaction import redact
+from tpu_bench.system.redaction import redact, remember_secrets
 
 PIPE_VARIABLE = "TPU_BENCH_PIPE"
 CORES_VARIABLE = "TPU_BENCH_CORES"
 DEVICE_VARIABLE = "TPU_BENCH_DEVICE"
+HIDDEN_VARIABLE = "TPU_BENCH_HIDDEN"  # JSON: the secrets in the step's command and environment
 
 _PROGRESS_INTERVAL = 0.2
 _pipe: TextIO | None = None
@@ -53,14 +56,24 @@ def _send(**message: object) -> None:
             print(json.dumps(message, default=str), file=_pipe, flush=True)
 
 
+def invoke(name: str, arguments: dict[str, Any]) -> None:
+    """Call a step's function: a built-in one with its StepArgs, and a plugin's with keywords."""
+    function = pkgutil.resolve_name(name)
+    if name.startswith("tpu_bench.") and (struct := get_type_hints(function).get("args")):
+        function(msgspec.convert(arguments, struct, dec_hook=lambda path_type, text: path_type(text)))
+    else:
+        function(**arguments)
+
+
 def main(function: str, arguments: str) -> int:
     global _pipe
     if descriptor := os.environ.pop(PIPE_VARIABLE, None):
         os.set_inheritable(int(descriptor), False)
         _pipe = os.fdopen(int(descriptor), "w")
+    remember_secrets("secret", json.loads(os.environ.pop(HIDDEN_VARIABLE, "[]")))
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch files are removed
     try:
-        pkgutil.resolve_name(function)(**json.loads(arguments))
+        invoke(function, json.loads(arguments))
     except BenchError as error:
         print(redact(error.diagnostic()), file=sys.stderr)
         _send(error=str(error), bad_input=isinstance(error, InputError))

@@ -21,7 +21,7 @@ def command_file(step: Step) -> str:
 
 
 def write_command_file(step: Step) -> None:
-    """It holds only the variables that the config sets: the rest of the environment may hold secrets."""
+    """Write the script with only the config's variables: the rest of the environment may hold secrets."""
     lines = ["#!/bin/sh", f"cd {shlex.quote(step.folder)} || exit"]
     lines += [f"export {name}={shlex.quote(redact(value))}" for name, value in step.env.items()]
     lines.append(f'PATH="$PATH":{shlex.quote(os.path.dirname(sys.executable))}')
@@ -32,9 +32,11 @@ def last_lines(log: str, count: int) -> list[str]:
     """Return the end of a log as printable text, however long or binary it is."""
     try:
         with open(log, "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
+            start = file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
             text = file.read(_TAIL_BYTES).decode(errors="replace")
     except OSError:
         return []
+    if start:  # the first line, or else the first word, may be the end of a secret or of a URL
+        text = re.sub(r"\A(.*\n(?=\s*\S)|\S*)", "", text)
     lines = [_UNPRINTABLE.sub("", line).rstrip() for line in re.split(r"[\r\n]", redact(without_colours(text)))]
     return [line if len(line) <= _LINE_WIDTH else line[:_LINE_WIDTH] + "..." for line in lines if line][-count:]

@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tpu_bench.engine.causes import exit_text
@@ -25,11 +26,11 @@ from tpu_bench.system.files import MIB
 
 _BRIEF_ROUND = 10.0  # ms; after a pause, so brief a round would show that the caches are cold
 _WARM_UP_LIMIT = 3.0  # seconds
-_STEADY = 0.97  # a window no quicker than this, to the one before, is warm
+_STEADY = 0.97  # warm-up ends when a window takes at least this share of the last one's time
 
 
 class Turn(NamedTuple):
-    """It ends after `seconds` or after `rounds`, whichever comes first."""
+    """A turn ends after `seconds` or after `rounds`, whichever comes first."""
 
     seconds: float
     rounds: int
@@ -39,10 +40,10 @@ _WINDOW = Turn(0.1, 200)  # of the warm-up
 
 
 class Worker:
-    """The step's end of it. The process is stopped between its turns, since a runtime's idle threads spin."""
+    """A handle on a timing process. The process is paused between turns, since a runtime's idle threads spin."""
 
     def __init__(
-        self, record: Record, session: Mapping[str, Any], facts: str | None, env: Mapping[str, str] = {}
+        self, record: Record, session: Mapping[str, Any], facts: Path | None, env: Mapping[str, str] = {}
     ) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
@@ -72,9 +73,8 @@ class Worker:
             answer = self._connection.recv()
         except (EOFError, ConnectionError):
             code = self._process.wait()
-            raise (MemoryError if code == -signal.SIGKILL else BenchError)(
-                f"a timing process ended: {exit_text(code)}"
-            ) from None
+            message = f"a timing process ended: {exit_text(code)}"
+            raise (MemoryError if code == -signal.SIGKILL else BenchError)(message) from None
         if isinstance(answer, str):
             raise BenchError(answer)
         return answer

@@ -10,12 +10,14 @@ from pathlib import Path
 
 import onnx
 
+from tpu_bench.backends.iree import CompileArgs
 from tpu_bench.backends.iree.session import Session
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.errors import BenchError
 from tpu_bench.models.onnx_file import graph_inputs, opset_of, tensor_of
 from tpu_bench.models.session import prove_it_runs
 from tpu_bench.system.files import atomic_write, write_json
+from tpu_bench.system.redaction import shorten
 
 _OLDEST_OPSET = 17  # that the importer reads well
 _FLAGS = {
@@ -29,19 +31,20 @@ _FLAGS = {
     "iree-opt-experimental-early-data-tiling": "true",
     "iree-llvmcpu-stack-allocation-limit": "131072",  # layer norms need more than the default
 }
-_SAFER = {"iree-opt-experimental-early-data-tiling": "false"}  # slower, but it takes models such as DistilBERT
+_FALLBACK_FLAGS = {"iree-opt-experimental-early-data-tiling": "false"}  # slower, but it takes models such as DistilBERT
 
 
-def build(source: str, facts: str, options: Mapping[str, str], artifact: str) -> None:
+def build(args: CompileArgs) -> None:
+    source, artifact = str(args.model.onnx), args.artifact
     model = onnx.load(source)
     opset = opset_of(model)
     sides = {"inputs": graph_inputs(model), "outputs": list(model.graph.output)}
     signature = {side: list(map(tensor_of, values)) for side, values in sides.items()}
-    write_json(Path(artifact).with_suffix(".json"), signature)  # the compiled module keeps no names
+    write_json(artifact.with_suffix(".json"), signature)  # the compiled module keeps no names
     del model, sides
 
-    own = {name.lstrip("-"): value for name, value in options.items()}
-    mlir = Path(artifact).with_name(".partial.model.mlir")
+    own = {name.lstrip("-"): value for name, value in args.options.items()}
+    mlir = artifact.with_name(".partial.model.mlir")
     try:
         upgrade = ["--opset-version", str(_OLDEST_OPSET)] if opset < _OLDEST_OPSET else []
         _run("iree-import-onnx", "iree.compiler.tools.import_onnx", source, *upgrade, "-o", str(mlir))
@@ -49,10 +52,10 @@ def build(source: str, facts: str, options: Mapping[str, str], artifact: str) ->
             try:
                 _compile(mlir, _FLAGS | own, partial)
             except BenchError:
-                _compile(mlir, _FLAGS | _SAFER | own, partial)
+                _compile(mlir, _FLAGS | _FALLBACK_FLAGS | own, partial)
     finally:
         mlir.unlink(missing_ok=True)  # twice the size of the weights
-    prove_it_runs(Session(artifact), facts, "FP32")
+    prove_it_runs(Session(str(artifact)), args.model.facts, "FP32")
 
 
 def _compile(mlir: Path, flags: Mapping[str, str], module: Path) -> None:
@@ -62,10 +65,9 @@ def _compile(mlir: Path, flags: Mapping[str, str], module: Path) -> None:
 
 def _run(program: str, module: str, *arguments: str) -> None:
     print(shlex.join([program, *arguments]), flush=True)
-    done = subprocess.run(
-        [sys.executable, "-m", module, *arguments], stderr=subprocess.PIPE, text=True, errors="replace"
-    )
-    lines = [line[:300] for line in done.stderr.splitlines()[:200]]  # it may quote whole weights
+    command = [sys.executable, "-m", module, *arguments]
+    done = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
+    lines = [shorten(line, 300) for line in done.stderr.splitlines()[:200]]  # it may quote whole weights
     print(*lines, sep="\n")
     if done.returncode:
         cause = next((line.partition("error: ")[2] for line in lines if "error: " in line), lines[-1] if lines else "")

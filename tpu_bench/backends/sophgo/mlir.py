@@ -32,7 +32,7 @@ class Deploy(NamedTuple):
 
     @property
     def is_unreadable(self) -> bool:
-        """It seems to write a bmodel, but not in a way that tells which."""
+        """Whether the line seems to write a bmodel whose path cannot be parsed."""
         seems_to = re.search(r"model_deploy.*--model", self.line) and not self.line.startswith("echo")
         return bool(seems_to) and not self.bmodels
 
@@ -80,31 +80,24 @@ def build(plan: Plan, needs: Sequence[Step]) -> None:
     barrier: list[Step] = []  # the last command that was no plain deploy
     since_barrier: list[Step] = []
     writers: dict[str, Step] = {}
+    where = case.where("deploy")
     for deploy in deploys(case):
         paths = [bmodel.path for bmodel in deploy.bmodels]
-        after = barrier + (
-            [writers[path] for path in paths if path in writers] if deploy.only_deploys else since_barrier
-        )
-        for path in writers.keys() & paths:
-            warn(
-                f"two `deploy` commands write {short_path(path)}, so only the last one's is kept", case.where("deploy")
-            )
+        rewritten = [path for path in paths if path in writers]
+        after = barrier + ([writers[path] for path in rewritten] if deploy.only_deploys else since_barrier)
+        for path in rewritten:
+            warn(f"two `deploy` commands write {short_path(path)}, so only the last one's is kept", where)
         outputs = [path for path in paths if deploy.only_deploys and "$" not in path and "`" not in path]
         contexts = tuple(file for bmodel in deploy.bmodels if bmodel.path in outputs for file in bmodel.context_files)
+        own: dict[str, Any] = {"inputs": deploy.copies, "outputs": outputs, "optional_outputs": contexts}
         folder = case.workdir / deploy.title
-        step = plan.add_users_command(
-            deploy.title,
-            deploy.line,
-            folder=folder,
-            inputs=deploy.copies,
-            outputs=outputs,
-            optional_outputs=contexts,
-            after=after,
-            **fields,
-        )
+        step = plan.add_users_command(deploy.title, deploy.line, folder=folder, after=after, **own, **fields)
         plan.stamped_artifacts[step.id] = [*deploy.bmodels]
         writers |= dict.fromkeys(paths, step)
-        barrier, since_barrier = (barrier, [*since_barrier, step]) if deploy.only_deploys else ([step], [])
+        if deploy.only_deploys:
+            since_barrier.append(step)
+        else:
+            barrier, since_barrier = [step], []
 
 
 def _deploy_options(words: list[str]) -> dict[str, str] | None:
