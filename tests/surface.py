@@ -14,12 +14,13 @@ import toy
 from support import Zoo
 
 # Run by the installation's own Python. It prints each public attribute, and each parameter with its place.
+# A plugin is given its Plan, and makes none.
 _NAMES = """
 import dataclasses, inspect, pkgutil, sys
 def show(name, value):
     print("name", name)
     if inspect.isfunction(value) or inspect.ismethod(value) or inspect.isclass(value):
-        for place, each in enumerate(inspect.signature(value).parameters.values()):
+        for place, each in enumerate(inspect.signature(value).parameters.values() if name[-5:] != ":Plan" else ()):
             is_positional = each.kind is each.POSITIONAL_OR_KEYWORD and each.default is each.empty
             print("name", name, each.name, place if is_positional else "")
 for name in sys.argv[1:]:

@@ -47,6 +47,9 @@ class UnmetRequirement(InputError):
     """No machine has what a step needs. On a cluster, one may yet join."""
 
 
+Lacking = UnmetRequirement  # its name in 0.1.0
+
+
 @dataclass(frozen=True)
 class Measurement:
     blank: Record  # stands in for the step's rows if it fails
@@ -79,6 +82,10 @@ class Plan:
     _producers: dict[str, str] = field(default_factory=dict)
     _logs: set[str] = field(default_factory=set)
     _title_numbers: dict[str, int] = field(default_factory=dict)  # the lowest that may be unused, by title
+
+    # Plugins know these two by their names in 0.1.0, when an artifact's methods were `withdraw` and `vouch`.
+    lacking = property(lambda self: self.unmet_requirement, lambda self, x: setattr(self, "unmet_requirement", x))
+    vouched = property(lambda self: self.stamped_artifacts)
 
     def find(
         self,

@@ -36,12 +36,13 @@ class Work:
         return steps
 
     def step_starting(self, step: Step) -> None:
+        """A plugin's artifact may have the method names of 0.1.0."""
         for artifact in self._at_stake.get(step.id, ()):
-            artifact.invalidate()
+            getattr(artifact, "withdraw" if hasattr(artifact, "withdraw") else "invalidate")()
 
     def step_ended(self, step: Step, outcome: Outcome) -> None:
         for artifact in self._made.get(step.id, ()) if outcome.succeeded else ():
-            artifact.mark_valid()
+            getattr(artifact, "vouch" if hasattr(artifact, "vouch") else "mark_valid")()
 
     @cached_property
     def _made(self) -> dict[str, list[StampedArtifact]]:

@@ -9,6 +9,7 @@ from tpu_bench.report.findings import Findings
 from tpu_bench.report.tables import OVERVIEW_COLUMNS, overview_cells
 from tpu_bench.report.terminal import printable
 from tpu_bench.report.verdicts import CHANGE_COLUMNS, change_cells, flips, further_tables
+from tpu_bench.system.redaction import shorten
 
 _SECTION_BYTES = 9_000  # seven sections stay within GitHub's 65,536 characters
 _CELL_CHARACTERS, _LOG_LINES = 300, 10
@@ -37,7 +38,7 @@ def render(findings: Findings) -> bytes:
 
 def _text(text: str, most: int = _CELL_CHARACTERS) -> str:
     """No markup, HTML, link or mention comes of it."""
-    text = printable(text if len(text) <= most else f"{text[:most]}...")
+    text = printable(text if len(text) <= most else f"{shorten(text, most)}...")
     text = re.sub(r"[\\`*_\[\]|~$!#]", r"\\\g<0>", text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"))
     return re.sub(r"@|:(?=//)|(?<=www)(?=\.)", r"\g<0>&#8203;", text)
 
