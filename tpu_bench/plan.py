@@ -238,11 +238,16 @@ class Plan:
         return numbered
 
     def refuse_awkward_paths(self, line: str) -> None:
-        for folder in (os.path.dirname(self.case.file), self.case.presets["root"], self.case.presets["workdir"]):
-            if (awkward := re.search(r"""[\s'"`$&|;<>()\\]""", folder)) and folder in line:
+        for folder, awkward in self._awkward_folders:
+            if folder in line:
                 what = "a space" if awkward[0] == " " else repr(awkward[0])
                 message = f"the path {folder!r} holds {what}, which breaks this case's shell lines; move or rename it"
                 raise InputError(message, self.case.where("name"))
+
+    @cached_property
+    def _awkward_folders(self) -> list[tuple[str, re.Match[str]]]:
+        folders = os.path.dirname(self.case.file), self.case.presets["root"], self.case.presets["workdir"]
+        return [(folder, match) for folder in folders if (match := re.search(r"""[\s'"`$&|;<>()\\]""", folder))]
 
 
 def blank_row(case: Case, table: str, name: str, prec: str) -> Record:

@@ -213,11 +213,11 @@ class Cache:
 
 def _recipe(step: Step) -> dict[str, str]:
     """Only digests are kept, since a command may hold a secret."""
-    parts = step.command, sorted(step.env.items())
-    command, env = (json.dumps(part).replace(_PYTHON_IN_JSON, PYTHON) for part in parts)
+    command = json.dumps(step.command).replace(_PYTHON_IN_JSON, PYTHON)
+    env = json.dumps(sorted(step.env.items())).replace(_PYTHON_IN_JSON, PYTHON) if step.env else ""
     return {
         "command": text_digest(repr((step.setup, command, step.folder, step.inputs, step.outputs)))[:32],
-        "environment": text_digest(env)[:32] if step.env else "",
+        "environment": env and text_digest(env)[:32],
         "tool": step.tool,
     }
 

@@ -15,6 +15,8 @@ from tpu_bench.engine.contents import Contents
 from tpu_bench.engine.step import PYTHON, Step
 from tpu_bench.system.files import data_digest
 
+_OWN_PROGRAMS = os.path.dirname(sys.executable)
+
 
 class Programs(Protocol):
     """The cache's view of them. An identity is empty for a program that is not there."""
@@ -39,7 +41,7 @@ class LocalPrograms:
 
 def search_path(configured: str | None = None) -> str:
     """The programs that pip put beside tpu-bench are found even if its environment is not activated."""
-    return os.pathsep.join([configured or os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable)])
+    return os.pathsep.join([configured or os.environ.get("PATH", os.defpath), _OWN_PROGRAMS])
 
 
 def has_program(program: str, configured_path: str | None = None) -> bool:

@@ -58,9 +58,11 @@ class Executor:
         self._must_pass = {step for plan in plans if stage not in plan.case.get("xfail", {}) for step in plan.steps}
         self._outdir = f"{plans[0].case.outdir}/" if plans else ""
         self._results: dict[str, StepResult] = {}
+        self._unsaved: list[StepResult] = []
 
     def run_all(self) -> None:
         self.outcomes = self._pass(list(self.work.steps.values()), self._step_ended)
+        self._save()
 
     def time_again(self, steps: Collection[str]) -> None:
         """Add more samples to some timings. One that fails this time loses nothing of what it had."""
@@ -90,9 +92,15 @@ class Executor:
             except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
                 result.status, result.reason = "failed", f"its rows cannot be read: {error}"
             self._results[step.id] = result
-        self.writer.add(result)
+        self._unsaved.append(result)
+        if outcome.status is not Status.CACHED or result.records:  # the others can wait: nothing of them could be lost
+            self._save()
         if self.options.exit_on_error and result.failed and step.id in self._must_pass:
             self.stop("stopped by --exit-on-error")
+
+    def _save(self) -> None:
+        self.writer.add(*self._unsaved)
+        self._unsaved.clear()
 
     def _timed_again(self, step: Step, outcome: Outcome) -> None:
         result = self._results[step.id]

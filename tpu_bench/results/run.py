@@ -250,8 +250,10 @@ class RunWriter:
 
 
 def _encode(content: object) -> bytes:
-    """A file's name need not be UTF-8, and msgspec's own encoder would refuse it."""
-    return json.dumps(msgspec.to_builtins(content), ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    try:
+        return msgspec.json.encode(content)
+    except UnicodeEncodeError:  # a file's name need not be UTF-8
+        return json.dumps(msgspec.to_builtins(content), ensure_ascii=False).encode(errors="replace")
 
 
 def _records(results: Iterable[StepResult]) -> Iterator[Record]:

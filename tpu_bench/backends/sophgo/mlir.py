@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from tpu_bench.backends.sophgo import toolchain
@@ -80,13 +81,13 @@ def build(plan: Plan, needs: Sequence[Step]) -> None:
     barrier: list[Step] = []  # the last command that was no plain deploy
     since_barrier: list[Step] = []
     writers: dict[str, Step] = {}
-    where = case.where("deploy")
+    where = cache(lambda: case.where("deploy"))  # finding it expands every line
     for deploy in deploys(case):
         paths = [bmodel.path for bmodel in deploy.bmodels]
         rewritten = [path for path in paths if path in writers]
         after = barrier + ([writers[path] for path in rewritten] if deploy.only_deploys else since_barrier)
         for path in rewritten:
-            warn(f"two `deploy` commands write {short_path(path)}, so only the last one's is kept", where)
+            warn(f"two `deploy` commands write {short_path(path)}, so only the last one's is kept", where())
         outputs = [path for path in paths if deploy.only_deploys and "$" not in path and "`" not in path]
         contexts = tuple(file for bmodel in deploy.bmodels if bmodel.path in outputs for file in bmodel.context_files)
         own: dict[str, Any] = {"inputs": deploy.copies, "outputs": outputs, "optional_outputs": contexts}
