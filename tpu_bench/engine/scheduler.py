@@ -23,6 +23,7 @@ from tpu_bench.system.files import GIB
 
 DEFAULT_NEED = 2 * GIB
 _TICK = 0.1
+_CACHED = Outcome(Status.CACHED)
 
 
 class Scheduler:
@@ -112,7 +113,7 @@ class Scheduler:
             return
         try:
             if self._is_up_to_date(step, quick=True):
-                self._conclude(step, Outcome(Status.CACHED))
+                self._conclude(step, _CACHED)
                 return
         except NeedsReading:
             pass  # a worker thread will find out
@@ -134,7 +135,7 @@ class Scheduler:
     def _work(self, attempt: Runnable) -> Outcome:
         step = attempt.step
         if self._is_up_to_date(step):
-            return Outcome(Status.CACHED)
+            return _CACHED
         with self._starting:
             self._on_start(step)
         before = self._cache.begin(step)
@@ -177,8 +178,8 @@ class Scheduler:
 
     def _conclude(self, step: Step, outcome: Outcome) -> None:
         """Record an outcome, then free the steps that waited for it, or skip them all."""
-        blocked = Outcome(Status.SKIPPED, f"{step.id} failed: {outcome.reason}", is_blocked=True)
-        skipped = blocked if outcome.failed else outcome
+        reason = f"{step.id} failed: {outcome.reason}"
+        skipped = Outcome(Status.SKIPPED, reason, is_blocked=True) if outcome.failed else outcome
         pending = [(step, outcome)]
         while pending:
             step, outcome = pending.pop()

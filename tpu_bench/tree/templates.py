@@ -70,6 +70,9 @@ class Expansion:
 
         def substitute(match: re.Match[str]) -> str:
             nonlocal origin
+            if isinstance(preset := self._presets.get(match["name"]), str):  # the usual case
+                self._count_characters(len(preset), node)
+                return preset
             value = self._resolve(match, node, depth)
             if value.data is None:
                 raise InputError(f'{match[0]} has no value; write "" for empty text', _place_of(match[0], node))
