@@ -245,7 +245,7 @@ class RunWriter:
 
     def _write(self, name: str, content: object) -> None:
         data = _encode(content)
-        with atomic_write(self.run.folder / name) as partial:
+        with atomic_write(self.run.folder / name, durable=self.run.stage in KEPT_STAGES) as partial:
             partial.write_bytes((msgspec.json.format(data, indent=1) if name == RUN_FILE else data) + b"\n")
 
 
