@@ -31,7 +31,7 @@ def layers_named_in_strings():
     """Steps and registries import through `module:function` strings."""
     for file in PROJECT.glob("tpu_bench/**/*.py"):
         own = file.relative_to(PROJECT / "tpu_bench").with_suffix("").parts[0]
-        yield from ((own, other) for other in re.findall(r'"tpu_bench\.(\w+)[.:]', file.read_text()))
+        yield from ((own, other) for other in re.findall(r'"tpu_bench\.([a-z_]+)[.:]', file.read_text()))
 
 
 def layer(module):

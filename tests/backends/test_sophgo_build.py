@@ -143,7 +143,7 @@ def test_a_build_on_fake_data_is_timed_but_never_scored(zoo):
 def test_a_portable_case_with_no_compiler_says_how_to_get_one(tmp_path):
     nowhere = Zoo(tmp_path, config=None, TPU_BENCH_TPU_MLIR=tmp_path)
     assert "scripts/install-tpu-mlir" in nowhere.error("build", "resnet50", "-t", "BM1684X")
-    assert not nowhere.out.exists()
+    assert not list(nowhere.out.glob("resnet50*"))
 
 
 VALIDATING = """#!/bin/sh

@@ -151,7 +151,7 @@ def test_with_no_board_run_offers_estimates_and_marks_them(zoo):
     zoo.write("output/m-1x8/a.bmodel", "")
     zoo.write("output/m-1x8/a.bmodel.compiler_profile_0.txt", bmrt.profile(2.5, 1))
     assert "--estimate" in zoo.error(*RUN)
-    assert not (zoo.out / "stats.csv").exists()
+    assert [row["status"] for row in zoo.table()] == ["failed"]
     assert "estimated" in zoo.run(*RUN, "--estimate").stdout
     assert [(row["time(ms)"], row["mac_utilization"], row["measurement"]) for row in zoo.table()] == [
         ("2.500", "20.00%", "estimated")

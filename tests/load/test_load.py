@@ -144,7 +144,7 @@ def test_a_case_starts_its_server_is_gated_and_always_stops_it(zoo):
         ("chat/users=6", "100.00%"),
     ]
     assert not [file for file in zoo.out.rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
-    assert {change["metric"] for change in zoo.json("compare", "latest", "latest")["changes"]} >= {
+    assert {change["metric"] for change in zoo.json("compare", "latest", "latest", code=1)["changes"]} >= {
         "ttft_p50",
         "throughput",
     }

@@ -45,8 +45,6 @@ def guarded(command: Callable[[], int], debug: bool) -> int:
         sys.stdout.flush()
         gc.freeze()  # or the interpreter would walk through them all once more as it exits
         return code
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
     except BrokenPipeError:  # as in `tpu-bench list | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE

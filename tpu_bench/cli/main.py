@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import re
+import signal
 import sys
 
 from tpu_bench.cli.parsers import COMMANDS, TPU_PERF_NAMES, command_parser, general_parser, module_of
 
 
 def main(argv: list[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    try:
+        return _dispatch(sys.argv[1:] if argv is None else argv)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def _dispatch(argv: list[str]) -> int:
     parser = general_parser()
     position = next((index for index, word in enumerate(argv) if not word.startswith("-")), len(argv))
     general = parser.parse_args(argv[:position])

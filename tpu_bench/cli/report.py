@@ -30,6 +30,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--baseline", metavar="OLD", help="compare with this (default: what the run was compared with, or `previous`)")
     flags.add_review_flags(add)
+    add("-t", "--target", action="append", help="keep these")
     add("--exit-code", action="store_true", help="exit with the verdict's code, as the run did")
     for name in FORMATS.names():
         default = Path("-" if name in _TO_STDOUT else f"report.{name}")

@@ -7,7 +7,8 @@ import platform
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timezone
 from fnmatch import fnmatchcase
@@ -22,6 +23,7 @@ from tpu_bench.pipeline.plan import Work
 from tpu_bench.pipeline.resume import Rerun, options_to_keep, stored_name
 from tpu_bench.plan import Plan
 from tpu_bench.results.owed import BrokenConfig, Owed, OwedCase, OwedRow
+from tpu_bench.results.record import RowKey
 from tpu_bench.results.run import KEPT_STAGES, RUN_VERSION, About, Run, next_id, runs_folder, runs_in
 from tpu_bench.results.scope import Scope
 from tpu_bench.system import machine
@@ -45,7 +47,7 @@ def owed_by(work: Work, tree: BuildTree, selected: Selected, rerun: Rerun | None
         )
         for file, error in work.broken.items()
     ]
-    digest = cache(file_digest) if selected.shard else None
+    digest = cache(file_digest) if selected.shard or (rerun and rerun.group.shards) else None
     return Owed(
         [_owed_case(work.stage, plan, root, digest) for plan in work.plans], broken, rerun.retried if rerun else []
     )
@@ -68,15 +70,18 @@ def _owed_case(stage: str, plan: Plan, root: str, digest: Callable[[str], str] |
         str(case.where("xfail")) if xfail else "",
         plan.skipped,
         data_digest(environment)[:8] if environment else "",
-        _programs(plan, digest) if digest else {},
+        _programs(plan, root, digest) if digest else {},
     )
 
 
-def _programs(plan: Plan, digest: Callable[[str], str]) -> dict[str, str]:
+def _programs(plan: Plan, root: str, digest: Callable[[str], str]) -> dict[str, str]:
+    """Return the digests of the programs that come from neither the zoo nor the outdir."""
+    ours = (root, f"{plan.case.outdir}/")
     found = {}
     for step in plan.steps.values():
         for name in (*step.programs, *(programs_in(step.command) if step.zoo_root else ())):
-            file = "/" not in name and shutil.which(name, path=search_path(step.env.get("PATH")))
+            is_outside = "/" not in name or (os.path.isabs(name) and not name.startswith(ours))
+            file = is_outside and shutil.which(name, path=search_path(step.env.get("PATH")))
             if file and os.path.dirname(file) not in _NO_TOOLCHAIN and os.access(file, os.R_OK):
                 found[name] = digest(file)[:12]
     return found
@@ -88,7 +93,7 @@ def new_run(
     """Nothing is written yet. The outdir must be locked, since the run takes the next place in its history."""
     folder, is_kept = runs_folder(tree.zoo.outdir, stage), stage in KEPT_STAGES
     name, sequence = next_id(stage, runs_in(folder))
-    scope = scope_of(tree, selected, owed.broken, with_the_rest=is_kept and not rerun)
+    scope = scope_of(tree, selected, owed, with_the_rest=is_kept and not rerun)
     targets = {case.target.name: case.target for case in selected.cases}
     about = About(
         command=redact(command),
@@ -112,16 +117,16 @@ def new_run(
     return run.at(folder / name)
 
 
-def scope_of(tree: BuildTree, selected: Selected, broken: Sequence[BrokenConfig], with_the_rest: bool) -> Scope:
+def scope_of(tree: BuildTree, selected: Selected, owed: Owed, with_the_rest: bool) -> Scope:
     """`with_the_rest` lists the zoo's other cases too, by which a later comparison tells a lost case from those."""
     own: dict[str, dict[str, None]] = {}
     for case in selected.cases:
         own.setdefault(case.name, dict.fromkeys(tree.given_targets if with_the_rest else ()))[case.target.name] = None
     targets = list(dict.fromkeys([*(name for each in own.values() for name in each), *tree.given_targets]))
-    cases = {*own, *(each.name for each in broken)}
+    cases = {*own, *(each.name for each in owed.broken)}
     folders = [f"*/{pattern}/*/*".lower() for pattern in selected.patterns]
     files = {case.file.removeprefix(str(tree.zoo.root)).lower() for case in selected.cases}
-    return Scope(
+    scope = Scope(
         targets,
         sorted(cases),
         sorted({name for _, name in tree.names()} - cases) if with_the_rest else None,
@@ -130,6 +135,19 @@ def scope_of(tree: BuildTree, selected: Selected, broken: Sequence[BrokenConfig]
         tree.given_targets,
         {name: list(each) for name, each in own.items() if len(each) < len(targets)},
     )
+    scope.retired = sorted({name for file, name in tree.names() if file in selected.retired} - cases)
+    unmeasured = [(x.name, x.target.name) for x in selected.in_other_shards]
+    unmeasured += [(x.name, x.target) for x in owed.cases if x.skipped]
+    scope.unmeasured = sorted({(name, target.lower()) for name, target in unmeasured})
+    scope.row_digests = _row_digests(owed)
+    return scope
+
+
+def _row_digests(owed: Owed) -> dict[str, str]:
+    keys: dict[str, set[RowKey]] = defaultdict(set)
+    for row in (row.blank for case in owed.cases for row in case.rows):
+        keys[row.case].add(row.key._replace(target=""))
+    return {case: data_digest(sorted(own))[:8] for case, own in keys.items()}
 
 
 def _commit(root: Path) -> str | None:

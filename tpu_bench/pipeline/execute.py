@@ -13,7 +13,7 @@ from tpu_bench.engine.execution import execute
 from tpu_bench.engine.logs import last_lines
 from tpu_bench.engine.site import Site
 from tpu_bench.engine.step import Outcome, Status, Step
-from tpu_bench.errors import BenchError, warn
+from tpu_bench.errors import BenchError
 from tpu_bench.pipeline.options import Options
 from tpu_bench.pipeline.plan import Work
 from tpu_bench.results.outcomes import StepResult
@@ -65,7 +65,7 @@ class Executor:
         self._save()
 
     def time_again(self, steps: Collection[str]) -> None:
-        """Add more samples to some timings. One that fails this time loses nothing of what it had."""
+        """Add more samples to some timings. One that fails this time has failed, and keeps its first samples."""
         self._pass([replace(self.work.steps[step], needs=(), after=()) for step in steps], self._timed_again)
 
     def _pass(self, steps: Sequence[Step], ended: Callable[[Step, Outcome], None]) -> dict[str, Outcome]:
@@ -84,7 +84,7 @@ class Executor:
             return
         result = StepResult(step.id, outcome.status.value, outcome.reason, outcome.bad_input, outcome.worker)
         if outcome.failed:
-            result.log_file, result.log = step.log.removeprefix(self._outdir), last_lines(step.log, _LOG_LINES)
+            self._add_log(result, step)
         elif outcome.succeeded and step.id in self._measuring:
             try:
                 flaky = "flaky: it passed on a retry" if outcome.flaky else ""
@@ -98,6 +98,9 @@ class Executor:
         if self.options.exit_on_error and result.failed and step.id in self._must_pass:
             self.stop("stopped by --exit-on-error")
 
+    def _add_log(self, result: StepResult, step: Step) -> None:
+        result.log_file, result.log = step.log.removeprefix(self._outdir), last_lines(step.log, _LOG_LINES)
+
     def _save(self) -> None:
         self.writer.add(*self._unsaved)
         self._unsaved.clear()
@@ -109,7 +112,13 @@ class Executor:
             result.records = [pooled(same_row) for same_row in zip(result.records, more, strict=True)]
             self.writer.add(result)
         elif not _was_stopped(outcome):
-            warn(f"{step.id} could not be timed again, and keeps its first samples: {outcome.reason or 'other rows'}")
+            result.status, result.reason = (
+                "failed",
+                f"when it was timed again: {outcome.reason or 'it gave other rows'}",
+            )
+            self._add_log(result, step)
+            self.writer.add(result)
+            self.outcomes[step.id] = replace(outcome, status=Status.FAILED, reason=result.reason)
         save_records(step.outputs[0], result.records)
 
 

@@ -175,7 +175,7 @@ def read_options(given: Mapping[str, object], command: str | None = None) -> Opt
     read: dict[str, Any] = {}
     for name, value in given.items():
         try:
-            read |= {} if value is None else {name: _read(name, value)}
+            read |= {} if value is None or value is False else {name: _read(name, value)}
         except InputError as error:
             raise InputError(f"argument {flag_of(name)}: {error.message}") from None
     return Options(**read)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,21 +18,16 @@ from tpu_bench.results.groups import RunGroup, grouped
 from tpu_bench.results.history import PREVIOUS
 from tpu_bench.results.owed import CaseId, Owed
 from tpu_bench.results.run import Run, runs_folder, runs_in
-from tpu_bench.system.redaction import redact
-from tpu_bench.tree import BuildTree, Selected
+from tpu_bench.system.files import data_digest
+from tpu_bench.system.redaction import redact, url_queries
+from tpu_bench.tree import BuildTree, Case, Selected, Selection
 from tpu_bench.verdict.judge import judge
-from tpu_bench.verdict.judgements import RUN, SHARD
+from tpu_bench.verdict.judgements import RUN, SHARD, Judgement
 
 # A rerun may repeat these, but not change them: its rows must mean what the group's other rows do.
 _FIXED = ("mlir", "num_core", "time", "limit", "estimate", "cmodel", "use_cache", "parallel", "against", "group")
-_USUAL = (
-    "board",
-    "devices",
-    "timeout",
-    "with_tag",
-    "without_tag",
-    "model_name",
-)  # it takes these unless it has its own
+_FILTERS = ("with_tag", "without_tag", "model_name")  # its own narrow it, and do not replace the group's
+_USUAL = ("board", "devices", "timeout")  # it takes these unless it has its own
 _TYPES = {"against": Path, "devices": tuple}
 
 
@@ -40,15 +36,22 @@ class Rerun:
     group: RunGroup
     results: GroupResults
     options: Options  # those that were given, with the group's
-    targets: frozenset[str]  # to narrow it to, in lower case
+    given: Options  # their selection narrows it
     retried: list[str]  # the broken configs that it has read again
 
     @cached_property
     def unsettled(self) -> set[CaseId]:
-        """The cases that have not passed. An interruption may also have come before doubtful timings were retaken."""
-        judgements = judge([replace(self.results, rules=self.options.rules())]).judgements
-        open_ones = (x for x in judgements if x.exit_code or (x.needs_samples and self.results.unfinished))
-        return {case for each in open_ones if each.kind not in (RUN, SHARD) for case in each.cases}
+        failing = (x for x in self._judgements if x.exit_code and x.kind not in (RUN, SHARD))
+        return {case for each in failing for case in each.cases} | self.doubtful
+
+    @cached_property
+    def doubtful(self) -> set[CaseId]:
+        """The cases whose timings an interruption may have kept from being taken again."""
+        return {case for x in self._judgements if x.needs_samples and self.results.unfinished for case in x.cases}
+
+    @cached_property
+    def _judgements(self) -> Sequence[Judgement]:
+        return judge([replace(self.results, rules=self.options.rules())]).judgements
 
     def adds_nothing(self, run: Run, owed: Owed) -> bool:
         last = self.group.runs[-1]
@@ -61,11 +64,13 @@ def stored_name(baseline: str) -> str:
 
 
 def options_to_keep(options: Options, root: Path) -> dict[str, Any]:
-    kept = {name: value for name in (*_FIXED, *_USUAL, "target") if (value := getattr(options, name))}
+    kept = {name: value for name in (*_FIXED, *_FILTERS, *_USUAL, "target") if (value := getattr(options, name))}
     if options.num_core == 1:
         del kept["num_core"]
     if options.set:
         kept |= {"set": list(map(redact, options.set)), "folder": os.path.relpath(os.getcwd(), root)}
+    if urls := sorted(url for text in options.set for url in url_queries(text)):
+        kept["urls"] = data_digest(urls)[:8]
     return dict(msgspec.to_builtins(kept, enc_hook=str))
 
 
@@ -83,6 +88,7 @@ def rerun_of(stage: str, options: Options, outdir: Path, root: Path) -> Rerun:
         rules = dict(zip(RULES, last.rules.of_comparison, strict=True))
         fixed |= {"baseline": last.about.get("baseline"), **rules}
     inherited = {name: kept[name] for name in _USUAL if name in kept and not getattr(options, name)}
+    inherited |= {name: kept.get(name, getattr(Options, name)) for name in _FILTERS}
     inherited |= {name: value for name, value in fixed.items() if value is not None}
     inherited = {name: _TYPES[name](value) if name in _TYPES else value for name, value in inherited.items()}
     for name in fixed:
@@ -102,7 +108,7 @@ def rerun_of(stage: str, options: Options, outdir: Path, root: Path) -> Rerun:
         tag=tags,
         strict=options.strict or results.rules.strict,
     )
-    return Rerun(group, results, whole, frozenset(map(str.lower, options.target)), [])
+    return Rerun(group, results, whole, options, [])
 
 
 def _conflict(group: RunGroup, flag: str) -> InputError:
@@ -129,26 +135,44 @@ def _assignments(options: Options, group: RunGroup, root: Path) -> tuple[str, ..
 def select_failures(rerun: Rerun, tree: BuildTree) -> Selected:
     """A case that is gone from the zoo is not selected, and so keeps its outcome."""
     root, options = f"{tree.zoo.root}/", rerun.options
-    wanted = rerun.unsettled
-    configs, names = {case.config for case in wanted}, {case.name for case in wanted if not case.config}
+    configs, names = {x.config for x in rerun.unsettled}, {x.name for x in rerun.unsettled if not x.config}
     files = sorted({file for file, name in tree.names() if file.removeprefix(root) in configs or name in names})
     if not files:
         return Selected()
-    selection = options.selection()
-    if not options.chooses_cases:
-        selection = replace(selection, models=files, sharding=None)
-    selected = tree.select(selection, is_rerun=True)
+    every = Selection(models=files, with_tags=options.with_tag, without_tags=options.without_tag)
+    every = replace(every, model_name=options.model_name, mlir=options.mlir)
+    selected = tree.select(every, is_rerun=True)
+    chosen = _narrowed(rerun, tree, every) or selected
 
-    broken = {each.config for each in rerun.results.broken}
-    rerun.retried.extend(config for file in selected.files if (config := file.removeprefix(root)) in broken)
-    places = {case[:3] for case in wanted if not rerun.targets or case.target in rerun.targets}
+    # A config that was broken is taken whole or not at all, since nothing says which cases it owes.
+    was_broken = {root + each.config for each in rerun.results.broken}.intersection(files)
+    left_out = {*(case.file for case in selected.cases), *selected.broken}
+    left_out -= {*(case.file for case in chosen.cases), *chosen.broken}
+    rerun.retried.extend(file.removeprefix(root) for file in sorted(was_broken - left_out))
+    targets = set(map(str.lower, rerun.given.target))
+    failed = {case[:3] for case in rerun.unsettled if not targets or case.target in targets}
+    doubtful = {case[:3] for case in rerun.doubtful}
+    workdirs = {case.workdir for case in chosen.cases}
     cases = [
         case
         for case in selected.cases
-        if case.file.removeprefix(root) in broken
-        or any((case.name, case.target.name.lower(), shape) in places for shape in (case.shape_key, None))
+        if (case.file in was_broken and case.file not in left_out)
+        or (case.workdir in workdirs and _is_among(case, failed))
+        or _is_among(case, doubtful)
     ]
-    still_broken = {file: error for file, error in selected.broken.items() if file in files}
-    if not cases and not still_broken and not rerun.retried and (options.chooses_cases or rerun.targets):
+    still_broken = {file: error for file, error in selected.broken.items() if file not in left_out}
+    if not cases and not still_broken and not rerun.retried and (options.chooses_cases or targets):
         raise InputError("--rerun-failed: none of last time's failures is selected")
     return Selected(cases, still_broken)
+
+
+def _narrowed(rerun: Rerun, tree: BuildTree, every: Selection) -> Selected | None:
+    """Return what the rerun's own flags select, if it has any."""
+    own = replace(rerun.given.selection(), mlir=every.mlir)
+    if not rerun.given.chooses_cases:
+        own = replace(own, models=every.models, sharding=None)
+    return None if own == Selection(models=every.models, mlir=every.mlir) else tree.select(own, is_rerun=True)
+
+
+def _is_among(case: Case, places: Collection[object]) -> bool:
+    return any((case.name, case.target.name.lower(), shape) in places for shape in (case.shape_key, None))

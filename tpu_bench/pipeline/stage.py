@@ -120,8 +120,6 @@ def _checked(options: Options) -> Options:
 
 def _baseline(name: str, new: GroupResults, history: History) -> Baseline:
     old = None if name == PREVIOUS else history.side(name)
-    if old:  # a group is not its own baseline, although they may share a tag
-        old = replace(old, runs=[run for run in old.runs if run.id not in {own.id for own in new.runs}])
     return msgspec.structs.replace(baseline_for(new, old, history), is_stored=True)
 
 
@@ -152,7 +150,8 @@ def _execute(executor: Executor, group: RunGroup, outdir: Path) -> None:
 
 def _doubtful_steps(results: GroupResults, work: Work) -> list[str]:
     doubtful = {id(each.row) for each in judge([results]).judgements if each.needs_samples}
-    rows = (row for case in results.cases for row in case.rows.values() if not row.is_dropped)
+    failed = {name for case in results.cases for name, step in case.steps.items() if step.failed}
+    rows = (x for case in results.cases for x in case.rows.values() if not x.is_dropped and x.owed.step not in failed)
     return [x.owed.step for x in rows if x.owed.step in work.steps and not doubtful.isdisjoint(map(id, x.records))]
 
 

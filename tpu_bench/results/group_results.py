@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,8 @@ from tpu_bench.results.run import DamagedRun, Run
 from tpu_bench.results.scope import CaseTarget, Scope
 
 NOT_MEASURED = "the run ended before this was measured"
+_WAS_STOPPED = re.compile(f"{NOT_MEASURED}|interrupted by SIG|stopped by --exit-on-error|the scheduler was lost")
+_WAS_BLOCKED = re.compile(r"/\S+ failed: ")
 
 
 class RowResult(NamedTuple):
@@ -30,7 +33,7 @@ class RowResult(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class CaseResult:
     owed: OwedCase
-    rows: Mapping[tuple[RowKey, int], RowResult]  # two bmodels can have one key, so they are counted too
+    rows: Mapping[tuple[RowKey, int], RowResult]  # a plugin may give two rows one key, so they are counted too
     steps: Mapping[str, StepResult] = field(default_factory=dict)  # those that have ended
     run: Run | None = None  # the last that took it
     first_run: str = ""  # the id of the one that first owed it, which tells shards apart
@@ -71,6 +74,7 @@ class GroupResults:
     damage: str = ""
     missing_shards: Mapping[str, str] = field(default_factory=dict)
     recorded: format_1.Recorded | None = None
+    before_reruns: Sequence[Sequence[CaseResult]] = ()  # the cases as they stood before each rerun
 
     @cached_property
     def records(self) -> list[Record]:
@@ -106,6 +110,10 @@ class GroupResults:
         for case in self.cases:
             keys.get(case.owed.id[:2], set()).update(key for key, _ in case.rows)
         return keys
+
+    @cached_property
+    def unmeasured_keys(self) -> set[RowKey]:
+        return {row.key._replace(artifact="") for row in self.records if row.status != OK}
 
     def case_of(self, row: Record) -> CaseResult | None:
         """Return None for a row of another side."""
@@ -156,8 +164,7 @@ def read_group(group: RunGroup, others: Sequence[Run] = ()) -> GroupResults:
         if last.version == 1:
             records, recorded = format_1.read(group)
             return replace(results, cases=cases_of(records), recorded=recorded, rules=recorded.rules)
-        cases, broken = _cases_and_broken(group.runs)
-        return replace(results, cases=cases, broken=broken, baseline=_stored_baseline(group.runs))
+        return replace(_with_cases(results), baseline=_stored_baseline(group.runs))
     except DamagedRun as error:
         return replace(results, damage=str(error))
 
@@ -178,36 +185,47 @@ def table_results(label: str, records: Sequence[Record]) -> GroupResults:
 
 def cases_of(records: Sequence[Record]) -> list[CaseResult]:
     """For rows that come with no account of what was owed."""
-    return [
-        CaseResult(OwedCase(row.case, row.target.replace("N/A", "")), {(row.key, 0): RowResult(OwedRow(row), [row])})
-        for row in records
-    ]
+    cases = []
+    for row in records:
+        # Only its note says whether a row was skipped for what it `requires`, or because the run went wrong.
+        is_pending = row.status == SKIPPED and bool(_WAS_STOPPED.search(row.note))
+        step = row.label if is_pending or (row.status == SKIPPED and _WAS_BLOCKED.search(row.note)) else ""
+        rows = {(row.key, 0): RowResult(OwedRow(row, step), [row], is_pending)}
+        cases.append(CaseResult(OwedCase(row.case, row.target.replace("N/A", "")), rows))
+    return cases
 
 
-def _cases_and_broken(runs: Sequence[Run]) -> tuple[list[CaseResult], list[BrokenConfig]]:
+def _with_cases(results: GroupResults) -> GroupResults:
     cases: dict[tuple[str, ...], CaseResult] = {}
     broken: dict[str, BrokenConfig] = {}
-    for run in runs:
+    before_reruns = []
+    for run in results.runs:
         owed = run.read("owed.json", Owed)
         steps = {result.step: result for result in run.step_results()}
-        for config in owed.mended:
-            broken.pop(config, None)
+        before_reruns += [list(cases.values())] if run.continues and owed.cases else []
+        if run.shard:  # it may come again, and then begins anew
+            names = set(run.scope.cases)
+            cases = {key: case for key, case in cases.items() if case.owed.name not in names}
+            broken = {config: each for config, each in broken.items() if each.name not in names}
+        broken = {config: each for config, each in broken.items() if config not in owed.mended}
         broken |= {each.config: each for each in owed.broken}
         for case in owed.cases:
             earlier = cases.get(key := (case.name, case.shape, case.target.lower()))
-            if earlier and case.skipped and not earlier.owed.skipped:  # a skip does not undo a failure
-                continue
-            rows = {place: row._replace(is_dropped=True) for place, row in earlier.rows.items()} if earlier else {}
-            for place, row in _rows(case, steps):
-                # A row that a rerun did not get to, or cannot run, does not replace an earlier result.
-                if place not in rows or not rows[place].owed.step or (row.owed.step and not row.is_pending):
-                    rows[place] = row
-                elif row.is_pending:
-                    rows[place] = rows[place]._replace(is_dropped=False)
-            first_run = earlier.first_run if earlier else [*run.continues, run.id][0]
-            own = {step: steps[step] for step in case.steps if step in steps}
-            cases[key] = CaseResult(case, rows, own, run, first_run)
-    return list(cases.values()), list(broken.values())
+            if not (earlier and case.skipped and not earlier.owed.skipped):  # a skip does not undo a failure
+                cases[key] = _case_after(earlier, case, steps, run)
+    return replace(results, cases=list(cases.values()), broken=list(broken.values()), before_reruns=before_reruns)
+
+
+def _case_after(earlier: CaseResult | None, case: OwedCase, steps: Mapping[str, StepResult], run: Run) -> CaseResult:
+    rows = {place: row._replace(is_dropped=True) for place, row in earlier.rows.items()} if earlier else {}
+    for place, row in _rows(case, steps):
+        # A row that a rerun did not get to, or cannot run, does not replace an earlier result.
+        if place not in rows or not rows[place].owed.step or (row.owed.step and not row.is_pending):
+            rows[place] = row
+        elif row.is_pending:
+            rows[place] = rows[place]._replace(is_dropped=False)
+    first_run = earlier.first_run if earlier else [*run.continues, run.id][0]
+    return CaseResult(case, rows, {step: steps[step] for step in case.steps if step in steps}, run, first_run)
 
 
 def _rows(case: OwedCase, steps: Mapping[str, StepResult]) -> Iterator[tuple[tuple[RowKey, int], RowResult]]:
@@ -218,8 +236,8 @@ def _rows(case: OwedCase, steps: Mapping[str, StepResult]) -> Iterator[tuple[tup
             records = [row.blank]
         elif not (step := steps.get(row.step)):
             records = [replace(row.blank, status=SKIPPED).noting(NOT_MEASURED)]
-        elif not step.succeeded:
-            records = [replace(row.blank, status=step.status).noting(step.reason)]
+        elif not step.succeeded:  # it keeps its first samples if it failed only when it was timed again
+            records = step.records or [replace(row.blank, status=step.status).noting(step.reason)]
         else:
             records = step.records or [replace(row.blank, status=FAILED).noting("its step gave no row")]
         yield (key, seen[key]), RowResult(row, records, is_pending=bool(row.step) and row.step not in steps)

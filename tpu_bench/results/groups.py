@@ -37,9 +37,22 @@ class RunGroup:
 
     @property
     def unfinished(self) -> list[Run]:
-        """A rerun finishes the runs that it continues. One of format 1 does not: it judged only its own rows."""
+        """A rerun finishes the runs that it continues, and a shard that comes again replaces its first attempt.
+
+        A rerun of format 1 finishes none: it judged only its own rows.
+        """
         completed = {earlier for run in self.runs for earlier in run.continues}
+        completed |= {run.id for run in self.runs if run.shard} - {run.id for run in self.shards.values()}
         return [run for run in self.runs if run.interrupted and run.id not in completed]
+
+    @cached_property
+    def settings(self) -> list[str]:
+        return self.runs[-1].settings
+
+    @property
+    def is_mlir(self) -> bool:
+        """With --mlir, the names of tpu-perf cases stand for other cases."""
+        return "mlir" in self.runs[0].options
 
     def missing_shards(self, others: Sequence[Run] = ()) -> dict[str, str]:
         """Return what is wrong with each, by its name. One of the `others` may have been meant as it."""
@@ -79,12 +92,8 @@ def _group_of_shard(run: Run, groups: list[RunGroup]) -> RunGroup | None:
     fitting = (group for group in reversed(groups) if group.shards and not group.why_apart(run))
     if not run.shard or not (group := next(fitting, None)):
         return None
-    if earlier := group.shards.get(run.shard[0]):
-        # Without --group, a shard that comes again begins another night, so an old one cannot fill tonight's gap.
-        if "group" not in run.options:
-            return None
-        group.runs[:] = [each for each in group.runs if each is not earlier and earlier.id not in each.continues]
-    return group
+    # Without --group, a shard that comes again begins another night, so an old one cannot fill tonight's gap.
+    return group if "group" in run.options or run.shard[0] not in group.shards else None
 
 
 def _why_apart(one: Run, other: Run) -> str:
@@ -98,6 +107,8 @@ def _why_apart(one: Run, other: Run) -> str:
         return "has other tags"
     if one.settings != other.settings:
         return f"has other settings ({settings_text(one.settings)} against {settings_text(other.settings)})"
+    if one.options.get("urls") != other.options.get("urls"):
+        return "has another URL in its --set"
     if one.compared_with and other.compared_with and one.rules.of_comparison != other.rules.of_comparison:
         return "was compared by other rules"
     with suppress(ValueError, TypeError):

@@ -35,12 +35,14 @@ class Side:
         """Leave out the groups that later ones replace."""
         if not self.runs:
             return [table_results(self.label, self.table)]
-        wanted, seen = [], set[object]()
+        wanted, seen, skipped = [], set[object](), set[object]()
         for group in reversed(self.groups):
-            alike = group.stage, *group.runs[-1].settings
+            alike = group.stage, *group.settings
             own = {group.runs[0].kind, *((alike, pair) for pair in group.scope.case_target_pairs)}
-            wanted += [] if own <= seen else [group]
-            seen |= own
+            unmeasured = {(alike, pair) for pair in group.scope.unmeasured}
+            wanted += [] if own - (unmeasured & skipped) <= seen else [group]
+            seen |= own - unmeasured
+            skipped |= unmeasured
         return [read_group(group, self.runs) for group in reversed(wanted)]
 
 

@@ -39,6 +39,7 @@ class RowKey(NamedTuple):
     shape: str
     threads: str  # only if the config sets them
     variables: tuple[tuple[str, str], ...]  # of a tpu-perf loop
+    artifact: str
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,13 @@ class Record:
     machine: Mapping[str, str] = field(default_factory=dict)
     tools: Mapping[str, str] = field(default_factory=dict)
     config: str = ""  # the case's file, from the zoo's root
+    artifact: str = ""  # a tpu-perf case's bmodel, from its workdir: two of them may agree in all else
     answers: bytes = field(default=b"", repr=False)  # see `results/answers.py`
 
     @property
     def key(self) -> RowKey:
         variant = self.target.lower(), self.prec.lower(), self.shape.lower(), self.details.get("threads", "")
-        return RowKey(self.table, self.case, self.name, *variant, self.variables)
+        return RowKey(self.table, self.case, self.name, *variant, self.variables, self.artifact)
 
     @property
     def place(self) -> tuple[str, str, str, str]:

@@ -6,9 +6,10 @@ import json
 import os
 import re
 import shlex
+import shutil
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from itertools import pairwise
 from pathlib import Path
@@ -21,14 +22,14 @@ from tpu_bench.results.outcomes import StepResult
 from tpu_bench.results.owed import Baseline, Owed, Rules
 from tpu_bench.results.record import Duration, Positive, Record
 from tpu_bench.results.scope import Scope
-from tpu_bench.system.files import GIB, STATE_FOLDER, as_text, atomic_write
+from tpu_bench.system.files import GIB, STATE_FOLDER, as_text, atomic_write, read_text
 
 T = TypeVar("T")
 RUN_VERSION = 2
 RUNS_FOLDER, RUN_FILE = "runs", "run.json"
 KEPT_STAGES = ("run", "precision")
-MAX_FILE_BYTES = 4 * GIB
-_ID, _ID_TIME = re.compile(r"([0-9]{8}-[0-9]{6})-([a-z]+)-[0-9a-f]{4}"), "%Y%m%d-%H%M%S"
+MAX_FILE_BYTES, MAX_RECORDS_BYTES = GIB, 4 * GIB
+_ID, _ID_TIME = re.compile(r"[0-9]{8}-[0-9]{6}-[a-z]+-[0-9a-f]{4}"), "%Y%m%d-%H%M%S"
 _SETTINGS = ("mlir", "limit", "num_core", "estimate", "use_cache")  # beside --set, these change what a row means
 
 
@@ -93,7 +94,7 @@ class Run(msgspec.Struct, dict=True):
 
     @property
     def damage(self) -> str:
-        """Why `run.json` cannot be read. Only the folder's name is known then."""
+        """Why `run.json` cannot be read. Only the folder's name is known then, and perhaps the cases."""
         return str(self.options.get("damage", ""))
 
     @property
@@ -124,7 +125,9 @@ class Run(msgspec.Struct, dict=True):
     def step_results(self) -> list[StepResult]:
         file = self.folder / "records.jsonl"
         with _reading(file):
-            content = _content(file)
+            if file.stat().st_size > MAX_RECORDS_BYTES:
+                raise ValueError(f"it is larger than the limit of {MAX_RECORDS_BYTES // GIB} GiB")
+            content = file.read_bytes()
             whole = content[: content.rfind(b"\n") + 1] if self.interrupted else content  # a last line may be cut off
             results = msgspec.json.Decoder(StepResult).decode_lines(as_text(whole, file))
             if not self.interrupted and len(results) != self.lines:
@@ -182,13 +185,23 @@ def runs_in(folder: Path) -> list[Run]:
             runs += [open_run(Path(entry.path))] if entry.is_dir() and not entry.name.startswith(".") else []
         except DamagedRun as error:
             warn(f"{error.message}; the run is skipped", error.where)
-            if match := _ID.fullmatch(entry.name):
-                with _reading(Path(entry.path)):
-                    moment = datetime.strptime(match[1], _ID_TIME).replace(tzinfo=timezone.utc)
-                run = Run(0, entry.name, match[2], moment.isoformat(), Scope([], []), [], True, {})
-                run.sequence, run.options = int(moment.timestamp()), {"damage": str(error)}
-                runs.append(run.at(Path(entry.path)))
+            runs += [_damaged(Path(entry.path), error)] if _ID.fullmatch(entry.name) else []
     return in_order(runs)
+
+
+def _damaged(folder: Path, error: DamagedRun) -> Run:
+    day, clock, stage, _ = folder.name.split("-")
+    with _reading(folder):
+        moment = datetime.strptime(f"{day}-{clock}", _ID_TIME).replace(tzinfo=timezone.utc)
+    run = Run(0, folder.name, stage, moment.isoformat(), Scope([], []), [], True, {}, int(moment.timestamp())).at(
+        folder
+    )
+    run.options["damage"] = str(error)
+    with suppress(DamagedRun):
+        owed = run.read("owed.json", Owed)
+        names = {each.name for each in owed.cases} | {each.name for each in owed.broken}
+        run.scope = Scope(sorted({case.target for case in owed.cases}), sorted(names))
+    return run
 
 
 def looks_like_a_run(folder: Path) -> bool:
@@ -213,13 +226,20 @@ class RunWriter:
     """Whenever the process or the disk gives out, the folder holds an unfinished run with all that had finished."""
 
     def __init__(self, run: Run, owed: Owed, baseline: Baseline | None) -> None:
-        self.run, self._results = run, list[StepResult]()
-        run.folder.mkdir(parents=True)
-        self._write("owed.json", owed)
-        if baseline:
-            self._write("baseline.json", baseline)
-        (run.folder / "records.jsonl").touch()
-        self._write(RUN_FILE, run)
+        self.run, self._results, folder = run, list[StepResult](), run.folder
+        # A first run that cannot begin shows as damaged, so that last night's does not pass for it.
+        # A rerun that cannot begin must leave its group as it was.
+        run.at(folder.with_name(f".partial.{run.id}") if run.continues else folder).folder.mkdir(parents=True)
+        try:
+            self._write("owed.json", owed)
+            if baseline:
+                self._write("baseline.json", baseline)
+            (run.folder / "records.jsonl").touch()
+            self._write(RUN_FILE, run)
+            run.at(run.folder.rename(folder))
+        finally:
+            if run.folder != folder:
+                shutil.rmtree(run.folder, ignore_errors=True)
 
     def add(self, *results: StepResult) -> None:
         """A later result of a step replaces an earlier one."""
@@ -264,15 +284,9 @@ def _trend(results: Iterable[StepResult]) -> dict[str, float]:
     return {row.series: value for row in _records(results) if (value := row.value(row.trend_metric)) is not None}
 
 
-def _content(file: Path) -> bytes:
-    if file.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES // GIB} GiB")
-    return file.read_bytes()
-
-
 def _decode(file: Path, model: type[T]) -> T:
     with _reading(file):
-        return msgspec.json.decode(as_text(_content(file), file), type=model)
+        return msgspec.json.decode(read_text(file, MAX_FILE_BYTES), type=model)
 
 
 @contextmanager

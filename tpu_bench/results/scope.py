@@ -19,10 +19,17 @@ class Scope(msgspec.Struct, dict=True):
     has_folders: bool = False  # a pattern names a folder of cases
     given_targets: list[str] | None = None  # by --target; None in format 1
     case_targets: dict[str, list[str]] = {}  # of the cases that do not run on all of `targets`
+    retired: list[str] = []  # it selected them, but their configs leave them out
+    unmeasured: list[CaseTarget] = []  # it selected them, but they are skipped, or another shard's
+    row_digests: dict[str, str] = {}  # by case: of the keys of the rows that it owes
 
     @cached_property
     def case_target_pairs(self) -> frozenset[CaseTarget]:
         return frozenset((case, target.lower()) for case in self.cases for target in self.targets_of(case) or [""])
+
+    @cached_property
+    def unmeasured_pairs(self) -> frozenset[CaseTarget]:
+        return frozenset(self.unmeasured)
 
     def covers(self, case: str, target: str, config: str = "") -> bool:
         """Whether the run selected a case, or would have if the zoo still had it. `config` is where it was."""
@@ -66,8 +73,11 @@ def joined_scope(scopes: Sequence[Scope]) -> Scope:
     case_targets: dict[str, list[str]] = {}
     for case, target in sorted(pair for scope in scopes for pair in scope.case_target_pairs):
         case_targets.setdefault(case, []).append(target)
+    measured = {pair for scope in scopes for pair in scope.case_target_pairs - scope.unmeasured_pairs}
     return msgspec.structs.replace(
         scopes[0],
+        unmeasured=sorted({pair for scope in scopes for pair in scope.unmeasured} - measured),
+        row_digests={case: digest for scope in scopes for case, digest in scope.row_digests.items()},
         targets=list(dict.fromkeys(target for scope in scopes for target in scope.targets)),
         cases=list(case_targets),
         case_targets={case: list(filter(None, targets)) for case, targets in case_targets.items()},

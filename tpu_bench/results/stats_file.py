@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tpu_bench.errors import InputError, Location
-from tpu_bench.results.metrics import TIMINGS
+from tpu_bench.results.metrics import TIMINGS, timing_column
 from tpu_bench.results.record import MEASURED, OK, SHARE, STATS, Metric, Record
 from tpu_bench.system.delimited import find_header
 from tpu_bench.system.files import MIB, read_text
@@ -17,11 +17,8 @@ from tpu_bench.system.numerals import Comma, read_number
 MAX_STATS_BYTES = 64 * MIB
 _REQUIRED = ("name", "prec", "shape", "time(ms)")
 _WORDS = ("name", "version", "prec", "shape", "target", "measurement", "ran_as", "threads", "status", "note", "")
-_NUMBERS = {
-    **{f"{name}(ms)": (name, "ms") for name in ("time", "p50", "p90", "p99")},
-    "throughput(samples/s)": ("throughput", "samples/s"),
-    "peak_memory(mib)": ("peak_memory", "MiB"),
-}
+# The columns of our own metrics. Those with no direction, such as `gops`, are never compared.
+_NUMBERS = {timing_column(name).lower(): name for name, known in TIMINGS.items() if known.better}
 
 
 class StatsRow(NamedTuple):
@@ -70,23 +67,27 @@ def read_records(path: Path) -> list[Record]:
     return list(map(_record, read_stats(path)))
 
 
+def _metric(row: StatsRow, column: str, unit: str) -> Metric:
+    if (text := row.cells[column]).endswith("%"):
+        return Metric(read_number(text.rstrip("%"), f"`{column}`", row.where, row.comma) / 100, SHARE)
+    return Metric(row.number(column), unit)
+
+
 def _record(row: StatsRow) -> Record:
     cells = {column: text for column, text in row.cells.items() if text.upper() not in ("", "N/A")}
-    metrics = {
-        name: Metric(row.number(column), unit) for column, (name, unit) in _NUMBERS.items() if column in row.cells
-    }
+    metrics = {name: _metric(row, column, TIMINGS[name].unit) for column, name in _NUMBERS.items() if column in cells}
+    metrics.setdefault("time", Metric(None, "ms"))
     # Of the other columns, a loop's variables stand before the shape, and a command case's own metrics after it.
     others = [x for x in cells if x.partition("(")[0] not in {*_WORDS, *TIMINGS} and not x.startswith("cmodel_")]
     before_shape = set(itertools.takewhile(lambda column: column != "shape", row.cells))
     for column in others:
         if column not in before_shape and re.fullmatch(r"[-+]?[0-9][-+0-9.,e' ]*%?|nan|-?inf", cells[column].lower()):
             name, _, unit = column.removeprefix("metric.").removesuffix(")").partition("(")
-            value = read_number(cells[column].rstrip("%"), f"`{column}`", row.where, row.comma)
-            metrics[name] = Metric(value / 100, SHARE) if cells[column].endswith("%") else Metric(value, unit)
+            metrics[name] = _metric(row, column, unit)
     if (metrics["time"].value or 0) < 0:
         raise InputError(f"`time(ms)` cannot be {cells['time(ms)']}", row.where)
     details = {column.removeprefix("loop."): cells[column] for column in others if column in before_shape}
-    has_time = any(metric.value is not None for metric in metrics.values())
+    has_time = any(each.value is not None for name, each in metrics.items() if not name.startswith("estimated_"))
     return Record(
         STATS,
         row.cells["name"],

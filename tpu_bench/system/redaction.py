@@ -35,8 +35,18 @@ def remember_secrets(name: str, value: object) -> None:
         for key, text in [(name, value), *([(variable, rest)] if equals and variable.isidentifier() else [])]:
             is_literal = len(text) >= _MIN_LENGTH and not text.isdigit() and "$(" not in text
             if is_literal and _SECRET_NAME.search(key) and text not in _secrets:
-                spellings = {text, repr(text)[1:-1], json.dumps(text)[1:-1]}  # messages and step commands escape it
+                spellings = {twice for once in _escaped(text) for twice in _escaped(once)}
                 _secrets[:] = sorted({*_secrets, *spellings}, key=len, reverse=True)
+
+
+def _escaped(text: str) -> set[str]:
+    """Return a text as it stands within a message, JSON or a shell command. One of those may hold another."""
+    return {text, repr(text)[1:-1], repr(f'"{text}')[2:-1], json.dumps(text)[1:-1], text.replace("'", "'\"'\"'")}
+
+
+def url_queries(text: str) -> list[str]:
+    """Return the URLs in a text that have a query, which `redact` hides although it may be no secret."""
+    return [match[0] for match in _URL_QUERY.finditer(_URL_LOGIN.sub("***", hide_secrets(text)))]
 
 
 def known_secrets() -> list[str]:

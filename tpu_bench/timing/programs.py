@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tpu_bench.engine.child import invoke
-from tpu_bench.errors import BenchError
+from tpu_bench.errors import BenchError, os_error_text
 from tpu_bench.results.record import Record, load_records, save_records
 from tpu_bench.results.sampling import pooled
 from tpu_bench.timing import RepeatArgs
@@ -27,6 +27,8 @@ def repeat(args: RepeatArgs) -> None:
             return once(against or {})
         except BenchError as error:
             raise BenchError(f"--against: {error}") from error
+        except OSError as error:
+            raise BenchError(f"--against: {os_error_text(error)}") from error
 
     timings, others = [], []
     for number in range(args.processes):

@@ -27,11 +27,11 @@ class Selected:
     cases: list[Case] = field(default_factory=list)
     broken: dict[str, InputError] = field(default_factory=dict)  # by config file
     passed_over: Counter[str] = field(default_factory=Counter)  # by reason
-    began_with_whole_zoo: bool = False
     tags: set[str] = field(default_factory=set)  # all that were met, in lower case
     shard: Shard | None = None
     patterns: list[str] = field(default_factory=list)  # that chose the cases, with paths from the root
-    files: list[str] = field(default_factory=list)  # the configs that were read
+    retired: set[str] = field(default_factory=set)  # the configs that `ignore` or `runs_on` leaves no target
+    in_other_shards: list[Case] = field(default_factory=list)
 
 
 class BuildTree:
@@ -64,8 +64,8 @@ class BuildTree:
         if not is_rerun:  # a rerun's cases may be those that do not read a --set
             self._check_overrides(files)
         patterns = [each.from_root(self.zoo.root) for each in selection.patterns(self.zoo.root, self.zoo.default_cases)]
-        selected = Selected(began_with_whole_zoo=not patterns, patterns=[] if "." in patterns else patterns)
-        selected.files = [file.file.path for file in files]
+        patterns = [] if "." in patterns else patterns
+        selected = Selected(patterns=patterns if selection.model_name is None else [selection.model_name])
         for file in files:
             try:
                 selected.cases += list(self._cases_in(file, selection, selected))
@@ -135,11 +135,13 @@ class BuildTree:
             passed_over[
                 "for SOPHGO chips only" if file.family.is_tpu_perf else "for other targets (see `runs_on`)"
             ] += 1
+        selected.retired.add(file.file.path)
         for target in targets:
             config = self._resolver.config(file, target)
             if config.get("ignore", False):
                 passed_over["with `ignore: true`"] += 1
                 continue
+            selected.retired.discard(file.file.path)
             kinds = file.kinds(config.settings)
             if (kind := next(filter(selection.wants_kind, kinds), None)) is None:
                 passed_over[_WHY_NOT_WANTED[kinds[0]] if kinds else f"with nothing for {target.name}"] += 1
@@ -162,6 +164,7 @@ def _keep_shard(selected: Selected, sharding: Sharding) -> None:
         folder = case.presets["workdir"].removeprefix(f"{case.presets['outdir']}/").partition("/")[0]
         folders.setdefault(case.name, set()).add(folder)
     names, selected.shard = take(sharding, folders, (case.target.name for case in selected.cases))
+    selected.in_other_shards = [case for case in selected.cases if case.name not in names]
     selected.cases = [case for case in selected.cases if case.name in names]
     selected.broken = {file: error for file, error in selected.broken.items() if broken[file] in names}
     note(f"shard {sharding.number}/{sharding.of} has {len(names):,} of {counted(len(folders), 'case')}")

@@ -90,14 +90,21 @@ class Comparer:
             if name == "time" and not obstacle and min(len(old.repeats), len(new.repeats)) > 1:
                 yield Compared(self._timing(old, new), row, significance.unpaired(old, new))
             elif common and common[0].value(name) is not None:
-                count = counted(int(common[1].value("samples") or 0), "sample")
-                change = replace(self._by_threshold(*common, name), basis=f"{count} in common", note=other_data)
-                # Matched by name alone, they may be other samples. That can show a loss, but cannot rule one out.
-                is_doubtful = not common[1].answers and (bool(old.answers) or old.hits.keys() == new.hits.keys())
-                is_withheld = is_doubtful and change.verdict != REGRESSION
-                yield Compared(replace(change, verdict=NOT_COMPARABLE) if is_withheld else change, row)
+                yield Compared(self._in_common(old, new, common, name), row)
             else:
                 yield Compared(self._by_threshold(old, new, name, obstacle or other_data), row)
+
+    def _in_common(self, old: Record, new: Record, common: tuple[Record, Record], name: str) -> Change:
+        """Samples that are few, or matched by name alone, can show a loss but cannot rule one out."""
+        count, note = int(common[1].value("samples") or 0), _other_data(old, new)
+        change = replace(self._by_threshold(*common, name), basis=f"{counted(count, 'sample')} in common", note=note)
+        if change.verdict == REGRESSION:
+            return change
+        if not common[1].answers and (old.answers or old.hits.keys() == new.hits.keys()):
+            return replace(change, verdict=NOT_COMPARABLE)
+        if 2 * count < (old.value("samples") or 0):
+            return replace(change, verdict=INCONCLUSIVE, note=f"{note}; fewer than half of the baseline's are left")
+        return change
 
     def _obstacle(self, old: Record, new: Record) -> str:
         """Return why two rows' numbers do not mean the same. Lesser differences become warnings."""

@@ -76,7 +76,7 @@ class _Variants:
         self._rows: dict[RowKey, list[Record]] = defaultdict(list)
         for row in rows:
             for name in (_stem(row), ""):
-                self._rows[row.key._replace(name=name)].append(row)
+                self._rows[row.key._replace(name=name, artifact="")].append(row)
 
     def bases(self, gate: Gate, row: Record) -> list[Record]:
         if gate.of is None:
@@ -84,8 +84,8 @@ class _Variants:
         prec, target = gate.of.get("prec", row.prec).lower(), gate.of.get("target", row.target).lower()
 
         def named(name: str) -> list[Record]:
-            keys = (row.key._replace(name=name, prec=prec, target=target, shape=shape) for shape in {row.key.shape, ""})
-            return [other for key in keys for other in self._rows.get(key, ())]
+            key = row.key._replace(name=name, prec=prec, target=target, artifact="")
+            return [other for shape in {key.shape, ""} for other in self._rows.get(key._replace(shape=shape), ())]
 
         # A command case's rows may have names of their own.
         return named(_stem(row)) or [other for other in named("") if "/" in other.name + row.name]

@@ -27,7 +27,8 @@ from tpu_bench.verdict.judgements import (
     Verdict,
     exit_code_of,
 )
-from tpu_bench.verdict.outcomes import judge_changes, judge_config, judge_gate, judge_owed
+from tpu_bench.verdict.outcomes import judge_config, judge_gate
+from tpu_bench.verdict.reruns import judge_group
 
 
 def judge(
@@ -55,12 +56,10 @@ def judge(
         def is_current(case: CaseId, replaced: Collection[CaseTarget] = replaced) -> bool:
             return case[:2] not in replaced and (not targets or case.target in ("", *targets))
 
-        changes, own_warnings = judge_changes(group, targets)
-        owed, changes = (
-            [each for each in part if (any(map(is_current, each.cases)) if each.cases else is_last)]
-            for part in (judge_owed(group), changes)
-        )
-        judgements += owed
+        own, own_warnings = judge_group(group, targets)
+        own = [each for each in own if (any(map(is_current, each.cases)) if each.cases else is_last)]
+        changes = [each for each in own if each.kind in (CHANGE, COMPARISON)]
+        judgements += (each for each in own if each.kind not in (CHANGE, COMPARISON))
         warnings += own_warnings
         records += (row for row in group.records if is_current(group.id_of(row)))
         if group.baseline_label:
@@ -108,10 +107,14 @@ def with_other_runs(verdict: Verdict, others: Iterable[Judgement], is_of_outdir:
 
 
 def _replaced_by(later: GroupResults, group: GroupResults) -> Iterator[CaseTarget]:
-    """Other settings may give a case other rows, such as another shape's. Then both groups count."""
+    """Other settings may give a case other rows, such as another shape's. Then both groups count.
+
+    They do so too if the later one has skipped a case that the earlier one measured.
+    """
+    skipped = later.scope.unmeasured_pairs - group.scope.unmeasured_pairs
     is_alike = later.settings == group.settings
     for pair, keys in later.owed_keys.items():
-        if is_alike or group.owed_keys.get(pair, set()) <= keys:
+        if pair not in skipped and (is_alike or group.owed_keys.get(pair, set()) <= keys):
             yield pair
 
 

@@ -156,7 +156,8 @@ def _row(record: Record, row: RowResult, case: CaseResult, group: GroupResults) 
             reason=f"{reason}; a rerun cannot measure this row any more, so start a new run", noun="failure"
         )
     if row.is_pending:
-        return failed._replace(outcome=UNDECIDED, reason=NOT_MEASURED, exit_code=2)
+        unfinished = "" if case.is_pending else "unfinished case"
+        return failed._replace(outcome=UNDECIDED, reason=NOT_MEASURED, exit_code=2, noun=unfinished)
     if case.failed_as_expected:
         return _excused(failed)
     return failed._replace(noun="" if case.has_failed or case.is_pending else "failure")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,8 @@ def _add_step(
     gops = None if case.gops is None else case.gops * bmodel.batch * copies
     metrics = {"gops": Metric(gops, "GOP")} | ({"estimated_time": Metric(None)} if options.cmodel else {})
     blank = replace(blank, metrics=metrics, details={"version": "-", **bmodel.loop_values})
+    if case.kind.is_tpu_perf:
+        blank = replace(blank, artifact=os.path.relpath(bmodel.path, case.workdir))
     if source == "estimate":
         blank = replace(blank, measurement=ESTIMATED)
 
