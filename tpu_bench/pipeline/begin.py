@@ -75,15 +75,14 @@ def _owed_case(stage: str, plan: Plan, root: str, digest: Callable[[str], str] |
 
 
 def _programs(plan: Plan, root: str, digest: Callable[[str], str]) -> dict[str, str]:
-    """Return the digests of the programs that come from neither the zoo nor the outdir."""
-    ours = (root, f"{plan.case.outdir}/")
+    """Return the digests of the programs that the run does not make itself."""
     found = {}
     for step in plan.steps.values():
         for name in (*step.programs, *(programs_in(step.command) if step.zoo_root else ())):
-            is_outside = "/" not in name or (os.path.isabs(name) and not name.startswith(ours))
+            is_outside = "/" not in name or (os.path.isabs(name) and not name.startswith(f"{plan.case.outdir}/"))
             file = is_outside and shutil.which(name, path=search_path(step.env.get("PATH")))
             if file and os.path.dirname(file) not in _NO_TOOLCHAIN and os.access(file, os.R_OK):
-                found[name] = digest(file)[:12]
+                found[name.removeprefix(root)] = digest(file)[:12]
     return found
 
 
