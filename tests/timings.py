@@ -15,6 +15,7 @@ from tpu_bench.results.statistics import with_timing
 from tpu_bench.verdict.judge import judge
 
 MACHINE = {"host": "a", "processor": "P", "cores": "2"}
+TIME = {"time": {"regex": "(.+)", "unit": "ms"}}
 
 
 def timing(name="m", ms=10.0, noise=0.01, processes=8, seed=0, loads=None, **fields):

@@ -44,7 +44,7 @@ class Night:
     is_tagged: bool
     is_finished: bool = True
     lacks_a_shard: bool = False
-    is_sharded: bool = False
+    lost: str = ""  # the cases of that shard
     ids: list = field(default_factory=list)
 
     @property
@@ -76,10 +76,12 @@ class Nights(RuleBasedStateMachine):
     # The truth.
 
     def good(self):
-        """Each row's newest tagged result that did not fail, or else its newest."""
-        tagged = [
-            (x, ms, x not in n.failing(n.baseline)) for n in self.nights if n.is_tagged for x, ms in n.times.items()
-        ]
+        """Each row's newest tagged result that did not fail, or else its newest. A night that passes may drop one."""
+        tagged = []
+        for night in (night for night in self.nights if night.is_tagged):
+            if not night.exit_code(night.baseline, minds_shards=True):
+                tagged = [each for each in tagged if each[0] in night.results or each[0] not in night.covers]
+            tagged += [(x, ms, x not in night.failing(night.baseline)) for x, ms in night.times.items()]
         return {name: ms for name, ms, _ in sorted(tagged, key=lambda each: each[2])}
 
     def previous(self, nights, owed):
@@ -165,15 +167,15 @@ class Nights(RuleBasedStateMachine):
             shown = {x: ms for x, ms in self.previous(earlier, night.results).items() if x in night.covers} or None
         latest, whole = self.report("latest"), self.report()
         assert latest["exit_code"] == night.exit_code(shown, minds_shards=True), latest["outcomes"]
-        newest = {name: each for each in self.nights for name in each.covers}
+        newest = {name: each for each in self.nights for name in each.covers + each.lost}
         not_passed = {
             name
             for name, each in newest.items()
-            if name in each.failing(each.baseline) or each.results.get(name) == PENDING
+            if name in each.failing(each.baseline) or each.results.get(name) == PENDING or name in each.lost
         }
         if not_passed or latest["exit_code"]:
             assert whole["exit_code"] and "nothing is wrong" not in (whole["summary"] + latest["summary"]).lower()
-        elif not any(each.lacks_a_shard for each in newest.values()):
+        else:
             assert whole["verdict"] == "passed", whole["outcomes"]
 
     def begin(self, changes, selection, baseline, is_tagged):
@@ -209,10 +211,10 @@ class Nights(RuleBasedStateMachine):
     @rule(changes=edits, baseline=st.sampled_from([None, "good"]), is_tagged=st.booleans(), loses_one=st.booleans())
     def run_shards(self, changes, baseline, is_tagged, loses_one):
         night, words = self.begin(changes, "--full", baseline, is_tagged)
-        night.is_sharded, night.lacks_a_shard = True, loses_one
+        night.lacks_a_shard = loses_one
         for lost in sorted(night.results)[1::2] if loses_one else ():
             del night.results[lost]
-            night.covers = night.covers.replace(lost, "")
+            night.covers, night.lost = night.covers.replace(lost, ""), night.lost + lost
             (night.baseline or {}).pop(lost, None)
         codes = [self.play(night, [*words, "--shard", f"{number}/2"])[0] for number in (1, 2)[: 2 - loses_one]]
         assert any(codes) == bool(night.failing(night.baseline))

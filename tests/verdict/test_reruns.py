@@ -8,10 +8,9 @@ import signal
 import pytest
 
 from support import wait_for
-from timings import add_reporter
+from timings import TIME, add_reporter
 
 GATE = {"metric": "time", "at_most": 20}
-TIME = {"time": {"regex": "(.+)", "unit": "ms"}}
 
 
 def add_waiter(zoo):
@@ -87,16 +86,13 @@ def test_a_rerun_cannot_loosen_the_comparison_or_lose_its_baseline(zoo):
 
 
 def test_a_secret_in_set_is_not_kept_and_has_to_be_given_again(zoo):
-    zoo.case(
-        "a",
-        api_key="",
-        commands={"run": [{"command": "test $(api_key) = hunter2222 && cat $(home)/ms", "metrics": TIME}]},
-    )
-    zoo.run("run", "--set", "api_key=hunter2222", code=1)
+    line = 'test "$(api_key)" = "it\'s-hunter2222" && cat $(home)/ms'
+    zoo.case("a", api_key="", commands={"run": [{"command": line, "metrics": TIME}]})
+    zoo.run("run", "--set", "api_key=it's-hunter2222", code=1)
     assert not [file for file in zoo.out.glob("runs/*/*") if "hunter2222" in file.read_text()]
     zoo.write("a/ms", "1")
     assert "`--set api_key` holds a secret" in zoo.error("run", "--rerun-failed")
-    zoo.run("run", "--rerun-failed", "--set", "api_key=hunter2222")
+    zoo.run("run", "--rerun-failed", "--set", "api_key=it's-hunter2222")
 
 
 def test_what_failed_and_was_then_removed_still_fails_its_group(zoo):

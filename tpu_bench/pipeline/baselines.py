@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from tpu_bench.errors import InputError, warn
@@ -103,14 +103,19 @@ class _Search:
         best: dict[RowKey, GroupResults] = {}
         good: set[RowKey] = set()
         useful: list[GroupResults] = []
-        accepted: list[GroupResults] = []  # they passed under the tag, so what they no longer owe has left it
+        tagged: list[tuple[GroupResults, Callable[[], Verdict]]] = []
+
+        def has_left(row: Record, results: GroupResults) -> bool:
+            """What a run that passed under the tag no longer owes has left the tag."""
+            return any(_has_dropped(later, row, results) and not verdict().exit_code for later, verdict in tagged)
+
         for results in (_read(group, side) for group in reversed(groups)):
             rows = [row for row in results.records if row.status == OK and self._key(row) not in good]
-            keys = {self._key(row) for row in rows if not any(_has_dropped(x, row, results) for x in accepted)}
-            passed = keys
+            passed = keys = {self._key(row) for row in rows if not has_left(row, results)}
+            verdict = cache(partial(judge, [results]))
             if keys and len(groups) > 1:
-                passed = keys - set(map(self._key, _failed_rows(verdict := judge([results]), results)))
-                accepted += [results] if not verdict.exit_code and side.label in results.runs[-1].tags else []
+                passed = keys - set(map(self._key, _failed_rows(verdict(), results)))
+            tagged += [(results, verdict)] if side.label in results.runs[-1].tags else []
             good |= passed
             best |= dict.fromkeys(taken := passed | (keys - best.keys()), results)
             useful += [results] if taken or results.damage or results.pending or not useful else []

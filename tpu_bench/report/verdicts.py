@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -127,44 +127,49 @@ def detail_lines(verdict: Verdict, outdir: Path | None = None) -> Iterator[str]:
     """What was not judged, and what failed. The changes have a table of their own. A stage gives its `outdir`."""
     if gates := Counter(gate.outcome for gate in verdict.gates):
         yield "gates: " + ", ".join(f"{count:,} {outcome}" for outcome, count in gates.items())
+    own = [each for each in verdict.judgements if not each.other_run]
+    yield from _not_judged_lines(verdict, is_stage=bool(outdir))
+    yield from (_line(x) for x in own if x.kind == CASE and x.outcome == PASSED and x.reason)
+    yield from _failure_lines(own, outdir)
+    yield from map(_line, verdict.in_other_runs)
+    yield from config_errors(verdict)
+    for each in own:
+        if each.exit_code and (each.kind == COMPARISON or (each.kind == RUN and each.exit_code == 1 and not each.noun)):
+            yield InputError(each.reason).diagnostic()
+
+
+def _not_judged_lines(verdict: Verdict, is_stage: bool) -> Iterator[str]:
     # A stage that is one shard lacks the others, and that is no news.
-    unjudged = [x for x in verdict.not_judged if x.kind not in (CHANGE, COMPARISON) and (x.kind != SHARD or not outdir)]
-    unjudged = [x for x in unjudged if x.kind != RUN or x.noun]
-    always = [x for x in unjudged if x.kind == CASE and not x.exit_code]
+    left_out = (CHANGE, COMPARISON, SHARD) if is_stage else (CHANGE, COMPARISON)
+    unjudged = [x for x in verdict.not_judged if x.kind not in left_out and (x.kind != RUN or x.noun)]
     others = [x for x in unjudged if x.kind != CASE or x.exit_code]
-    yield from map(_line, [*always, *others[:_MOST_UNJUDGED]])
+    yield from (_line(x) for x in unjudged if x.kind == CASE and not x.exit_code)
+    yield from map(_line, others[:_MOST_UNJUDGED])
     if len(others) > _MOST_UNJUDGED:
         yield f"and {len(others) - _MOST_UNJUDGED:,} more that were not judged; --json lists them"
-    yield from (_line(x) for x in verdict.judgements if x.kind == CASE and x.outcome == PASSED and x.reason)
-    failed = (x for x in verdict.judgements if x.outcome == FAILED and x.noun and x.kind not in (CHANGE, CONFIG))
+
+
+def _failure_lines(judgements: Sequence[Judgement], outdir: Path | None) -> Iterator[str]:
+    failed = (x for x in judgements if x.outcome == FAILED and x.noun and x.kind not in (CHANGE, CONFIG))
     for number, judgement in enumerate(sorted(failed, key=lambda each: each.kind == GATE)):
         yield _line(judgement)
         if isinstance(step := judgement.detail, StepResult) and outdir and (outdir / step.log_file).is_file():
             yield f"  log: {short_path(outdir / step.log_file)}"
             yield from (f"  | {line}" for line in step.log[-_LOG_LINES:] if number < _MOST_LOGS and not step.bad_input)
-    yield from config_errors(verdict)
-    errors = (
-        x
-        for x in verdict.judgements
-        if x.exit_code and (x.kind == COMPARISON or (x.kind == RUN and x.exit_code == 1 and not x.noun))
-    )
-    yield from (InputError(each.reason).diagnostic() for each in errors)
 
 
 def _line(judgement: Judgement) -> str:
     detail = judgement.detail
-    if isinstance(detail, GateResult):
+    if isinstance(detail, GateResult) and not judgement.other_run:
         return gate_line(detail, sys.stderr)
-    if judgement.outcome == FAILED:
-        word = paint("FAILED", RED) + " (--strict)" * (judgement.noun == "skipped case")
-    elif judgement.kind == CASE and not judgement.exit_code:
-        word = paint(
-            {PASSED: "XPASS", EXCUSED: "XFAIL"}.get(judgement.outcome, "SKIPPED")
-            if judgement.noun != "stale case"
-            else "NOT JUDGED",
-            YELLOW,
-        )
-    else:
-        word = paint("NOT JUDGED", YELLOW)
     worker = f" on {detail.worker}" if isinstance(detail, StepResult) and detail.worker else ""
-    return f"{word} {judgement.subject}{worker}: {judgement.reason}"
+    run = f" in {judgement.other_run}" if judgement.other_run else ""
+    return f"{_word(judgement)} {judgement.subject}{worker}{run}: {judgement.reason}"
+
+
+def _word(judgement: Judgement) -> str:
+    if judgement.outcome == FAILED:
+        return paint("FAILED", RED) + " (--strict)" * (judgement.noun == "skipped case")
+    if judgement.kind == CASE and not judgement.exit_code and judgement.noun != "stale case":
+        return paint({PASSED: "XPASS", EXCUSED: "XFAIL"}.get(judgement.outcome, "SKIPPED"), YELLOW)
+    return paint("NOT JUDGED", YELLOW)
