@@ -31,6 +31,7 @@ def test_it_gives_the_command_line_s_verdict_and_prints_nothing(zoo, capfd):
     assert zoo.json("report")["outcomes"] == [each.to_json() for each in second.outcomes]
 
 
+@pytest.mark.thorough
 def test_each_stage_runs_in_a_thread_and_leaves_signals_alone(tmp_path):
     zoos = [Zoo(tmp_path / str(wrong)) for wrong in (0, 4)]
     for wrong, zoo in zip((0, 4), zoos, strict=True):

@@ -71,6 +71,7 @@ def test_threads_lose_no_event_and_no_listener():
     assert len(seen) == 1600 and monitoring.get_event_listeners() == [seen.append]
 
 
+@pytest.mark.thorough
 def test_real_jax_s_compile_times_become_metrics_and_reach_a_zoo_s_listener(zoo):
     event = "/jax/core/compile/backend_compile_duration"
     zoo.write("config.yaml", "default_target: cpu\nlisteners: {duration: [watch:note]}")

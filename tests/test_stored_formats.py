@@ -50,6 +50,7 @@ def test_a_stored_history_is_judged_as_it_was(zoo, history):
     assert "no --set against --set retries=0" in zoo.run("compare", "good", "latest", code=1).stdout
 
 
+@pytest.mark.thorough
 def test_a_stored_history_is_a_baseline(zoo, history):
     add_reporter(zoo, "g/a", 20)
     changes = {

@@ -21,6 +21,7 @@ def test_the_worst_output_counts_and_nan_fails():
         predict([[np.nan]], [[1]])
 
 
+@pytest.mark.thorough
 def test_any_model_is_checked_on_noise_or_on_its_own_arrays(zoo):
     nodes = [helper.make_node("MatMul", ["a", "w"], ["product"]), helper.make_node("Mul", ["product", "b"], ["y"])]
     random = np.random.default_rng(0)

@@ -51,6 +51,7 @@ def add_detector(zoo, decoder, outputs=None):
     return zoo.write("coco/annotations/instances_val2017.json", json.dumps(annotations))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("decoder", OUTPUTS)
 def test_each_decoder_gives_the_known_map(zoo, decoder):
     add_detector(zoo, decoder)

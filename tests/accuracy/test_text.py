@@ -43,6 +43,7 @@ def test_f1_is_scikit_learns(classes, pairs):
     assert HARNESS.score(rankings, labels, None)["f1"].value == pytest.approx(theirs, abs=1e-12)
 
 
+@pytest.mark.thorough
 def test_spearman_of_mean_pooled_pairs(zoo):
     # The cosines fall from line to line. The scores swap the last two: 1 - 6 * 2 / (4 * 15).
     table = "good;good good;5\ngood;good good bad;3,5\ngood;good bad;0,5\ngood;bad;1\n"

@@ -10,6 +10,7 @@ def cells(zoo, *columns):
     return [tuple(row[column] for column in columns) for row in zoo.table("topk")]
 
 
+@pytest.mark.thorough
 def test_topk_gives_the_known_answer_at_every_batch_size(zoo):
     toy.save_images(zoo.root / "other", seed=100)
     keys = {"shapes": [[1, 3, 16, 16], [3, 3, 16, 16]], "calibration": {"source": "$(root)/other"}}
@@ -37,6 +38,7 @@ def test_calibration_images_are_never_scored(zoo):
     assert "none is left to score" in zoo.error("precision", "--set", "calibration={source: copy}")
 
 
+@pytest.mark.thorough
 def test_a_smoke_set_is_the_one_exception_and_its_rows_say_so(zoo):
     source = {"folder": "$(root)/images", "smoke": True}
     toy.add_scored_case(zoo, precisions=["INT8"], input=toy.INPUT | {"source": source})
@@ -45,6 +47,7 @@ def test_a_smoke_set_is_the_one_exception_and_its_rows_say_so(zoo):
     assert cells(zoo, "samples", "fp32_agreement", "note") == [("16", "N/A", note)]
 
 
+@pytest.mark.thorough
 def test_a_score_is_reused_only_until_the_data_or_the_model_changes(zoo):
     toy.add_scored_case(zoo)
     zoo.run("precision")
@@ -57,6 +60,7 @@ def test_a_score_is_reused_only_until_the_data_or_the_model_changes(zoo):
     assert cells(zoo, "top1", "samples", "note") == [("25.00%", "8", "limited to 8 of 16 samples")]
 
 
+@pytest.mark.thorough
 def test_scores_that_are_not_numbers_are_a_failure_and_no_accuracy(zoo):
     toy.add_scored_case(zoo)
     toy.save_model(zoo.root / "toy/model.onnx", gain=float("nan"))
@@ -70,6 +74,7 @@ def test_a_label_that_the_model_does_not_have_names_the_image(zoo):
     assert "images/1.png: its label 8 is out of range" in zoo.error("precision")
 
 
+@pytest.mark.thorough
 def test_class_folders_give_labels_only_when_nothing_is_guessed(zoo):
     toy.add_case(zoo, input=toy.INPUT, harness={"type": "topk"})
     for corner, name in ((1, "blue"), (4, "red")):
@@ -81,6 +86,7 @@ def test_class_folders_give_labels_only_when_nothing_is_guessed(zoo):
     assert cells(zoo, "top1") == [("100.00%",)]
 
 
+@pytest.mark.thorough
 def test_preprocessing_that_does_not_fit_the_model_says_how(zoo):
     toy.add_scored_case(zoo, input=toy.INPUT | {"layout": "hwc"})
     assert "into [16, 16, 3], but the model takes [3, 16, 16]" in zoo.error("precision")
@@ -97,6 +103,7 @@ def test_the_interval_is_wilsons(hits, total, interval):
     assert (metrics["top1_ci_low"].value, metrics["top1_ci_high"].value) == pytest.approx(interval, abs=5e-5)
 
 
+@pytest.mark.thorough
 def test_another_package_can_add_a_harness(zoo):
     zoo.write(".site/extra-1.dist-info/METADATA", "Name: extra\nVersion: 1\n")
     zoo.write(".site/extra-1.dist-info/entry_points.txt", "[tpu_bench.harness]\nlabel_sum = extra:HARNESS\n")

@@ -96,6 +96,7 @@ def test_jmespath_makes_no_number_up(expression, message):
         values_in('{"a": [1, 2]}', "log", {"jmespath": expression})
 
 
+@pytest.mark.thorough
 def test_no_number_is_made_up(zoo):
     stale = zoo.write("stale.json", '{"ms": 3}')
     failures = {

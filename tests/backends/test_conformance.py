@@ -14,6 +14,7 @@ ARTIFACTS = {"cpu": "FP32.onnx", "openvino": "FP32.xml", "iree": "FP32.vmfb"}
 AGREEMENT = "--set=harness={type: agreement}"
 
 
+@pytest.mark.thorough
 def test_it_builds_times_and_scores_each_precision_that_it_has(zoo, target):
     toy.add_scored_case(
         zoo,
@@ -45,6 +46,7 @@ def test_it_builds_times_and_scores_each_precision_that_it_has(zoo, target):
     assert errors.pop("FP32") < 1e-5 and all(1e-4 < error < 0.1 for error in errors.values())
 
 
+@pytest.mark.thorough
 def test_several_integer_inputs_dynamic_axes_and_external_weights(zoo, target):
     table = "good\t1\nbad film bad good\t0\ngood good film\t0\nfilm bad\t0\n"
     toy_text.add_case(zoo, table, input={"length": None}, dynamic_axes=True)
@@ -64,6 +66,7 @@ def test_an_operator_that_it_lacks_fails_the_build_by_name(zoo, target):
     assert zoo.table()[0]["time(ms)"] == "N/A"
 
 
+@pytest.mark.thorough
 def test_names_survive_idle_operators_and_an_index_past_a_table_is_refused(zoo, target):
     nodes = [
         helper.make_node("Identity", ["ids"], ["/in"]),

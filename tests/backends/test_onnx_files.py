@@ -21,6 +21,7 @@ def save_product(zoo, weight, **options):
     return toy.save_graph(zoo.root / "m/model.onnx", nodes, {"x": [1, 32]}, {"y": [1, 32]}, **options)
 
 
+@pytest.mark.thorough
 def test_a_constants_external_file_is_an_input(zoo):
     save_product(zoo, WEIGHT, save_as_external_data=True, convert_attribute=True, location="w.bin")
     zoo.run("build")
@@ -31,12 +32,14 @@ def test_a_constants_external_file_is_an_input(zoo):
     assert "copy the folder with `cp -rL`" in zoo.error("build", "--force")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("dtype", "word"), [("f2", "half"), ("f8", "double")])
 def test_weights_of_another_precision_are_refused_wherever_they_stand(zoo, dtype, word):
     save_product(zoo, WEIGHT.astype(dtype))
     assert f"the model is in {word} precision" in zoo.error("build")
 
 
+@pytest.mark.thorough
 def test_weights_that_are_listed_as_inputs_become_constants(zoo):
     toy.add_case(zoo)
     model = onnx.load(file := zoo.root / "toy/model.onnx")

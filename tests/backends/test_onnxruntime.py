@@ -44,6 +44,7 @@ def test_run_builds_what_is_missing_and_times_each_variant_alone(zoo):
     assert zoo.ran("run", "--set", "shapes=[[1,3,16,16]]") == ["run-FP32", "run-INT8"]
 
 
+@pytest.mark.thorough
 def test_a_zoo_can_add_a_target_with_peaks_and_an_impossible_share_is_flagged(zoo):
     zoo.write("config.yaml", "targets:\n  mine: {backend: onnxruntime, tops: {FP32: 2}}\n")
     toy.add_case(zoo, gops=1000)
@@ -56,6 +57,7 @@ def test_a_zoo_can_add_a_target_with_peaks_and_an_impossible_share_is_flagged(zo
     assert [(zoo.out / "toy" / target / "FP32.onnx").exists() for target in ("cpu", "mine")] == [True, True]
 
 
+@pytest.mark.thorough
 def test_a_model_that_stops_building_gets_no_time_and_rerun_failed_completes_the_table(zoo):
     toy.add_case(zoo, "a")
     toy.add_case(zoo, "b")
@@ -69,6 +71,7 @@ def test_a_model_that_stops_building_gets_no_time_and_rerun_failed_completes_the
     assert [zoo.table()[0]["status"], zoo.table()[1]] == ["ok", fine]
 
 
+@pytest.mark.thorough
 def test_external_weights_are_inputs_too(zoo):
     toy.add_case(zoo)
     toy.save_model(zoo.root / "toy/model.onnx", save_as_external_data=True, location="weights", size_threshold=0)
@@ -77,6 +80,7 @@ def test_external_weights_are_inputs_too(zoo):
     assert zoo.ran("build") == ["build-FP32", "graph"]
 
 
+@pytest.mark.thorough
 def test_an_export_command_makes_the_model_and_reruns_when_its_script_changes(zoo):
     toy.add_case(zoo, export=["sh", "$(home)/export.sh", "$(home)/model.onnx", "$(onnx)"], onnx="out.onnx")
     zoo.write("toy/export.sh", 'cp "$1" "$2"')
@@ -87,6 +91,7 @@ def test_an_export_command_makes_the_model_and_reruns_when_its_script_changes(zo
     assert "did not write output/toy/cpu/out.onnx" in zoo.error("build", code=1)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("shape", "keys", "message"),
     [
@@ -112,6 +117,7 @@ def test_a_config_that_does_not_fit_its_model_is_exit_2(zoo, shape, keys, messag
     assert message in zoo.error("build")
 
 
+@pytest.mark.thorough
 def test_a_quantised_model_is_never_labelled_fp32(zoo):
     toy.add_scored_case(zoo, precisions=["int8"])
     zoo.run("build")

@@ -50,6 +50,7 @@ PLUGIN = """
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("build", ["old:build", "tpu_bench.backends.onnxruntime.build:build"])
 def test_a_plugins_steps_get_keyword_arguments(zoo, build):
     zoo.write(".site/old.py", PLUGIN)

@@ -17,6 +17,7 @@ from tpu_bench.errors import BenchError
 from tpu_bench.models.session import example_inputs, ran_as
 
 
+@pytest.mark.thorough
 def test_a_missing_provider_is_an_error_with_the_swap_and_the_other_targets_go_on(zoo):
     toy.add_case(zoo)
     error = zoo.error("run", "-t", "cuda,cpu")

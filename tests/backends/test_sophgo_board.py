@@ -55,6 +55,7 @@ def board(zoo, tmp_path):
             server.terminate()
 
 
+@pytest.mark.thorough
 def test_a_board_gets_only_what_changed(zoo, board):
     def copied():
         zoo.run("run", "--mlir", "--board", board)
@@ -73,6 +74,7 @@ def test_a_board_gets_only_what_changed(zoo, board):
     assert "--context .cache/tpu-bench/" in bmrt.calls(zoo)[0]
 
 
+@pytest.mark.thorough
 def test_a_dropped_connection_or_a_time_limit_fails_that_step_only(zoo, board, tmp_path):
     zoo.case("m", deploy=[bmrt.deploy(stem) for stem in ("drop", "hang", "fine")], time_rounds=1, timeout=4)
     zoo.write("output/m/drop.bmodel", DROP_THE_CONNECTION)

@@ -126,6 +126,7 @@ def test_a_bmodel_left_over_from_before_a_failed_build_is_refused(zoo):
     zoo.run("run", "--mlir")
 
 
+@pytest.mark.thorough
 def test_a_build_on_fake_data_is_timed_but_never_scored(zoo):
     args = [{"name": "FP16", "bmodel": "$(workdir)/1b.half/compilation.bmodel"}]
     args += [{"name": "INT8", "bmodel": "$(workdir)/2b.compilation/compilation.bmodel"}]

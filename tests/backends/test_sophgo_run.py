@@ -239,6 +239,7 @@ def test_timings_that_finished_before_kill_9_are_kept_and_a_broken_case_keeps_a_
     assert [(row["name"], row["status"]) for row in zoo.table()] == [("b", "ok"), ("a", "failed")]
 
 
+@pytest.mark.thorough
 def test_two_compilers_bmodels_alternate_on_the_board_under_the_root_s_gate(zoo):
     zoo.write("config.yaml", "expect: [{metric: time, below: 2.1}]")
     zoo.case("m", deploy=bmrt.deploy("a"), time_rounds=5, processes=3)

@@ -56,6 +56,7 @@ def test_init_starts_a_zoo_that_checks_and_never_overwrites(tmp_path):
     assert "exists already, so nothing was written" in here.error("init", "new")
 
 
+@pytest.mark.thorough
 def test_init_makes_a_case_that_runs_even_in_a_path_with_spaces_and_accents(tmp_path):
     here = Zoo(tmp_path / "mes modèles", config=None)
     toy.save_model(here.root / "net: 1.onnx")
@@ -64,6 +65,7 @@ def test_init_makes_a_case_that_runs_even_in_a_path_with_spaces_and_accents(tmp_
     assert [(row["name"], row["shape"]) for row in here.table()] == [("net: 1", "1x3x16x16")]
 
 
+@pytest.mark.thorough
 def test_init_does_not_guess_an_open_size(zoo):
     toy.save_model(zoo.root / "open.onnx", shape=("n", 3, "h", "w"))
     assert "fill in `shapes`" in zoo.run("init", "open.onnx").stderr
@@ -71,6 +73,7 @@ def test_init_does_not_guess_an_open_size(zoo):
     assert "give another --name" in zoo.error("init", "open.onnx", "--name", "data")
 
 
+@pytest.mark.thorough
 def test_doctor_says_what_is_there_and_what_is_missing(zoo, tmp_path):
     zoo.env["PATH"] = os.path.dirname(sys.executable)
     findings = {finding["subject"]: finding for finding in zoo.json("doctor")}
@@ -82,6 +85,7 @@ def test_doctor_says_what_is_there_and_what_is_missing(zoo, tmp_path):
     assert "lmdb is damaged" in zoo.run("doctor", code=1).stdout
 
 
+@pytest.mark.thorough
 def test_clean_deletes_what_it_made_and_keeps_results_and_other_files(zoo):
     toy.add_scored_case(zoo, "a")
     toy.add_case(zoo, "b")

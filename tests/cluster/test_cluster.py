@@ -182,6 +182,7 @@ def test_tls_admits_only_those_whom_the_authority_has_signed(zoo, farm, tmp_path
     assert "not PEM files that belong together" in zoo.error("build", *farm.flags, *strangers[4:])
 
 
+@pytest.mark.thorough
 def test_beyond_loopback_nothing_starts_without_tls(zoo, farm):
     add_commands(zoo, "m", "true")
     everywhere = f"tcp://0.0.0.0:{farm.port}"

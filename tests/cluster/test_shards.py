@@ -28,6 +28,7 @@ def run_shards(zoo, night, *flags, numbers=(1, 2), code=0):
         zoo.run("run", "--full", "--shard", f"{number}/2", "-o", f"{night}/job{number}/output", *flags, code=code)
 
 
+@pytest.mark.thorough
 def test_shards_read_as_one_run_and_a_missing_one_fails(zoo):
     for name in "abc":
         add_reporter(zoo, name, 10)

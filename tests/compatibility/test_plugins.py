@@ -60,6 +60,7 @@ def test_no_tpu_perf_package_is_installed():
     assert importlib.util.find_spec("tpu_perf") is None
 
 
+@pytest.mark.thorough
 def test_without_a_topk_of_its_own_a_zoo_gets_the_built_in_one(chip):
     chip.run("precision_benchmark", "--mlir")
     (row,) = chip.table("topk")
@@ -69,6 +70,7 @@ def test_without_a_topk_of_its_own_a_zoo_gets_the_built_in_one(chip):
     assert chip.table("topk") == [row]
 
 
+@pytest.mark.thorough
 def test_a_zoos_harness_wins_and_the_same_one_runs_on_any_backend(chip):
     add_harness(chip)
     keys = {"pictures": "$(root)/dataset/val", "input": toy.INPUT | {"source": "$(pictures)"}}
@@ -81,6 +83,7 @@ def test_a_zoos_harness_wins_and_the_same_one_runs_on_any_backend(chip):
     ]
 
 
+@pytest.mark.thorough
 def test_a_package_that_cannot_import_fails_every_case_that_needs_a_harness(chip):
     add_harness(chip, "import a_heavy_dependency\n")
     toy.add_scored_case(chip)
@@ -89,6 +92,7 @@ def test_a_package_that_cannot_import_fails_every_case_that_needs_a_harness(chip
     chip.run("run", "toy")
 
 
+@pytest.mark.thorough
 def test_a_portable_case_keeps_the_built_in_harness_beside_a_zoos_others(zoo):
     add_harness(zoo, HARNESS.replace('"topk"', '"other"'))
     toy.add_scored_case(zoo, count=32, precisions=["FP32", "INT8"], calibration={"samples": 9})
@@ -96,6 +100,7 @@ def test_a_portable_case_keeps_the_built_in_harness_beside_a_zoos_others(zoo):
     assert [(row["top1"], row["fp32_agreement"]) for row in zoo.table("topk")] == [("100.00%", "100.00%")] * 2
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("body", "cause"),
     [

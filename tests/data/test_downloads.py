@@ -46,6 +46,7 @@ def server(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.thorough
 def test_a_download_is_retried_cached_for_the_user_and_verified(zoo, server, tmp_path):
     zoo.case("m", onnx={"url": f"http://{server.address}/m.onnx", "sha256": server.sha256})
     server.faults = [503, "cut"]
@@ -58,6 +59,7 @@ def test_a_download_is_retried_cached_for_the_user_and_verified(zoo, server, tmp
     assert cached.read_bytes() == server.content
 
 
+@pytest.mark.thorough
 def test_two_invocations_at_once_download_once(zoo, server):
     zoo.case("m", onnx={"url": f"http://{server.address}/m.onnx", "sha256": server.sha256})
     server.faults = ["slow"]
@@ -67,6 +69,7 @@ def test_two_invocations_at_once_download_once(zoo, server):
     assert (other.returncode, len(server.requests)) == (0, 1)
 
 
+@pytest.mark.thorough
 def test_a_file_with_another_digest_is_never_kept(zoo, server, tmp_path):
     zoo.case("m", onnx={"url": f"http://{server.address}/m.onnx", "sha256": "f" * 64})
     assert f"its sha256 is {server.sha256}, but the config pins" in zoo.error("build", code=1)
@@ -99,6 +102,7 @@ def test_a_file_that_is_served_as_gzip_is_not_unpacked(zoo, server, tmp_path):
     assert (zoo.out / "m/cpu/copy").read_bytes() == server.content
 
 
+@pytest.mark.thorough
 def test_a_hub_file_is_fetched_at_its_revision(zoo, server, tmp_path):
     zoo.env |= {"HF_ENDPOINT": f"http://{server.address}", "HF_HOME": str(tmp_path / "hub")}
     zoo.case("m", onnx={"hub": "org/net", "file": "onnx/model.onnx", "revision": "a" * 40, "sha256": server.sha256})
@@ -111,6 +115,7 @@ def test_a_download_must_be_pinned(zoo):
     assert "m/config.yaml:2: error: `onnx` needs `sha256`" in zoo.error("build")
 
 
+@pytest.mark.thorough
 def test_a_wheel_comes_through_the_users_index_and_is_read_as_a_zip(zoo):
     wheel = zoo.write("index/photos-1.0-py3-none-any.whl", b"")
     with zipfile.ZipFile(wheel, "w") as archive:

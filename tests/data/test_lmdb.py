@@ -15,6 +15,7 @@ def databases(zoo):
     return [Database(info.parent) for info in sorted(zoo.root.glob("data/[!.]*/info.yaml"))]
 
 
+@pytest.mark.thorough
 def test_cases_with_one_input_share_a_database_that_follows_its_files(zoo):
     toy.add_scored_case(zoo, "a")
     toy.add_case(zoo, "deep/b", input=toy.INPUT | {"source": "../../images"})
@@ -47,6 +48,7 @@ def test_one_relative_path_in_two_folders_is_two_data_sets(zoo):
     assert sorted(database.info["count"] for database in databases(zoo)) == [2, 3]
 
 
+@pytest.mark.thorough
 def test_a_killed_preparation_is_not_finished_and_the_map_grows(zoo):
     toy.add_scored_case(zoo, count=120, input=toy.INPUT | {"resize": 300, "crop": 300})
     process = zoo.start("lmdb")
@@ -61,6 +63,7 @@ def test_a_killed_preparation_is_not_finished_and_the_map_grows(zoo):
     assert not any(zoo.root.glob("data/.partial.*"))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
@@ -131,6 +134,7 @@ def test_a_database_of_format_1_still_opens():
     assert len(set(database.digests())) == 2
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("files", "message"),
     [

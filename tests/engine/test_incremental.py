@@ -68,6 +68,7 @@ def test_a_new_tool_or_environment_reruns_what_uses_it(zoo):
     assert zoo.ran(*BUILD) == [FIRST, SECOND, TRANSFORM]
 
 
+@pytest.mark.thorough
 def test_named_folders_globs_missing_files_and_listed_inputs_count(zoo):
     line = "cat $(home)/*.part $(home)/optional >/dev/null; ls --color=never $(home)/set $(root) $(outdir) ."
     zoo.write("n/set/one", "")
@@ -168,6 +169,7 @@ def test_a_deploy_follows_the_npz_file_that_it_names_by_its_copy(zoo):
     assert (zoo.out / "n/a.bmodel").read_text() == "two"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("last", "content"),
     [

@@ -24,6 +24,7 @@ def overlapping(zoo):
     return {"".join(sorted([a[0], b[0]])) for a, b in pairs if a[1] < b[2] and b[1] < a[2]}
 
 
+@pytest.mark.thorough
 def test_a_step_needs_its_measured_peak_else_its_hint_else_2_gib(zoo):
     for name in "ab":
         zoo.case(name, mlir_transform=hog(100, 1))
@@ -51,6 +52,7 @@ def test_a_step_bigger_than_the_budget_or_marked_single_runs_alone(zoo):
     assert overlapping(zoo) == {"cd"}
 
 
+@pytest.mark.thorough
 def test_when_steps_outgrow_the_budget_the_newest_is_stopped_and_queued_again(zoo):
     for name in "ab":
         zoo.case(name, mlir_transform=hog(150, 3), memory_hint=1024)

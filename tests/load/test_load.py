@@ -25,6 +25,7 @@ def output(zoo, name="load-*.json"):
     return json.loads(file.read_text(), parse_constant=pytest.fail)
 
 
+@pytest.mark.thorough
 def test_a_list_of_users_writes_a_file_each_and_no_key(zoo):
     seen = []
     zoo.env["MY_LLM"] = "s3cret-value"
@@ -126,6 +127,7 @@ def test_a_client_that_lags_makes_the_run_invalid(zoo):
     assert output(zoo)["summary"]["valid"] is False
 
 
+@pytest.mark.thorough
 def test_a_case_starts_its_server_is_gated_and_always_stops_it(zoo):
     def servers():
         return [

@@ -67,6 +67,7 @@ def test_any_stats_file_gives_numbers_or_an_input_error(tmp_path_factory, text):
         assert all(isinstance(row.number("time(ms)"), float | None) for row in read_stats(file))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ['=CMD("a,b")', "-2+3"])
 def test_a_name_stays_text_in_a_csv(zoo, name):
     toy.add_case(zoo)

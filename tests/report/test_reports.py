@@ -44,6 +44,7 @@ def test_json_and_markdown_lead_with_the_verdict(reported):
     assert all(line.isprintable() for line in text.splitlines()) and "\n    ```" in text
 
 
+@pytest.mark.thorough
 def test_markdown_fits_a_comment_whatever_the_size(zoo):
     for day in (0, 1):
         save_run(

@@ -107,6 +107,7 @@ def test_a_run_of_format_1_opens(zoo):
     assert zoo.json("compare", run, run)["changes"][-1]["verdict"] == "same"
 
 
+@pytest.mark.thorough
 def test_a_rerun_takes_what_got_worse_and_compares_with_the_same_baseline(zoo):
     add_reporter(zoo, "a", 10)
     add_reporter(zoo, "b", 10, expect={"metric": "time", "below": 10.2})
@@ -156,6 +157,7 @@ def test_a_rerun_of_one_target_makes_the_night_whole(zoo):
     assert "Passed\n\nNothing is wrong. 2 results" in zoo.run("report").stdout
 
 
+@pytest.mark.thorough
 def test_a_rerun_is_held_to_the_baseline_of_the_run_that_it_completes(zoo):
     add_reporter(zoo, "m", 10)
     zoo.run("run", "--tag", "good")

@@ -37,6 +37,7 @@ BROKEN = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("text", "line", "cause"), BROKEN.values(), ids=BROKEN)
 def test_a_broken_case_is_reported_with_its_line_and_the_others_go_on(zoo, text, line, cause):
     zoo.write("bad/config.yaml", text.encode())

@@ -13,6 +13,7 @@ def changes(zoo, *words, code):
     return {f"{each['row']} {each['metric']}": (each["verdict"], each["old"]) for each in found}
 
 
+@pytest.mark.thorough
 def test_previous_is_each_row_s_last_result_on_any_run_s_targets(zoo):
     add_reporter(zoo, "a", [10, 10], ["FP32", "INT8"])
     zoo.run("run", "-t", "cpu,iree")
@@ -33,6 +34,7 @@ def test_an_outdir_is_a_baseline_for_the_cases_of_its_earlier_runs_too(zoo):
     assert changes(zoo, "run", "--baseline", "old", code=1)["a FP32 cpu time"] == ("regression", 10)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("failure", ["crash", "50", "15"], ids=["a crash", "a missed gate", "a regression"])
 def test_a_failure_does_not_replace_a_good_result_under_a_tag(zoo, failure):
     add_reporter(zoo, "a", 10, expect={"metric": "time", "at_most": 20})
@@ -43,6 +45,7 @@ def test_a_failure_does_not_replace_a_good_result_under_a_tag(zoo, failure):
     assert changes(zoo, "run", "--baseline", "good", code=1) == {"a FP32 cpu time": ("regression", 10)}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("selection", "cwd"), [("vision", "."), ("vis*", "."), (".", "vision")])
 def test_a_case_that_was_renamed_inside_a_selected_folder_has_vanished(zoo, selection, cwd):
     for name in ("vision/a", "vision/b", "text/c", "text/d"):
@@ -65,6 +68,7 @@ def test_an_expected_failure_excuses_its_own_row_and_no_other(zoo):
     assert zoo.json("run", "--baseline", "good", code=1)["summary"] == "1 missed gate"
 
 
+@pytest.mark.thorough
 def test_each_declared_metric_is_judged_and_no_direction_is_guessed_into_a_pass(zoo):
     units = {"time": "ms", "p99": "ms", "throughput": "FPS", "miss_rate": "%", "val_loss": "", "widgets": ""}
     metrics = {name: {"regex": f"{name}=(.+)"} | ({"unit": unit} if unit else {}) for name, unit in units.items()}
@@ -87,6 +91,7 @@ def test_each_declared_metric_is_judged_and_no_direction_is_guessed_into_a_pass(
     zoo.run("report", "--exit-code", "--strict", code=1)
 
 
+@pytest.mark.thorough
 def test_sides_that_differ_in_their_settings_say_so(zoo):
     toy.add_case(zoo, threads=1)
     zoo.run("run", "--tag", "good")
@@ -94,6 +99,7 @@ def test_sides_that_differ_in_their_settings_say_so(zoo):
     assert "1 against 2 threads" in warnings and "no --set against --set threads=2" in warnings
 
 
+@pytest.mark.thorough
 def test_accuracy_is_judged_on_the_samples_in_common(zoo):
     toy.add_scored_case(zoo, count=8)
     zoo.run("precision", "--tag", "good")

@@ -64,6 +64,7 @@ def test_the_gates_of_the_root_a_group_and_a_case_all_hold(zoo):
     assert "there is no tmie" in zoo.error("run", "b", "--set", "expect={metric: tmie, below: 5}", code=1)
 
 
+@pytest.mark.thorough
 def test_an_accuracy_gate_waits_for_its_stage(zoo):
     gates = [{"metric": "top1", "at_least": "80%"}, {"metric": "top1", "prec": "BF16", "at_least": "99%"}]
     toy.add_scored_case(zoo, wrong=4, precisions=["FP32", "BF16"], expect=gates)

@@ -11,6 +11,7 @@ from timings import add_reporter
 GATE = {"metric": "time", "at_most": 20}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("later", [["b"], ["-t", "iree", "b"]], ids=["another case", "another target"])
 def test_a_later_run_does_not_hide_a_failure(zoo, later):
     add_reporter(zoo, "a", 50, expect=GATE)
@@ -51,6 +52,7 @@ def test_compare_fails_on_a_new_side_that_has_failed(zoo):
     assert "FAILED b/cpu/run-1" in zoo.error("compare", code=1)
 
 
+@pytest.mark.thorough
 def test_clean_deletes_only_runs_that_hold_nothing_but_its_models(zoo):
     for name in "ab":
         add_reporter(zoo, name, 10)
@@ -73,6 +75,7 @@ def run_shard(zoo, number, *flags):
     zoo.run("run", "--shard", f"{number}/2", "-o", f"jobs/{number}", *flags)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("first", "second", "why"),
     [(["--set", "retries=1"], [], "has other settings"), (["--group", "7"], ["--group", "8"], "is of another --group")],
@@ -96,6 +99,7 @@ def test_shards_with_different_programs_do_not_join(zoo):
     assert "it ran with another toolchain than" in zoo.run("report", "jobs", "--exit-code", code=1).stdout
 
 
+@pytest.mark.thorough
 def test_a_rerun_with_another_runtime_leaves_the_earlier_rows_stale(zoo):
     toy.add_case(zoo, "a")
     toy.add_case(zoo, "b", expect={"metric": "time", "at_most": 0})
@@ -108,6 +112,7 @@ def test_a_rerun_with_another_runtime_leaves_the_earlier_rows_stale(zoo):
     assert [row["version"] for row in zoo.table()] == ["99", "99"]
 
 
+@pytest.mark.thorough
 def test_runs_of_one_tag_that_set_other_shapes_all_count(zoo):
     add_reporter(zoo, "a", 10, expect=GATE)
     for tag, first in (("old", 10), ("new", 50)):

@@ -123,6 +123,7 @@ def test_an_expected_failure_does_not_stop_exit_on_error(zoo):
     assert zoo.json("run", "--exit-on-error")["verdict"] == "passed"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "damage",
     [

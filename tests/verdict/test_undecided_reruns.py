@@ -48,7 +48,7 @@ def test_an_expected_crash_in_a_rerun_does_not_undo_a_missed_gate(zoo):
     assert "MISSED a INT8 cpu: time is 500 ms" in zoo.error("run", "--rerun-failed", code=1)
 
 
-@pytest.mark.parametrize("flags", [["--model-name", "a"], ["a"], ["--shard", "1/2"]])
+@pytest.mark.parametrize("flags", [["--model-name", "a"], ["a"], ["--full", "--shard", "1/2"]])
 def test_a_mended_config_that_a_rerun_leaves_out_stays_broken(zoo, flags):
     add_reporter(zoo, "a", "crash")
     zoo.write("b/config.yaml", "commands: [")
