@@ -34,7 +34,7 @@ stops = st.tuples(st.sampled_from("abc"), st.sampled_from([signal.SIGINT, signal
 baselines = st.sampled_from([None, "good", "good", "previous"])
 
 
-@dataclass
+@dataclass(eq=False)
 class Night:
     """The model of a run group."""
 
@@ -160,18 +160,22 @@ class Nights(RuleBasedStateMachine):
         assert not (process.returncode and word == "Passed")
         return data
 
+    def shown(self, night):
+        """A report compares a night that had no baseline with the previous results, if there are any."""
+        if night.baseline is not None:
+            return night.baseline
+        rows = self.previous(self.nights[: self.nights.index(night)], night.results)
+        return {name: ms for name, ms in rows.items() if name in night.covers} or None
+
     def check_reports(self):
-        *earlier, night = self.nights
-        shown = night.baseline
-        if shown is None:  # a report then compares with the previous results, if there are any
-            shown = {x: ms for x, ms in self.previous(earlier, night.results).items() if x in night.covers} or None
+        night = self.nights[-1]
         latest, whole = self.report("latest"), self.report()
-        assert latest["exit_code"] == night.exit_code(shown, minds_shards=True), latest["outcomes"]
+        assert latest["exit_code"] == night.exit_code(self.shown(night), minds_shards=True), latest["outcomes"]
         newest = {name: each for each in self.nights for name in each.covers + each.lost}
         not_passed = {
             name
             for name, each in newest.items()
-            if name in each.failing(each.baseline) or each.results.get(name) == PENDING or name in each.lost
+            if name in each.failing(self.shown(each)) or each.results.get(name) == PENDING or name in each.lost
         }
         if not_passed or latest["exit_code"]:
             assert whole["exit_code"] and "nothing is wrong" not in (whole["summary"] + latest["summary"]).lower()

@@ -78,14 +78,35 @@ def test_a_table_is_a_baseline_for_each_of_its_metrics(zoo):
     assert [(each["metric"], each["old"]) for each in changes if each["fails"]] == [("power", 10)]
 
 
-def test_the_table_of_an_interrupted_night_is_no_pass(zoo):
-    add_reporter(zoo, "a", 10)
-    zoo.case("z", commands={"run": [{"command": "touch $(root)/waiting; sleep 60", "metrics": TIME}]})
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_the_table_of_an_interrupted_night_is_no_pass(zoo, number):
+    line = "if [ -e $(root)/hold ]; then touch $(root)/waiting; sleep 60; fi; echo 10"
+    zoo.case("a", commands={"run": [{"command": line, "metrics": TIME}]})
+    zoo.run("run")
+    zoo.write("hold", "")
     process = zoo.start("run")
     wait_for((zoo.root / "waiting").exists)
-    process.send_signal(signal.SIGTERM)
+    process.send_signal(number)
     process.communicate()
     assert zoo.json("report", "output/stats.csv", "--exit-code", code=2)["verdict"] == "undecided"
+
+
+def test_a_limited_run_neither_serves_as_previous_nor_mends_a_gate(zoo):
+    toy.add_scored_case(zoo, count=8)
+    zoo.run("precision")
+    zoo.run("precision", "--limit", 1)
+    toy.save_model(zoo.root / "toy/model.onnx", gain=-1)
+    changes = zoo.json("precision", "--baseline", "previous", code=1)["comparison"]["changes"]
+    assert len(changes[0]["lost"]) == 8
+    zoo.run("precision", "--limit", 1)
+    assert "other runs: toy cpu" in zoo.json("report", "--exit-code", code=1)["summary"]
+
+
+def test_a_trial_of_other_shapes_does_not_serve_as_previous(zoo):
+    add_reporter(zoo, "a", 10, shapes=[[1]])
+    zoo.run("run")
+    zoo.run("run", "--set", "shapes=[[8]]")
+    assert [each["verdict"] for each in zoo.json("run", "--baseline", "previous")["comparison"]["changes"]] == ["same"]
 
 
 @pytest.mark.parametrize(

@@ -116,3 +116,106 @@ def test_a_tagged_run_that_passes_without_a_case_takes_it_out_of_the_tag(zoo):
         zoo.run("run", "--baseline", "good", code=code)
     zoo.run("run", "a", "--tag", "good")
     zoo.run("run", "--baseline", "good")
+
+
+def add_failure_on_iree(zoo, name, **keys):
+    zoo.case(name, commands={"run": [{"command": "test $(target) != iree && echo 1", "metrics": TIME}]}, **keys)
+
+
+@pytest.mark.parametrize("side", [[], ["rc"], ["output"], ["output/runs"]], ids=str)
+class TestEverySideAgrees:
+    def test_that_a_missing_shard_stands(self, zoo, side):
+        add_reporter(zoo, "a", 10)
+        add_reporter(zoo, "b", 10, runs_on="iree")
+        zoo.run("run", "--shard", "1/2", "--tag", "rc")
+        for name, code in (("a", 1), ("b", 0)):
+            zoo.run("run", name, "--tag", "rc")
+            zoo.run("report", *side, "--exit-code", code=code)
+
+    def test_that_a_vanished_case_stands(self, zoo, side):
+        for name in "ab":
+            add_reporter(zoo, name, 10)
+        zoo.run("run", "-o", "old")
+        shutil.rmtree(zoo.root / "b")
+        for selection, code in (("--full", 1), ("a", 0)):
+            zoo.run("run", selection, "--baseline", "old", "--tag", "rc", code=code)
+        zoo.run("report", *side, "--exit-code", code=1)
+
+    def test_that_a_broken_config_replaces_no_result(self, zoo, side):
+        add_failure_on_iree(zoo, "a")
+        zoo.run("run", "-t", "cpu,iree", "--tag", "rc", code=1)
+        zoo.write("a/config.yaml", "commands: [")
+        zoo.run("run", "--tag", "rc", code=2)
+        add_failure_on_iree(zoo, "a")
+        zoo.run("run", "--tag", "rc")
+        zoo.run("report", *side, "--exit-code", code=1)
+
+    def test_that_a_deleted_case_no_longer_fails(self, zoo, side):
+        add_reporter(zoo, "a", 10)
+        add_failure_on_iree(zoo, "b", runs_on="iree")
+        zoo.run("run", "--tag", "rc", code=1)
+        shutil.rmtree(zoo.root / "b")
+        zoo.run("run", "--tag", "rc")
+        zoo.run("report", *side, "--exit-code")
+
+
+def test_a_run_of_another_zoo_replaces_nothing(zoo):
+    for name, ms in (("one", "crash"), ("two", 10)):
+        zoo.write(f"{name}/config.yaml", "default_target: cpu\n")
+        add_reporter(zoo, f"{name}/of-{name}", ms)
+        zoo.run("run", cwd=name, code=int(ms == "crash"))
+    zoo.run("report", "one/output", "two/output", "--exit-code", code=1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "code"),
+    [(["a", "--set", "other=1"], 1), (["--full", "--set", "expect=[]"], 1), (["a", "--set", "sdk=2"], 0), (["a"], 0)],
+    ids=["a new key", "no gates", "another value", "no settings"],
+)
+def test_a_trial_does_not_replace_a_failure(zoo, flags, code):
+    add_reporter(zoo, "a", 50, expect=GATE, sdk=0, other=0)
+    zoo.run("run", "--set", "sdk=1", code=1)
+    zoo.write("a/FP32.txt", "10")
+    zoo.run("run", *flags)
+    zoo.run("report", "--exit-code", code=code)
+
+
+def test_a_regression_that_only_a_report_finds_stands_too(zoo):
+    add_reporter(zoo, "b", 10)
+    for ms in (10, 99):
+        add_reporter(zoo, "a", ms)
+        zoo.run("run")
+    zoo.run("run", "b")
+    for flags in ([], ["--baseline", "previous"]):
+        zoo.run("report", *flags, "--exit-code", code=1)
+    zoo.run("compare", "previous", "output", code=1)
+
+
+def test_a_mended_config_is_replaced_on_the_target_that_it_turns_out_to_have(zoo):
+    add_reporter(zoo, "a", 10)
+    zoo.write("b/config.yaml", "commands: [")
+    zoo.run("run", code=2)
+    add_reporter(zoo, "b", 10, runs_on="iree")
+    zoo.run("run")
+    zoo.run("report", "--exit-code")
+
+
+def test_a_report_on_a_target_takes_its_newest_run(zoo):
+    add_reporter(zoo, "a", 10)
+    for targets in ("cpu", "cpu,iree", "openvino"):
+        zoo.run("run", "-t", targets)
+    assert [row["target"] for row in zoo.json("report", "-t", "iree", "--exit-code")["records"]] == ["iree"]
+    assert "has no row for opnvino" in zoo.error("report", "-t", "cpu,opnvino", "--exit-code")
+
+
+def test_shards_in_outdirs_of_their_own_can_take_a_case_out_of_a_tag(zoo):
+    def night(*flags):
+        for number in (1, 2):
+            zoo.run("run", "--shard", f"{number}/2", "-o", f"jobs/{number}", *flags)
+
+    for name in "abc":
+        add_reporter(zoo, name, 10)
+    night("--tag", "good")
+    shutil.rmtree(zoo.root / "c")
+    night("--tag", "good")
+    night("--baseline", "good")

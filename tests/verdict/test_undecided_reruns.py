@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import signal
 
 import pytest
@@ -85,7 +86,10 @@ def test_a_narrowed_resume_still_takes_the_second_timing_that_was_interrupted(zo
     wait_for((zoo.root / "a/held").exists)
     process.send_signal(signal.SIGINT)
     process.communicate()
+    shutil.copytree(zoo.out / "runs", zoo.root / "copy/runs")
     zoo.write("b/FP32.txt", "10")
+    zoo.run("run", "b", "-o", "copy")
+    assert "other runs: a cpu" in zoo.json("report", "copy", "--exit-code", code=2)["summary"]
     assert zoo.json("run", "--rerun-failed", "b", code=1)["summary"] == "1 regression"
 
 
@@ -102,3 +106,48 @@ def test_a_rerun_that_cannot_write_its_folder_leaves_the_night_whole(zoo):
     zoo.write("b/FP32.txt", "10")
     zoo.run("run", "--rerun-failed", code=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)))
     assert list(zoo.steps("run", "--rerun-failed")) == ["b/cpu/run-1"]
+
+
+def test_an_expected_crash_in_a_rerun_does_not_undo_a_gate_that_had_no_value(zoo):
+    add_reporter(zoo, "a", 10, xfail="flaky", expect={"metric": "power", "at_most": 1})
+    zoo.run("run", code=1)
+    zoo.write("a/FP32.txt", "crash")
+    zoo.run("run", "--rerun-failed", code=1)
+
+
+@pytest.mark.parametrize("fault", ["broken", "skipped"])
+def test_a_rerun_finds_the_baseline_of_a_case_that_its_group_could_not_plan(zoo, fault):
+    keys = {"name": "other", "runs_on": "iree", "requires": [{"path": "$(root)/sdk", "how": "mount it"}]}
+
+    def add_case(ms):
+        zoo.write("sdk", "")
+        zoo.case("b", commands={"run": [{"command": f"echo {ms}", "metrics": TIME}]}, **keys)
+
+    add_reporter(zoo, "a", 10)
+    add_case(10)
+    zoo.run("run")
+    zoo.write("b/config.yaml", "commands: [") if fault == "broken" else (zoo.root / "sdk").unlink()
+    for _ in range(2):
+        zoo.run("run", "--baseline", "previous", "--strict", code=2 if fault == "broken" else 1)
+    add_case(99)
+    assert zoo.json("run", "--rerun-failed", code=1)["summary"] == "1 regression"
+    zoo.run("report", "--exit-code", code=1)
+
+
+@pytest.mark.parametrize("baseline", ["output", "previous"])
+def test_a_shard_that_is_run_again_is_not_compared_with_its_first_attempt(zoo, baseline):
+    add_reporter(zoo, "a", 10)
+    zoo.run("run", "--shard", "1/1", "--group", "1")
+    zoo.write("a/FP32.txt", "99")
+    for _ in range(2):
+        zoo.run("run", "--shard", "1/1", "--group", "2", "--baseline", baseline, code=1)
+
+
+def test_a_shard_that_is_run_again_and_skips_a_case_does_not_undo_its_failure(zoo):
+    add_reporter(zoo, "a", 50, expect=GATE, requires=[{"path": "$(root)/sdk", "how": "mount it"}])
+    add_reporter(zoo, "b", 10)
+    sdk = zoo.write("sdk", "")
+    zoo.run("run", "--shard", "1/1", "--group", "1", code=1)
+    sdk.unlink()
+    zoo.run("run", "--shard", "1/1", "--group", "1")
+    zoo.run("report", "--exit-code", code=1)

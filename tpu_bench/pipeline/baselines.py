@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import NamedTuple
@@ -13,8 +13,9 @@ from tpu_bench.errors import InputError, warn
 from tpu_bench.results.group_results import GroupResults, read_group
 from tpu_bench.results.groups import RunGroup, grouped, label_of
 from tpu_bench.results.history import PREVIOUS, History, Side
-from tpu_bench.results.owed import Baseline
+from tpu_bench.results.owed import Baseline, OwedCase
 from tpu_bench.results.record import LOAD, OK, SKIPPED, UNSUPPORTED, Record, RowKey
+from tpu_bench.results.replacement import is_a_trial
 from tpu_bench.results.run import Run
 from tpu_bench.results.scope import CaseTarget, Scope
 from tpu_bench.verdict.judge import judge
@@ -54,6 +55,20 @@ def baseline_for(
     return _joined(old.label, found, new, any_target)
 
 
+def further_rows(
+    stored: Baseline, new: GroupResults, cases: Sequence[OwedCase], name: str, history: History
+) -> Baseline:
+    """Return a rerun's part of its group's baseline. A case that was broken or skipped may now owe other rows."""
+    pairs, keys = {case.id[:2] for case in cases}, {row.key for row in stored.rows}
+    part = Baseline("", outside=stored.outside, problem=stored.problem, is_stored=True)
+    try:
+        found = baseline_for(new, None if name == PREVIOUS else history.side(name), history)
+        part.rows = [row for row in found.rows if _pair(row) in pairs and row.key not in keys]
+    except InputError as error:
+        part.unknown = {case: error.message for case, _ in pairs - set(map(_pair, stored.rows))}
+    return part
+
+
 def _joined(label: str, found: Sequence[_Found], new: GroupResults, any_target: bool) -> Baseline:
     """Keep the rows that lie within the new side's selection."""
     baseline = Baseline(label, missing_shards=dict(found[0].group.missing_shards) if found else {})
@@ -77,17 +92,20 @@ class _Search:
     new: GroupResults
 
     def without_its_own(self, runs: Sequence[Run]) -> list[Run]:
+        """A shard that is run again has its first attempt, and the other shards, beside it in the history."""
         own = {run.id for run in self.new.runs}
+        folders = {run.folder.parent for run in self.new.runs if run.shard and "group" in run.options}
+        own |= {run.id for run in runs if run.folder.parent in folders and not self.new.group.why_apart(run)}
         return [run for run in runs if own.isdisjoint((run.id, *run.continues))]
 
     def earlier(self, history: Sequence[Run]) -> list[RunGroup]:
         """Return the finished groups that began before the new one."""
-        own = {run.id for run in self.new.runs}
+        others = {run.id for run in self.without_its_own(history)}
         start = min(((run.sequence, run.started) for run in self.new.runs), default=None)
         return [
             group
             for group in self.of_its_compiler(grouped(history))
-            if own.isdisjoint(run.id for run in group.runs)
+            if others.issuperset(run.id for run in group.runs)
             and (not start or (group.runs[0].sequence, group.runs[0].started) < start)
             and not group.unfinished
         ]
@@ -96,7 +114,7 @@ class _Search:
         """A tpu-perf case's name stands for one case with --mlir, and for another without."""
         if not any(row.artifact for row in self.new.records) or not self.new.runs:
             return groups
-        return [group for group in groups if group.is_mlir == RunGroup(list(self.new.runs)).is_mlir]
+        return [group for group in groups if group.is_mlir == self.new.group.is_mlir]
 
     def good_results(self, groups: Sequence[RunGroup], side: Side) -> list[_Found]:
         """For a tag or a folder of runs: each row's newest result that did not fail its run, or else its newest."""
@@ -112,7 +130,7 @@ class _Search:
         for results in (_read(group, side) for group in reversed(groups)):
             rows = [row for row in results.records if row.status == OK and self._key(row) not in good]
             passed = keys = {self._key(row) for row in rows if not has_left(row, results)}
-            verdict = cache(partial(judge, [results]))
+            verdict = cache(partial(judge, [replace(results, rules=replace(results.rules, partial=True))]))
             if keys and len(groups) > 1:
                 passed = keys - set(map(self._key, _failed_rows(verdict(), results)))
             tagged += [(results, verdict)] if side.label in results.runs[-1].tags else []
@@ -129,8 +147,7 @@ class _Search:
         taken: set[RowKey] = set()
         later: list[Scope] = []
         searches: Counter[CaseTarget] = Counter()
-        for group in reversed([group for group in groups if group.stage == new.stage]):
-            pairs = group.scope.case_target_pairs
+        for group, pairs in self._trials_last([group for group in reversed(groups) if group.stage == new.stage]):
             # A later run that covered a case has shown already what became of it.
             newest = {x for x in pairs if x not in searches and not any(scope.covers(*x) for scope in later)}
             sought = {x for x in pairs if (wanted.get(x) or x[0] in broken) and searches[x] < MOST_GROUPS_BACK}
@@ -138,13 +155,14 @@ class _Search:
             is_last_like_it = not found and group.runs[0].kind == new.kind
             may_have_any = group.runs[-1].damage and all(scope.patterns for scope in later)
             if not (sought or is_last_like_it or may_have_any or any(_may_cover(new.scope, pair) for pair in newest)):
-                later += [group.scope] if pairs else []
+                later += [group.scope] if pairs and pairs == group.scope.case_target_pairs else []
                 continue
             results = _read(group)
             rows = [
                 row
                 for row in results.records
                 if row.status == OK
+                and (_pair(row) in pairs or _pair(row) not in group.scope.case_target_pairs)
                 and self._key(row) not in taken
                 and (_pair(row) in newest or row.case in broken or self._answers(row) & wanted.get(_pair(row), set()))
             ]
@@ -154,10 +172,21 @@ class _Search:
             broken -= {row.case for row in rows}
             if results.damage:
                 searches -= Counter(pairs)
-            else:
+            elif pairs == group.scope.case_target_pairs:
                 later.append(group.scope)
             found.append(_Found(results, rows))
         return found
+
+    def _trials_last(self, groups: Sequence[RunGroup]) -> Iterator[tuple[RunGroup, frozenset[CaseTarget]]]:
+        """Yield each group with its cases to search. One that was tried with, say, --limit is the last resort."""
+        trials = []
+        for group in groups:
+            pairs = group.scope.case_target_pairs
+            may_differ = self.new.runs and group.settings and group.settings != self.new.settings
+            tried = frozenset(x for x in pairs if is_a_trial(group, self.new.group, x[0])) if may_differ else None
+            trials += [(group, tried)] if tried else []
+            yield from [] if tried and tried == pairs else [(group, pairs - tried if tried else pairs)]
+        yield from trials
 
     def _wanted(self) -> dict[CaseTarget, set[RowKey]]:
         wanted: dict[CaseTarget, set[RowKey]] = {}

@@ -134,6 +134,7 @@ def scope_of(tree: BuildTree, selected: Selected, owed: Owed, with_the_rest: boo
         tree.given_targets,
         {name: list(each) for name, each in own.items() if len(each) < len(targets)},
     )
+    scope.broken = sorted(cases - own.keys())
     scope.retired = sorted({name for file, name in tree.names() if file in selected.retired} - cases)
     unmeasured = [(x.name, x.target.name) for x in selected.in_other_shards]
     unmeasured += [(x.name, x.target) for x in owed.cases if x.skipped]

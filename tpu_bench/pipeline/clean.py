@@ -11,6 +11,7 @@ from tpu_bench.engine.cache import Cache
 from tpu_bench.errors import counted, note
 from tpu_bench.pipeline.options import Options
 from tpu_bench.results.groups import RunGroup, grouped
+from tpu_bench.results.replacement import replaces
 from tpu_bench.results.run import Run
 from tpu_bench.tree import Selected
 from tpu_bench.tree.config_file import ConfigFile
@@ -60,7 +61,7 @@ def _may_hold_results(run: Run) -> bool:
 
 def _needed(history: Sequence[RunGroup], old: Sequence[RunGroup]) -> list[tuple[RunGroup, str]]:
     """Return the old groups without which a report would say something else, each with the reason."""
-    from tpu_bench.pipeline.standing import replaces, standing_failures  # the other uses of `clean` judge nothing
+    from tpu_bench.pipeline.standing import standing_failures  # the other uses of `clean` judge nothing
 
     failing = "it has a case's newest result, and that has not passed"
     staying = {run.id for group in history if group not in old for run in group.runs}
@@ -71,11 +72,7 @@ def _needed(history: Sequence[RunGroup], old: Sequence[RunGroup]) -> list[tuple[
             mender: f"it has mended what failed in {group.label}"
             for group, failures in standing_failures(left)
             for case in {case for failure in failures for case in failure.cases}
-            for mender in [
-                x
-                for x in history[history.index(group) + 1 :]
-                if (x.stage, x.is_mlir) == (group.stage, group.is_mlir) and replaces(x, group, case)
-            ][-1:]
+            for mender in [x for x in history[history.index(group) + 1 :] if replaces(x, group, case)][-1:]
         }
         if menders.keys() <= needed.keys():
             return list(needed.items())

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from tpu_bench.errors import InputError, suggestion
 from tpu_bench.pipeline.baselines import baseline_for
@@ -35,7 +36,7 @@ def compare(old_name: str | None, new_names: Sequence[str], options: Options) ->
     targets, label = _choose_targets(old, new, groups, options)
     verdict = judge(groups, label, targets=targets, is_review=True)
     if new.is_outdir and not options.across_targets:
-        verdict = _with_standing_failures(verdict, new, old, history, options)
+        verdict = _with_standing_failures(verdict, new, history, options, partial(_against, old))
     assert verdict.comparison
     # `compare` lists a missing shard among its changes.
     shards = [x for x in verdict.judgements if x.kind == SHARD and x.exit_code and not x.other_run]
@@ -45,7 +46,7 @@ def compare(old_name: str | None, new_names: Sequence[str], options: Options) ->
 
 
 def report(names: Sequence[str], options: Options, history: History) -> Findings:
-    side = history.joined(names) if names else history.newest_of_each_stage()
+    side = history.joined(names) if names else history.newest_of_each_stage(options.target)
     old = None if (options.baseline or PREVIOUS) == PREVIOUS else history.side(str(options.baseline))
     if options.baseline:
         groups = _against(old, side.read(), history, options)
@@ -53,16 +54,17 @@ def report(names: Sequence[str], options: Options, history: History) -> Findings
         groups = [_as_it_was_compared(group, history, options) for group in side.read()]
     targets, _ = _choose_targets(old, side, groups, options)
     verdict = judge(groups, side.label, targets=targets, is_review=True)
-    return Findings(side.label, groups, _with_standing_failures(verdict, side, old, history, options), history)
+    compared = partial(_against, old) if options.baseline and side.is_outdir else None
+    return Findings(side.label, groups, _with_standing_failures(verdict, side, history, options, compared), history)
 
 
 def _with_standing_failures(
-    verdict: Verdict, side: Side, old: Side | None, history: History, options: Options
+    verdict: Verdict, side: Side, history: History, options: Options, compared: Callable[..., list[GroupResults]] | None
 ) -> Verdict:
-    """Add what fails in the side's other runs. For an outdir, a baseline that was named holds for those too."""
+    """Add what fails in the side's other runs. `compared` gives those the baseline that was named."""
 
     def prepare(group: GroupResults) -> GroupResults:
-        return _against(old, [group], history, options)[0] if old and side.is_outdir else _with_rules(group, options)
+        return compared([group], history, options)[0] if compared else _by_default(group, history, options)
 
     standing = standing_failures(grouped(history.around(side.runs)), {run.id for run in side.runs}, prepare)
     failures = [failure for each in standing for failure in each.failures]
@@ -83,13 +85,18 @@ def _choose_targets(
         if len(both := olds or (theirs if len(theirs) > 1 or old == new else theirs + _targets(new_rows))) != 2:
             raise InputError(f"--across-targets takes two, and there is {', '.join(both)}; give --target OLD,NEW")
         olds, news, label = both[:1], both[1:], f"{both[1]} in {new.label}"
-    for side, rows, targets in ((old.label if old else PREVIOUS, old_rows, olds), (new.label, new_rows, news)):
-        if targets and not _on(targets, rows) and (baselines or rows is new_rows):
-            raise InputError(f"{side} has no row for {targets[0]}{suggestion(targets[0], _targets(rows), cutoff=0)}")
+    if lacking := [target for target in news if not _on([target], new_rows)]:
+        raise _no_row(new.label, lacking[0], new_rows)
+    if olds and baselines and not _on(olds, old_rows):
+        raise _no_row(old.label if old else baselines[0].label, olds[0], old_rows)
     for baseline in baselines if olds else ():
         baseline.rows = _on(olds, baseline.rows)
         baseline.label = f"{olds[0]} in {baseline.label}" if options.across_targets else baseline.label
     return set(map(str.lower, news)), label
+
+
+def _no_row(side: str, target: str, rows: Sequence[Record]) -> InputError:
+    return InputError(f"{side} has no row for {target}{suggestion(target, _targets(rows), cutoff=0)}")
 
 
 def _with_rules(group: GroupResults, options: Options) -> GroupResults:
@@ -103,11 +110,12 @@ def _against(
 ) -> list[GroupResults]:
     """Give each group the baseline and the rules that the options name. `old` is None for `previous`."""
     compared = []
-    for group in groups:
+    for place, group in enumerate(groups):
         baseline = baseline_for(group, old, history, options.across_targets, may_be_itself=True)
         # A row that another of the groups owes has not vanished from this one, and lies outside no selection.
         if others := [x for x in groups if x is not group and x.stage == group.stage and not options.across_targets]:
             cases = {pair for each in others for pair in each.owed_keys} - group.owed_keys.keys()
+            cases -= {x.owed.id[:2] for each in groups[:place] for x in each.cases if group.replaces(each, x.owed.id)}
             keys = {row.key for each in others if each.settings != group.settings for row in each.records}
             keys -= {row.key for row in group.records}
             baseline.rows = [x for x in baseline.rows if (x.case, x.target.lower()) not in cases and x.key not in keys]
@@ -117,11 +125,19 @@ def _against(
     return compared
 
 
-def _as_it_was_compared(group: GroupResults, history: History, options: Options) -> GroupResults:
+def _by_default(group: GroupResults, history: History, options: Options) -> GroupResults:
     """A group that was compared with nothing is compared with `previous`, if there is such a run."""
+    if group.runs and not group.baseline_label:
+        (anew,) = _against(None, [group], history, options)
+        rows = anew.baseline.rows if anew.baseline else []
+        if _on(options.target, rows) if options.target else rows:
+            return anew
+    return _with_rules(group, options)
+
+
+def _as_it_was_compared(group: GroupResults, history: History, options: Options) -> GroupResults:
     if not group.baseline_label:
-        (anew,) = _against(None, [group], history, options) if group.runs else [group]
-        return anew if anew.baseline and anew.baseline.rows else _with_rules(group, options)
+        return _by_default(group, history, options)
     is_given = any(getattr(options, name) not in (None, (), False) for name in RULES)
     if is_given and options.rules().of_comparison != group.rules.of_comparison:
         raise InputError(

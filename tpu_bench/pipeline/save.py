@@ -1,26 +1,18 @@
-"""Writes the files that a stage leaves beside its run: the tables, and `--report`."""
+"""Writes the tables that a stage leaves beside its run, and clears what a build no longer needs."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
-from tpu_bench.compat.tables import case_report, launch_time_rows
+from tpu_bench.compat.tables import launch_time_rows
 from tpu_bench.engine.cache import Cache
 from tpu_bench.pipeline.options import Options
 from tpu_bench.report.csv_file import write_csv
 from tpu_bench.report.tables import tables_of, with_broken_rows
 from tpu_bench.results.group_results import GroupResults
-from tpu_bench.results.record import OK
-from tpu_bench.system.files import write_json
-from tpu_bench.verdict.judgements import Verdict
 
 
-def save_tables(outdir: Path, results: GroupResults, verdict: Verdict, options: Options) -> list[Path]:
-    """Return the tables' paths. A run that was stopped before it measured anything leaves the earlier ones alone."""
-    if options.report:
-        write_json(options.report, case_report(results, verdict))
-    if verdict.exit_code > 128 and not any(record.status == OK for record in results.records):
-        return []
+def save_tables(outdir: Path, results: GroupResults, options: Options) -> list[Path]:
     tables = tables_of(with_broken_rows([results], results.records))
     tables |= {"launch_time": launch_time_rows(results.records)} if options.launch_time_csv and results.records else {}
     for name, rows in tables.items():

@@ -11,13 +11,14 @@ from pathlib import Path
 import msgspec
 
 from tpu_bench import plan
+from tpu_bench.compat.tables import case_report
 from tpu_bench.engine.cache import Cache
 from tpu_bench.engine.execution import this_machine
 from tpu_bench.engine.forecast import forecast
 from tpu_bench.engine.lock import locked_outdir
 from tpu_bench.engine.needs import Hosts
 from tpu_bench.errors import InputError, counted, note
-from tpu_bench.pipeline.baselines import baseline_for
+from tpu_bench.pipeline.baselines import baseline_for, further_rows
 from tpu_bench.pipeline.begin import new_run, owed_by
 from tpu_bench.pipeline.cluster import check_workers, cluster_of
 from tpu_bench.pipeline.execute import Executor, Supervisor
@@ -33,6 +34,7 @@ from tpu_bench.results.groups import RunGroup
 from tpu_bench.results.history import LATEST, PREVIOUS, History
 from tpu_bench.results.owed import Baseline, Owed
 from tpu_bench.results.run import KEPT_STAGES, Run, RunWriter
+from tpu_bench.system.files import write_json
 from tpu_bench.tree.zoo import Zoo
 from tpu_bench.verdict.judge import judge, judge_forecast
 
@@ -62,9 +64,9 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
             return Result(judge_forecast(owed.broken), would_run=reasons, steps=work.steps)
 
         # A rerun's group has its own copy of the baseline. A mistyped one is an error before any file is written.
-        baseline_name = None if rerun and rerun.results.baseline else options.baseline
-        if baseline_name and baseline_name != PREVIOUS:
-            History(lambda: zoo.outdir).side(baseline_name)
+        stored = rerun.results.baseline if rerun else None
+        if options.baseline and options.baseline != PREVIOUS and not stored:
+            History(lambda: zoo.outdir).side(options.baseline)
         stack.enter_context(listening(zoo, options.events))
         lock = stack.enter_context(locked_outdir(zoo.outdir, stage)) if lock is None else lock
         run = new_run(stage, tree, selected, owed, options, command, rerun)
@@ -74,10 +76,12 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
 
         group = RunGroup([*(rerun.group.runs if rerun else ()), run])
         planned = planned_results(group, owed, rerun.results if rerun else None)
-        baseline = _baseline(baseline_name, planned, History(lambda: zoo.outdir)) if baseline_name else None
+        baseline = _baseline(options.baseline, stored, planned, owed, zoo.outdir) if options.baseline else None
         cache = Cache(zoo.outdir, cluster)
         site = partial(cluster.site, cache, zoo.outdir) if cluster else lambda: this_machine(options.limits(), lock)
         executor = Executor(work, options, cache, site, _begin(run, owed, baseline, options), supervisor)
+        if stage in KEPT_STAGES:  # after `kill -9`, last night's tables must not be taken for tonight's
+            save_tables(zoo.outdir, _read(group) if rerun else planned, options)
         _execute(executor, group, zoo.outdir)
         if cluster and (why := cluster.why_lost()):
             executor.stop(why)
@@ -92,7 +96,9 @@ def _for_planning(options: Options, hosts: Hosts | None) -> plan.Options:
 def _concluded(group: RunGroup, zoo: Zoo, options: Options, executor: Executor | None = None) -> Result:
     results, last = _read(group), group.runs[-1]
     verdict = judge([results], group.label, stopped_by=executor.stop.cause if executor else None)
-    files, is_kept = save_tables(zoo.outdir, results, verdict, options), last.stage in KEPT_STAGES
+    if options.report:
+        write_json(options.report, case_report(results, verdict))
+    files, is_kept = save_tables(zoo.outdir, results, options), last.stage in KEPT_STAGES
     result = Result(verdict, last.id if is_kept else None, files, group=results, root=zoo.root, outdir=zoo.outdir)
     if not executor:
         return result
@@ -118,7 +124,10 @@ def _checked(options: Options) -> Options:
     return replace(options, baseline=PREVIOUS if baseline == LATEST else baseline)
 
 
-def _baseline(name: str, new: GroupResults, history: History) -> Baseline:
+def _baseline(name: str, stored: Baseline | None, new: GroupResults, owed: Owed, outdir: Path) -> Baseline:
+    history = History(lambda: outdir)
+    if stored:
+        return further_rows(stored, new, owed.cases, name, history)
     old = None if name == PREVIOUS else history.side(name)
     return msgspec.structs.replace(baseline_for(new, old, history), is_stored=True)
 

@@ -15,6 +15,7 @@ from tpu_bench.results.groups import RunGroup
 from tpu_bench.results.outcomes import StepResult
 from tpu_bench.results.owed import Baseline, BrokenConfig, CaseId, Owed, OwedCase, OwedRow, Rules
 from tpu_bench.results.record import FAILED, OK, SKIPPED, Record, RowKey
+from tpu_bench.results.replacement import replaces
 from tpu_bench.results.run import DamagedRun, Run
 from tpu_bench.results.scope import CaseTarget, Scope
 
@@ -84,6 +85,10 @@ class GroupResults:
     def settings(self) -> list[str]:
         return self.runs[-1].settings if self.runs else []
 
+    @cached_property
+    def group(self) -> RunGroup:
+        return RunGroup(list(self.runs))
+
     @property
     def kind(self) -> tuple[str, ...]:
         return self.runs[0].kind if self.runs else ()
@@ -101,6 +106,12 @@ class GroupResults:
         return tuple(CaseId(*pair, None, "") for pair in sorted(self.scope.case_target_pairs))
 
     @cached_property
+    def cases_of_missing_shards(self) -> tuple[CaseId, ...]:
+        """Where those are not known, its own stand for them."""
+        pairs = sorted(self.scope.unmeasured_pairs - self.scope.case_target_pairs)
+        return tuple(CaseId(*pair, None, "") for pair in pairs) or self.all_cases
+
+    @cached_property
     def pending(self) -> set[CaseTarget]:
         return {case.owed.id[:2] for case in self.cases if case.is_pending}
 
@@ -110,6 +121,12 @@ class GroupResults:
         for case in self.cases:
             keys.get(case.owed.id[:2], set()).update(key for key, _ in case.rows)
         return keys
+
+    def replaces(self, earlier: GroupResults, case: CaseId) -> bool:
+        """Other settings may give a case other rows, such as another shape's. Then both groups count."""
+        ours, theirs = (each.owed_keys.get(case[:2], set()) for each in (self, earlier))
+        has_its_rows = self.settings == earlier.settings or theirs <= ours
+        return has_its_rows and replaces(self.group, earlier.group, case)
 
     @cached_property
     def unmeasured_keys(self) -> set[RowKey]:
@@ -202,11 +219,12 @@ def _with_cases(results: GroupResults) -> GroupResults:
     for run in results.runs:
         owed = run.read("owed.json", Owed)
         steps = {result.step: result for result in run.step_results()}
-        before_reruns += [list(cases.values())] if run.continues and owed.cases else []
+        is_again = run.continues or any(run.scope.has(name) for name, *_ in cases)
+        before_reruns += [list(cases.values())] if is_again and owed.cases else []
         if run.shard:  # it may come again, and then begins anew
-            names = set(run.scope.cases)
+            names = set(run.scope.cases) - {case.name for case in owed.cases if case.skipped}
             cases = {key: case for key, case in cases.items() if case.owed.name not in names}
-            broken = {config: each for config, each in broken.items() if each.name not in names}
+            broken = {config: each for config, each in broken.items() if not run.scope.has(each.name)}
         broken = {config: each for config, each in broken.items() if config not in owed.mended}
         broken |= {each.config: each for each in owed.broken}
         for case in owed.cases:
@@ -244,21 +262,16 @@ def _rows(case: OwedCase, steps: Mapping[str, StepResult]) -> Iterator[tuple[tup
 
 
 def _stored_baseline(runs: Sequence[Run]) -> Baseline | None:
-    """Each shard keeps its own part. A rerun keeps one only if it is the first to be given a baseline."""
-    compared = {run.id for run in runs if "baseline" in run.about}
-    parts = [run.read("baseline.json", Baseline) for run in runs if run.id in compared - _inheritors(runs, compared)]
+    """Each shard keeps its own part, and each rerun the rows that its group did not know that it needs."""
+    parts = [run.read("baseline.json", Baseline) for run in runs if "baseline" in run.about]
     return joined_baseline(parts) if parts else None
-
-
-def _inheritors(runs: Sequence[Run], compared: set[str]) -> set[str]:
-    return {run.id for run in runs if not compared.isdisjoint(run.continues)}
 
 
 def joined_baseline(parts: Sequence[Baseline]) -> Baseline:
     """Where parts have the same row, the last one's counts."""
     owners = {row.key: part for part in parts for row in part.rows}
     return Baseline(
-        " + ".join(dict.fromkeys(part.label for part in parts if not part.problem)) or parts[0].label,
+        " + ".join(dict.fromkeys(part.label for part in parts if part.label and not part.problem)) or parts[0].label,
         [row for part in parts for row in part.rows if owners[row.key] is part],
         [list(each) for each in dict.fromkeys(tuple(each) for part in parts for each in part.settings)],
         min(part.outside for part in parts),

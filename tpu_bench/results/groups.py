@@ -49,6 +49,20 @@ class RunGroup:
     def settings(self) -> list[str]:
         return self.runs[-1].settings
 
+    @cached_property
+    def keys_set(self) -> set[str]:
+        return {str(text).partition("=")[0] for text in self.runs[-1].options.get("set", ())}
+
+    @cached_property
+    def flags(self) -> set[str]:
+        """The settings that make a result a lesser one, such as `--limit 5`."""
+        return {text for text in self.settings if not text.startswith(("--set ", "--mlir", "--num-core "))}
+
+    @cached_property
+    def lineage(self) -> tuple[str, bool, str]:
+        """Groups that differ in this measure other things under the same names."""
+        return self.stage, self.is_mlir, str(self.runs[0].options.get("num_core", 1))
+
     @property
     def is_mlir(self) -> bool:
         """With --mlir, the names of tpu-perf cases stand for other cases."""

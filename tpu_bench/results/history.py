@@ -11,6 +11,7 @@ from tpu_bench.errors import InputError, Location, counted, short_path, suggesti
 from tpu_bench.results.group_results import GroupResults, read_group, table_results
 from tpu_bench.results.groups import RunGroup, grouped, label_of
 from tpu_bench.results.record import STATS, Record
+from tpu_bench.results.replacement import holds_news
 from tpu_bench.results.run import RUN_FILE, RUNS_FOLDER, Run, in_order, looks_like_a_run, open_run, runs_in
 from tpu_bench.results.stats_file import read_records
 
@@ -35,14 +36,15 @@ class Side:
         """Leave out the groups that later ones replace."""
         if not self.runs:
             return [table_results(self.label, self.table)]
-        wanted, seen, skipped = [], set[object](), set[object]()
+        wanted, later = [], dict[object, list[RunGroup]]()
         for group in reversed(self.groups):
-            alike = group.stage, *group.settings
-            own = {group.runs[0].kind, *((alike, pair) for pair in group.scope.case_target_pairs)}
-            unmeasured = {(alike, pair) for pair in group.scope.unmeasured}
-            wanted += [] if own - (unmeasured & skipped) <= seen else [group]
-            seen |= own - unmeasured
-            skipped |= unmeasured
+            # Among runs that a user has put together, those with other settings all count.
+            history = group.runs[-1].folder.parent if self.is_outdir else tuple(group.settings)
+            alike = later.setdefault((group.lineage, history), [])
+            is_newest_of_its_kind = all(each.runs[0].kind != group.runs[0].kind for each in reversed(alike))
+            is_needed = is_newest_of_its_kind and not (self.is_outdir and alike)
+            wanted += [group] if is_needed or holds_news(group, alike) else []
+            alike.append(group)
         return [read_group(group, self.runs) for group in reversed(wanted)]
 
 
@@ -85,8 +87,15 @@ class History:
         runs = in_order(run for side in sides for run in side.runs)
         return Side(label, runs, is_outdir=all(side.is_outdir for side in sides))
 
-    def newest_of_each_stage(self) -> Side:
-        runs = in_order(run for group in {each.stage: each for each in self._groups()}.values() for run in group.runs)
+    def newest_of_each_stage(self, targets: Sequence[str] = ()) -> Side:
+        """With `targets`, the newest on each of those, if there is any."""
+        newest = {
+            (group.stage, target): group
+            for group in self._groups()
+            for target in [*map(str.lower, targets)] or [""]
+            if not target or not group.scope.targets or target in map(str.lower, group.scope.targets)
+        }
+        runs = in_order(run for group in newest.values() or self._groups()[-1:] for run in group.runs)
         return Side(label_of(runs), runs, is_outdir=True)
 
     def around(self, runs: Iterable[Run]) -> list[Run]:

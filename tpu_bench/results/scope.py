@@ -19,6 +19,7 @@ class Scope(msgspec.Struct, dict=True):
     has_folders: bool = False  # a pattern names a folder of cases
     given_targets: list[str] | None = None  # by --target; None in format 1
     case_targets: dict[str, list[str]] = {}  # of the cases that do not run on all of `targets`
+    broken: list[str] = []  # those of `cases` whose configs did not load
     retired: list[str] = []  # it selected them, but their configs leave them out
     unmeasured: list[CaseTarget] = []  # it selected them, but they are skipped, or another shard's
     row_digests: dict[str, str] = {}  # by case: of the keys of the rows that it owes
@@ -33,13 +34,18 @@ class Scope(msgspec.Struct, dict=True):
 
     def covers(self, case: str, target: str, config: str = "") -> bool:
         """Whether the run selected a case, or would have if the zoo still had it. `config` is where it was."""
-        if case in self._cases:
+        if case in self.broken:
+            targets = self.given_targets or []
+        elif case in self._cases:
             targets = self.targets_of(case)
         elif self.left_out is None or case in self._left_out or not self._would_select(case, config):
             return False
         else:
             targets = self.targets if self.given_targets is None else self.given_targets
         return not target or not targets or target.lower() in map(str.lower, targets)
+
+    def has(self, case: str) -> bool:
+        return case in self._cases
 
     def knows(self, case: str) -> bool:
         """Whether the zoo had a case of this name."""
@@ -74,8 +80,10 @@ def joined_scope(scopes: Sequence[Scope]) -> Scope:
     for case, target in sorted(pair for scope in scopes for pair in scope.case_target_pairs):
         case_targets.setdefault(case, []).append(target)
     measured = {pair for scope in scopes for pair in scope.case_target_pairs - scope.unmeasured_pairs}
+    is_broken = {case: case in scope.broken for scope in scopes for case in scope.cases}
     return msgspec.structs.replace(
         scopes[0],
+        broken=[case for case in is_broken if is_broken[case]],
         unmeasured=sorted({pair for scope in scopes for pair in scope.unmeasured} - measured),
         row_digests={case: digest for scope in scopes for case, digest in scope.row_digests.items()},
         targets=list(dict.fromkeys(target for scope in scopes for target in scope.targets)),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 from tpu_bench.errors import BenchError
 from tpu_bench.results.group_results import CaseResult, GroupResults, RowResult
@@ -12,7 +13,6 @@ from tpu_bench.results.outcomes import CHANGE_KINDS, NEW, NOT_COMPARABLE, SAME, 
 from tpu_bench.results.owed import Amount, Bounded, BrokenConfig, CaseId, Gate, OwedCase, OwedRow
 from tpu_bench.results.record import OK, Metric, Record
 from tpu_bench.results.run import KEPT_STAGES
-from tpu_bench.results.scope import CaseTarget
 from tpu_bench.verdict.bounds import check_bounds
 from tpu_bench.verdict.gates import check_gates
 from tpu_bench.verdict.judgements import (
@@ -50,12 +50,9 @@ def judge(
     pools: dict[str, list[tuple[GroupResults, list[Judgement]]]] = defaultdict(list)
     for place, group in enumerate(groups):
         later = [each for each in groups[place + 1 :] if each.stage == group.stage]
-        replaced = {pair for each in later for pair in _replaced_by(each, group)}
         is_last = all(each.kind != group.kind for each in later)
 
-        def is_current(case: CaseId, replaced: Collection[CaseTarget] = replaced) -> bool:
-            return case[:2] not in replaced and (not targets or case.target in ("", *targets))
-
+        is_current = cache(partial(_is_current, group, later, targets))
         own, own_warnings = judge_group(group, targets)
         own = [each for each in own if (any(map(is_current, each.cases)) if each.cases else is_last)]
         changes = [each for each in own if each.kind in (CHANGE, COMPARISON)]
@@ -106,16 +103,8 @@ def with_other_runs(verdict: Verdict, others: Iterable[Judgement], is_of_outdir:
     return Verdict([*verdict.judgements, *named], verdict.records, verdict.comparison)
 
 
-def _replaced_by(later: GroupResults, group: GroupResults) -> Iterator[CaseTarget]:
-    """Other settings may give a case other rows, such as another shape's. Then both groups count.
-
-    They do so too if the later one has skipped a case that the earlier one measured.
-    """
-    skipped = later.scope.unmeasured_pairs - group.scope.unmeasured_pairs
-    is_alike = later.settings == group.settings
-    for pair, keys in later.owed_keys.items():
-        if pair not in skipped and (is_alike or group.owed_keys.get(pair, set()) <= keys):
-            yield pair
+def _is_current(group: GroupResults, later: Sequence[GroupResults], targets: Collection[str], case: CaseId) -> bool:
+    return (not targets or case.target in ("", *targets)) and not any(each.replaces(group, case) for each in later)
 
 
 def _changes(judgements: Iterable[Judgement]) -> list[Change]:

@@ -117,7 +117,7 @@ def _runs(group: GroupResults) -> Iterator[Judgement]:
         cases = group.all_cases if group.recorded else ()  # 0.1.0 judged none of an interrupted run's rows
         yield Judgement(kinds.RUN, run, UNDECIDED, "the run was interrupted", 2, "interrupted run", cases)
     for shard, why in group.missing_shards.items():
-        missing = Judgement(kinds.SHARD, shard, FAILED, f"it {why}", 1, "failure", group.all_cases)
+        missing = Judgement(kinds.SHARD, shard, FAILED, f"it {why}", 1, "failure", group.cases_of_missing_shards)
         yield _excused(missing) if group.rules.partial else missing
     for broken in group.broken:
         yield judge_config(broken, group.scope.targets_of(broken.name))
@@ -202,7 +202,11 @@ def _change(change: Change, row: Record | None, group: GroupResults) -> Judgemen
         cases = (cases[0]._replace(target=""),)
     judgement = Judgement(kinds.CHANGE, subject, outcome, reason, int(outcome == FAILED), noun, cases, change, row)
     judgement = judgement._replace(needs_samples=bool(change.interval) and outcome != PASSED)
-    return _undecided_unless_strict(judgement, group) if outcome == UNDECIDED else judgement
+    if outcome != UNDECIDED:
+        return judgement
+    judgement = _undecided_unless_strict(judgement, group)
+    is_cut_short = judgement.needs_samples and group.unfinished and group.compared_itself  # it was to be timed again
+    return judgement._replace(exit_code=2) if is_cut_short and not judgement.exit_code else judgement
 
 
 def _as_recorded(group: GroupResults) -> Iterator[Judgement]:
@@ -211,9 +215,11 @@ def _as_recorded(group: GroupResults) -> Iterator[Judgement]:
     rows = {row.label: row for row in group.records}
     failing = tuple(group.id_of(row) for row in group.records if row.status not in (OK, UNSUPPORTED))
     yield from (_step(step, failing or group.all_cases) for step in group.recorded.failures)
-    for record in group.records:
-        outcome, reason = (PASSED, "") if record.status == OK else (EXCUSED, f"{record.status}: {record.note}")
-        yield Judgement(kinds.ROW, record.label, outcome, reason, cases=(group.id_of(record),), row=record)
+    for case in group.cases:
+        for each in case.rows.values():
+            judgement = _row(record := each.records[0], each, case, group)
+            has_failed = record.status != OK and (record.status != SKIPPED or each.owed.step)
+            yield _excused(judgement._replace(noun="")) if has_failed else judgement  # its step counts, unless `xfail`
     for gate in group.recorded.gates:
         judgement = judge_gate(gate, (group.id_of(row),) if (row := rows.get(gate.row)) else group.all_cases, row)
         yield _excused(judgement) if row and row.status == UNSUPPORTED and not judgement.exit_code else judgement

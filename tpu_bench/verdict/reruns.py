@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tpu_bench.results.group_results import GroupResults
 from tpu_bench.results.outcomes import REGRESSION, Change, GateResult
+from tpu_bench.results.record import OK
 from tpu_bench.verdict.judgements import FAILED, PASSED, ROW, Judgement
 from tpu_bench.verdict.outcomes import judge_changes, judge_owed
 
@@ -32,7 +33,8 @@ def judge_group(group: GroupResults, targets: Collection[str]) -> tuple[list[Jud
 
 def _is_bad_number(judgement: Judgement) -> bool:
     if isinstance(detail := judgement.detail, GateResult):
-        return judgement.outcome == FAILED and detail.value is not None
+        was_measured = detail.value is not None or (judgement.row is not None and judgement.row.status == OK)
+        return judgement.outcome == FAILED and was_measured
     return isinstance(detail, Change) and detail.verdict == REGRESSION
 
 
