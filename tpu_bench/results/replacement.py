@@ -63,7 +63,8 @@ def _has_a_newest_result(group: RunGroup, later: Sequence[RunGroup]) -> bool:
 def _repeats(later: RunGroup, earlier: RunGroup) -> bool:
     """Whether it selected all that the earlier one did, on all its targets."""
     new, old = later.scope.patterns, earlier.scope.patterns
-    has_targets = set(earlier.runs[0].kind) <= set(later.runs[0].kind)
+    are_on_defaults = later.scope.given_targets == earlier.scope.given_targets == []
+    has_targets = are_on_defaults or set(earlier.runs[0].kind) <= set(later.runs[0].kind)
     return has_targets and (not new or (bool(old) and set(old) <= set(new)))
 
 
