@@ -182,5 +182,5 @@ def test_timings_that_fail_when_they_are_taken_again_keep_their_first_samples(zo
     case("echo 10")
     zoo.run("run", "--tag", "good")
     case("echo >>count; [ $$(grep -c '' count) -le 4 ] && echo 20")
-    assert "could not be timed again" in zoo.error("run", "--baseline", "good", code=1)
+    assert "when it was timed again: exit code 1" in zoo.error("run", "--baseline", "good", code=1)
     assert [row["time(ms)"] for row in zoo.table()] == ["20.000"] * 2
