@@ -38,6 +38,7 @@ class Options:
     cmodel: bool = False
     use_cache: bool = False
     parallel: bool = False
+    renew_references: bool = False
     strict: bool = False  # for plugins
     against: Path | None = None  # another outdir, whose builds are timed in alternation with ours
     hosts: Hosts = field(default_factory=Hosts)

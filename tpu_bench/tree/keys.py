@@ -97,6 +97,9 @@ EVERY_CASE = {
     "build_env": Key(values.environment, "A list of `NAME=value`, for the build."),
     "run_env": Key(values.environment, "A list of `NAME=value`, for measuring."),
     "inputs": Key(list_of(path), "Files that the case's commands read without naming them."),
+    "watch_files": Key(
+        flag, "`false` says that `inputs` and the commands name all that these [depend on](engine.md#what-runs-again)."
+    ),
     "memory_hint": Key(positive, "A step's expected memory in KiB, until it has been measured."),
     "build_single_process": Key(flag, "`true` builds the case with nothing else running."),
     "timeout": Key(positive, "Seconds allowed for each step. It wins over `--timeout`."),
