@@ -135,3 +135,21 @@ def test_a_lasting_step_is_found_and_a_bad_night_is_not():
     values[10] *= 2
     assert step_changes(values, 0.05) == [(40, pytest.approx(0.15, abs=0.01))]
     assert step_changes(values[:40], 0.05) == []
+
+
+@pytest.mark.parametrize(("ms", "expected"), [(5, "not comparable"), (10, "not comparable"), (20, "regression")])
+def test_rows_that_were_fed_differently_can_show_a_slowdown_but_cannot_pass(ms, expected):
+    comparison = compared(timing(fed="made up: n = 1"), timing(ms=ms, fed="given: n = 9 #0123abcd")).comparison
+    assert comparison.changes[0].verdict == expected and "1 row: they were fed different inputs" in comparison.warnings
+    assert comparison.changes[0].note == "fed differently: made up: n = 1 against given: n = 9 #0123abcd"
+
+
+def test_a_row_that_does_not_say_what_it_was_fed_is_compared_with_a_warning():
+    comparison = compared(timing(), timing(fed="samples: a.npy of set #0123abcd")).comparison
+    assert comparison.changes[0].verdict == "same" and "does not say what it was fed" in comparison.warnings[0]
+
+
+@pytest.mark.parametrize("feeds", [("", "noise: x"), ("samples: a of old #0123abcd", "samples: a of moved #0123abcd")])
+def test_rows_that_were_fed_alike_are_compared_without_a_word(feeds):
+    comparison = compared(*(timing(fed=fed) for fed in feeds)).comparison
+    assert (comparison.changes[0].verdict, comparison.changes[0].note, comparison.warnings) == ("same", "", [])

@@ -21,6 +21,12 @@ class Model:
     onnx: Path  # FP32, with every input's shape fixed, unless the case has `dynamic_axes`
     facts: Path  # JSON: its inputs, and its operation count
     calibration: Path | None  # a database, if INT8 is wanted
+    samples: Path | None = None  # one batch of the case's data
+
+    @property
+    def feed_files(self) -> list[Path]:
+        """The inputs of a step that calls `prove_it_runs` or `load_feed`."""
+        return [self.facts, *([self.samples] if self.samples else [])]
 
 
 class Variant(NamedTuple):

@@ -53,7 +53,7 @@ class InProcessBackend(Backend):
         plan.add_build(
             f"build-{variant.prec}",
             call(function, args),
-            inputs=[model.onnx, model.facts, *(database_files(calibration) if calibration else [])],
+            inputs=[model.onnx, *model.feed_files, *(database_files(calibration) if calibration else [])],
             outputs=[variant.artifact, *more_outputs],
             devices=self.devices(plan),
             tools=[self.tool(plan)],
@@ -77,7 +77,7 @@ class InProcessBackend(Backend):
                 f"run-{variant.prec}" + (f"-{threads}t" if threads else ""),
                 "tpu_bench.timing.sessions:time_session",
                 args,
-                inputs=[variant.artifact, model.facts],
+                inputs=[variant.artifact, *model.feed_files],
                 cores=ALL_CORES,
                 devices=self.devices(plan),
                 alone=True,

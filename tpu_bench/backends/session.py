@@ -1,5 +1,6 @@
-"""Backend plugins import these names from here. They are defined in `models/session.py`."""
+"""Backend plugins import these names from here. They are defined in `models/`."""
 
+from tpu_bench.models.feed import prove_it_runs as prove_it_runs
 from tpu_bench.models.session import *  # noqa: F403
 from tpu_bench.models.session import with_provenance
 

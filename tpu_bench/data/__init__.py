@@ -39,6 +39,14 @@ class PrepareArgs(StepArgs):
     hold_out: bool = False  # and at most half of the set
 
 
+class FeedArgs(StepArgs):
+    destination: Path
+    facts: Path
+    location: Path
+    options: dict[str, Any]  # the case's `input`
+    dataset: str  # its name
+
+
 class Preprocessor(Protocol):
     """Lists a data set, and turns each sample into tensors. Planning imports it, so heavy libraries load later."""
 

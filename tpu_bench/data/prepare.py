@@ -26,8 +26,7 @@ def prepare(args: PrepareArgs) -> None:
     dataset = PREPROCESSORS.get(options["preprocess"]).open_dataset(args.location, options)
     entries = dataset.entries
     _check_labels(dataset, options.get("classes"))
-    for name in (entry.name for entry in entries if Path(entry.name).is_absolute() or ".." in entry.name):
-        report_input(str(dataset.origin / name))
+    report_outside_files(dataset, entries)
     if args.pick:
         wanted = min(args.pick, max(1, len(entries) // 2)) if args.hold_out else args.pick
         entries = [entries[index] for index in evenly_spaced(len(entries), wanted)]
@@ -64,6 +63,11 @@ def prepare(args: PrepareArgs) -> None:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
     print(f"wrote {len(entries)} samples to {database}")
+
+
+def report_outside_files(dataset: Dataset, entries: list[Entry]) -> None:
+    for name in (entry.name for entry in entries if Path(entry.name).is_absolute() or ".." in entry.name):
+        report_input(str(dataset.origin / name))
 
 
 def _check_labels(dataset: Dataset, classes: int | None) -> None:

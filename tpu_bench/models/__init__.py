@@ -1,8 +1,11 @@
 """Models as files and as loaded Sessions: reading them, fixing their shapes, and counting their operations."""
 
 from pathlib import Path
+from typing import Any
 
 from tpu_bench.engine.step import StepArgs
+
+FEED_FILE = "feed.arrays"  # beside a model's facts: an .npz of its samples, under a name that --clear-npz spares
 
 
 class FixShapesArgs(StepArgs):
@@ -11,3 +14,9 @@ class FixShapesArgs(StepArgs):
     dynamic: bool  # then only the batch size is fixed, and `shapes` gives the sizes to time and to count at
     destination: Path
     facts: Path
+    batch_axes: tuple[int | None, ...] | None = None  # the case's `batch_axis`, for each input
+    sweeps_batches: bool = False
+    values: dict[str, Any] = {}  # the case's `input_values`  # noqa: RUF012
+    values_at: tuple[str, int] = ("", 0)
+    has_samples: bool = False  # then a later step writes FEED_FILE
+    why_no_samples: str = ""

@@ -60,7 +60,9 @@ def _is_lfs_pointer(path: str) -> bool:
 
 
 def opset_of(model: onnx.ModelProto) -> int:
-    return int(next(opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")))
+    """A model of only `ai.onnx.ml` operators names none, and fits any."""
+    versions = (opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx"))
+    return int(next(versions, onnx.defs.onnx_opset_version()))
 
 
 def graph_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
@@ -69,11 +71,15 @@ def graph_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
 
 
 def declared_shape(value: onnx.ValueInfoProto) -> list[int | None]:
-    return [size.dim_value if size.dim_value > 0 else None for size in value.type.tensor_type.shape.dim]
+    return [
+        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else None
+        for size in value.type.tensor_type.shape.dim
+    ]
 
 
 def tensor_of(value: onnx.ValueInfoProto) -> Tensor:
+    """Text has the dtype `object`. So has a sequence or a map, which has no shape."""
     if not value.type.HasField("tensor_type"):
-        raise InputError(f"the model's {value.name!r} is a sequence or a map; only tensors are supported")
+        return Tensor(value.name, (), "object")
     dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-    return Tensor(value.name, tuple(size or OPEN for size in declared_shape(value)), str(dtype))
+    return Tensor(value.name, tuple(OPEN if size is None else size for size in declared_shape(value)), str(dtype))

@@ -6,6 +6,8 @@ import math
 
 import onnx
 
+from tpu_bench.models.onnx_file import declared_shape
+
 # Leaving these out would give a count that is far too low.
 _UNCOUNTED = frozenset({"Attention", "DeformConv", "DFT", "Einsum", "GRU", "If", "Loop", "LSTM", "RNN", "Scan", "STFT"})
 
@@ -15,9 +17,9 @@ def count_gops(model: onnx.ModelProto) -> float | None:
     graph = model.graph
     shapes = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
     for value in (*graph.input, *graph.value_info, *graph.output):
-        sizes = [size.dim_value for size in value.type.tensor_type.shape.dim]
-        if value.type.tensor_type.HasField("shape") and all(size > 0 for size in sizes):
-            shapes[value.name] = sizes
+        sizes = declared_shape(value)
+        if value.type.tensor_type.HasField("shape") and None not in sizes:
+            shapes[value.name] = [size or 0 for size in sizes]
     if any(node.op_type in _UNCOUNTED or node.domain not in ("", "ai.onnx") for node in graph.node):
         return None
     try:

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpu_bench.errors import BenchError
+from tpu_bench.models.input_values import given_array
 from tpu_bench.results.record import Metric, Record
 from tpu_bench.system import machine
 from tpu_bench.system.files import read_json
@@ -30,6 +31,8 @@ class Tensor(NamedTuple):
     dtype: str
     scale: float = 1.0  # of a quantised tensor: real = (stored - zero_point) * scale
     zero_point: int = 0
+    batch_axis: int | None = 0  # this and `given` are known only in a case's facts, and not to a Session
+    given: Any = None  # its entry in `input_values`
 
 
 class Session(ABC):
@@ -55,6 +58,10 @@ class Session(ABC):
         """Yield a map that afterwards holds what the device drew and held during the block."""
         yield {}
 
+    @property
+    def is_metered(self) -> bool:
+        return type(self).metering is not Session.metering
+
 
 def open_session(description: Mapping[str, Any]) -> Session:
     arguments = dict(description)
@@ -79,20 +86,26 @@ def with_provenance(record: Record, session: Session) -> Record:
 
 def inputs_in(facts: str | Path) -> list[Tensor]:
     """Return a portable case's inputs at the sizes of its `shapes`, also where an axis is dynamic."""
-    return [Tensor(name, tuple(shape), dtype) for name, shape, dtype in read_json(facts)["inputs"]]
-
-
-def example_inputs(inputs: Sequence[Tensor], seed: int = 0) -> list[NDArray[Any]]:
-    """Return seeded noise. Integer inputs are often indexes or masks, for which 1 is the safest value."""
-    random = np.random.default_rng(seed)
+    graph = read_json(facts)
     return [
-        np.asarray(random.standard_normal(tensor.shape), tensor.dtype)
-        if np.issubdtype(tensor.dtype, np.floating)
-        else np.ones(tensor.shape, tensor.dtype)
-        for tensor in inputs
+        Tensor(name, tuple(shape), dtype, batch_axis=axis, given=graph["values"].get(name))
+        for (name, shape, dtype), axis in zip(graph["inputs"], graph["batch_axes"], strict=True)
     ]
 
 
-def prove_it_runs(session: Session, facts: str | Path, prec: str) -> None:
-    session.infer(example_inputs(inputs_in(facts)))
-    print(f"it runs, in {ran_as(session, prec) or prec}")
+def batch_of(inputs: Sequence[Tensor]) -> int | None:
+    return next((tensor.shape[tensor.batch_axis] for tensor in inputs if tensor.batch_axis is not None), None)
+
+
+def example_inputs(inputs: Sequence[Tensor], seed: int = 0) -> list[NDArray[Any]]:
+    """Return the case's values, else seeded noise. Integers are often indexes or masks, for which 1 is the safest."""
+    random = np.random.default_rng(seed)
+
+    def made_up(tensor: Tensor) -> NDArray[Any]:
+        if tensor.given is not None:
+            return given_array(tensor.given, tensor.shape, tensor.dtype, random)
+        if np.issubdtype(tensor.dtype, np.floating):
+            return np.asarray(random.standard_normal(tensor.shape), tensor.dtype)
+        return np.full(tensor.shape, "text" if tensor.dtype == "object" else 1, tensor.dtype)
+
+    return list(map(made_up, inputs))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -53,6 +54,7 @@ def overview_cells(record: Record) -> list[str]:
         and not name.endswith("_p90")
     ]
     others += [f"{name} {text}" for name, text in record.details.items() if name not in ("version", "prec", "content")]
+    others += [f"fed {fed_in_brief(record.fed)}"] if record.fed else []
     return [
         record.title,
         record.prec,
@@ -63,6 +65,11 @@ def overview_cells(record: Record) -> list[str]:
         ", ".join(others),
         note_of(record),
     ]
+
+
+def fed_in_brief(fed: str) -> str:
+    """Return only the kinds, as in `samples + given`."""
+    return " + ".join(dict.fromkeys(re.findall("(?:^|; )(samples|given|noise|made up): ", fed))) or fed
 
 
 def record_json(record: Record) -> dict[str, Any]:
@@ -99,17 +106,15 @@ def timing_rows(records: Sequence[Record]) -> list[Row]:
     }
     ours = {timing_column(name): name for name in (*_OUR_TIMINGS, *device)}
     further = _titles(records, leaving=TIMINGS)
+    is_fed = any(record.fed for record in records)
     rows = []
     for record in records:
+        end = _status(record) | ({"fed": record.fed or UNKNOWN} if is_fed else {})
         first = {"name": record.name, "version": record.details.get("version", UNKNOWN)}
         last = {"shape": record.shape or UNKNOWN, **_cells(record, theirs), **_origin(record)}
         last |= _cells(record, ours) | {"threads": record.tools.get("threads") or record.threads or UNKNOWN}
         loop = {key: record.prec if key == "prec" else record.details.get(key, UNKNOWN) for key in variables}
-        rows.append(
-            _joined(
-                _joined(first, loop, last, prefix="loop"), _cells(record, further), _status(record), prefix="metric"
-            )
-        )
+        rows.append(_joined(_joined(first, loop, last, prefix="loop"), _cells(record, further), end, prefix="metric"))
     return rows
 
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
-from tpu_bench.report.tables import UNKNOWN, Row, cell, note_of, tables_of
+from tpu_bench.report.tables import UNKNOWN, Row, cell, fed_in_brief, note_of, tables_of
 from tpu_bench.results import metrics
 from tpu_bench.results.record import MEASURED, OK, Record
 
@@ -75,6 +75,7 @@ def _table_text(rows: list[Row]) -> str:
         row["ran_as"] = (
             UNKNOWN if all(other["ran_as"] in (other.get("prec"), UNKNOWN) for other in rows) else row["ran_as"]
         )
+        row |= {"fed": printable(fed_in_brief(row["fed"]))} if "fed" in row else {}
     if "case" in rows[0]:
         rows = [
             {"name": row["name"] if "/" in row["name"] else row["case"], "prec": row["prec"], "shape": row["shape"]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -69,6 +70,7 @@ class Record:
     config: str = ""  # the case's file, from the zoo's root
     artifact: str = ""  # a tpu-perf case's bmodel, from its workdir: two of them may agree in all else
     answers: bytes = field(default=b"", repr=False)  # see `results/answers.py`
+    fed: str = ""  # what a timed model was fed, if that is known. A last ` #DIGEST` stands for samples and given values
 
     @property
     def key(self) -> RowKey:
@@ -122,6 +124,11 @@ class Record:
         return " ".join(word for word in words if word not in ("", "-", "N/A"))
 
     @property
+    def feed_digest(self) -> str:
+        """Empty for made-up inputs, which are always the same, and were all that 0.1.0 fed."""
+        return match[1] if (match := re.search(" #([0-9a-f]{8})$", self.fed)) else ""
+
+    @property
     def trend_metric(self) -> str:
         return "p50" if self.repeats and self.value("p50") else self.main_metric
 
@@ -131,7 +138,7 @@ class Record:
         data = (self.details.get("dataset"), self.value("samples"), self.details.get("content"))
         hardware = (self.machine.get("processor"), self.machine.get("cores"), self.threads)
         parts = (self.table, self.label, self.trend_metric, self.measurement, *(data if self.is_accuracy else hardware))
-        return "|".join(str(part or "") for part in parts)
+        return "|".join(str(part or "") for part in parts) + (self.feed_digest and f"|{self.feed_digest}")
 
     def noting(self, *notes: str) -> Record:
         return replace(self, note="; ".join(filter(None, [self.note, *notes])))

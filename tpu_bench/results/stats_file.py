@@ -16,7 +16,7 @@ from tpu_bench.system.numerals import Comma, read_number
 
 MAX_STATS_BYTES = 64 * MIB
 _REQUIRED = ("name", "prec", "shape", "time(ms)")
-_WORDS = ("name", "version", "prec", "shape", "target", "measurement", "ran_as", "threads", "status", "note", "")
+_WORDS = ("name", "version", "prec", "shape", "target", "measurement", "ran_as", "threads", "status", "note", "fed", "")
 # The columns of our own metrics. Those with no direction, such as `gops`, are never compared.
 _NUMBERS = {timing_column(name).lower(): name for name, known in TIMINGS.items() if known.better}
 
@@ -98,6 +98,7 @@ def _record(row: StatsRow) -> Record:
         measurement=cells.get("measurement", MEASURED).lower(),
         status=cells.get("status", OK if has_time else "failed").lower(),
         note=cells.get("note", ""),
+        fed=cells.get("fed", ""),
         metrics=metrics,
         details=details,
         tools={"threads": cells["threads"]} if "threads" in cells else {},

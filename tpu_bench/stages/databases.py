@@ -5,12 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from tpu_bench.data import PREPROCESSORS, PrepareArgs, input_check
+from tpu_bench.data import PREPROCESSORS, FeedArgs, PrepareArgs, input_check
 from tpu_bench.data.layout import database_files
 from tpu_bench.engine.step import ALL_CORES, call
 from tpu_bench.errors import InputError, Location
+from tpu_bench.models import FEED_FILE
 from tpu_bench.plan import Plan
 from tpu_bench.stages.fetching import fetch
+from tpu_bench.stages.requirements import why_missing
 from tpu_bench.system.files import GIB
 from tpu_bench.tree import Case, sources
 from tpu_bench.tree.case import database_folder, input_description
@@ -46,15 +48,43 @@ def calibration_database(plan: Plan) -> Path:
     return _prepare(plan, {**options, "source": source}, description, where, pick, hold_out)
 
 
-def _prepare(
-    plan: Plan, options: Options, description: Options, where: Location, pick: int | None = None, hold_out: bool = False
-) -> Path:
+def feed_arguments(plan: Plan, facts: Path) -> tuple[tuple[FeedArgs, list[Path]] | None, str]:
+    """Return the `feed` step's arguments and files, or why there are none. A timing can do without its data set."""
+    case = plan.case
+    if "input" not in case:
+        return None, ""
+    try:
+        options = input_options(case)
+        location, files, options = _fetched(plan, options, case.where("input", "source"))
+    except InputError as error:
+        variables = [each for each in case.get("requires", []) if "variable" in each]
+        return None, next(filter(None, (why_missing(plan, each) for each in variables)), error.message)
+    args = FeedArgs(facts.with_name(FEED_FILE), facts, location, options, sources.dataset_name(options["source"]))
+    return (args, [facts, location, *files]), ""
+
+
+def add_feed(plan: Plan, args: FeedArgs, inputs: list[Path]) -> None:
+    tool = plan.software("numpy", *PREPROCESSORS.get(args.options["preprocess"]).packages)
+    plan.add(
+        "feed", call("tpu_bench.data.feed:write_feed", args), inputs=inputs, outputs=[args.destination], tools=[tool]
+    )
+
+
+def _fetched(plan: Plan, options: Options, where: Location) -> tuple[Path, list[Path], Options]:
+    """Return the data set's place, its further files, and the options with the tokenizer's place."""
     source = options["source"]
     location = fetch(plan, source, where)
     files = [fetch(plan, {"path": source["labels"]}, where)] if "labels" in source else []
     if "tokenizer" in options:
         files.append(fetch(plan, options["tokenizer"], plan.case.where("input", "tokenizer")))
         options = {**options, "tokenizer": files[-1]}
+    return location, files, options
+
+
+def _prepare(
+    plan: Plan, options: Options, description: Options, where: Location, pick: int | None = None, hold_out: bool = False
+) -> Path:
+    location, files, options = _fetched(plan, options, where)
     folder = database_folder(plan.case.data_dir, description)
     tool = plan.software(*PREPROCESSORS.get(options["preprocess"]).packages)
     command = call(

@@ -10,7 +10,7 @@ from tpu_bench.engine.step import call
 from tpu_bench.errors import InputError
 from tpu_bench.models import FixShapesArgs
 from tpu_bench.plan import Plan
-from tpu_bench.stages.databases import calibration_database
+from tpu_bench.stages.databases import add_feed, calibration_database, feed_arguments
 from tpu_bench.stages.fetching import fetch, fetch_downloads
 from tpu_bench.tree import checks
 
@@ -22,10 +22,27 @@ def prepare_model(plan: Plan, calibrated: bool) -> Model:
     downloads = fetch_downloads(plan)
     source = _export(plan, downloads) if "export" in case else fetch(plan, case.get("onnx"), case.where("onnx"))
     onnx, facts = case.workdir / "graph.onnx", case.workdir / "graph.json"
-    args = FixShapesArgs(source, case.shape, case.get("dynamic_axes", False), onnx, facts)
+    samples, why_not = feed_arguments(plan, facts)
+    values = case.get("input_values", {})
+    args = FixShapesArgs(
+        source,
+        case.shape,
+        case.get("dynamic_axes", False),
+        onnx,
+        facts,
+        batch_axes=case.batch_axes,
+        sweeps_batches="batch_sizes" in case,
+        values=values,
+        values_at=case.where("input_values") if values else ("", 0),
+        has_samples=bool(samples),
+        why_no_samples=why_not,
+    )
     command = call("tpu_bench.models.graph:fix_shapes", args)
     plan.add_build("graph", command, inputs=[source], outputs=[onnx, facts], tools=[plan.software("onnx")])
-    return Model(onnx, facts, calibration_database(plan) if calibrated else None)
+    if samples:
+        add_feed(plan, *samples)
+    calibration = calibration_database(plan) if calibrated else None
+    return Model(onnx, facts, calibration, samples[0].destination if samples else None)
 
 
 def _export(plan: Plan, downloads: list[Path]) -> Path:

@@ -15,9 +15,14 @@ def why_skipped(plan: Plan, stage: str) -> str:
     """Return what is missing and how to get it, or nothing."""
     case = plan.case
     for requirement in [] if case.kind.is_tpu_perf else case.get("requires", []):
-        if stage in requirement.get("stages", [stage]) and (missing := _missing(plan, requirement)):
-            return f"{missing}; {' '.join(requirement['how'].split())}"
+        if stage in requirement.get("stages", [stage]) and (missing := why_missing(plan, requirement)):
+            return missing
     return ""
+
+
+def why_missing(plan: Plan, requirement: Mapping[str, Any]) -> str:
+    missing = _missing(plan, requirement)
+    return missing and f"{missing}; {' '.join(requirement['how'].split())}"
 
 
 def _missing(plan: Plan, requirement: Mapping[str, Any]) -> str:

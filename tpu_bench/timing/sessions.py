@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import statistics
 import time
@@ -14,7 +15,7 @@ from tpu_bench.results.record import Metric, Record, save_records
 from tpu_bench.results.sampling import is_enough, pooled
 from tpu_bench.results.statistics import mac_utilization, with_timing
 from tpu_bench.system import machine
-from tpu_bench.system.files import MIB, read_json
+from tpu_bench.system.files import MIB, file_digest, read_json
 from tpu_bench.timing import TimeSessionArgs
 from tpu_bench.timing.disturbance import Disturbance
 from tpu_bench.timing.worker import Turn, Worker
@@ -34,20 +35,21 @@ def time_session(args: TimeSessionArgs) -> None:
     if against and read_json(against["facts"])["inputs"] != graph["inputs"]:
         raise BenchError(f"--against: {short_path(against['artifact'])} takes other inputs")
     gops = record.value("gops") if record.value("gops") is not None else graph["gops"]
-    batch = next((shape[0] for _, shape, _ in graph["inputs"][:1] if shape), None)
+    axes = zip(graph["inputs"], graph["batch_axes"], strict=True)
+    batch = next((shape[axis] for (_, shape, _), axis in axes if axis is not None), None)
 
-    artifact = Path(session["artifact"])
-    weights = sum(file.stat().st_size for file in artifact.parent.glob(f"{artifact.stem}.*"))
-
-    builds = [(session, args.facts)]
-    if against:
-        builds.append(({**session, "artifact": against["artifact"]}, Path(against["facts"])))
+    weights = sum(file.stat().st_size for file in _files_of(session["artifact"]))
+    builds = [session, *([{**session, "artifact": against["artifact"]}] if against else [])]
+    if against and _digests(session["artifact"]) == _digests(against["artifact"]):
+        record = record.noting("--against: both sides are the same build")
 
     disturbance, started = Disturbance(), time.monotonic()
     yardstick = start_yardstick(record, session["threads"]) if args.on_cpu and processes != 1 else None
     timings: list[Record] = []
     while not timings or not _is_enough(timings, processes, time.monotonic() - started, args.budget):
-        timing = time_process([Worker(record, *build) for build in builds], yardstick, args.time_rounds)
+        # Both builds get our feed, whatever the other one was tried on.
+        workers = [Worker(record, build, args.facts, is_checked=build is session) for build in builds]
+        timing = time_process(workers, yardstick, args.time_rounds)
         (rounds,) = timing.samples
         mean = statistics.fmean(rounds)
         metrics = {
@@ -66,6 +68,18 @@ def time_session(args: TimeSessionArgs) -> None:
     save_records(args.records, [replace(result, tools=tools, disturbances=[*result.disturbances, *reasons])])
 
 
+def _files_of(artifact: str) -> list[Path]:
+    """Its weights may lie beside it."""
+    path = Path(artifact)
+    return sorted(
+        file for file in path.parent.glob(f"{glob.escape(path.stem)}.*") if file.suffix not in (".log", ".cmd")
+    )
+
+
+def _digests(artifact: str) -> list[str]:
+    return [file_digest(file) for file in _files_of(artifact) if file.is_file()]
+
+
 def _is_enough(timings: list[Record], processes: int | None, seconds: float, budget: float) -> bool:
     if processes:
         return len(timings) >= processes
@@ -74,7 +88,7 @@ def _is_enough(timings: list[Record], processes: int | None, seconds: float, bud
 
 def start_yardstick(record: Record, threads: int) -> Worker:
     session = {"open": "tpu_bench.timing.yardstick:Session", "threads": threads}
-    return Worker(record, session, None, env={"OPENBLAS_NUM_THREADS": "1"})
+    return Worker(record, session, None, env={"OPENBLAS_NUM_THREADS": "1"}, is_checked=False)
 
 
 def time_process(builds: list[Worker], yardstick: Worker | None, time_rounds: int | None = None) -> Record:

@@ -37,20 +37,27 @@ class Turn(NamedTuple):
 
 
 _WINDOW = Turn(0.1, 200)  # of the warm-up
+_METERED = Turn(2.0, sys.maxsize)
 
 
 class Worker:
     """A handle on a timing process. The process is paused between turns, since a runtime's idle threads spin."""
 
     def __init__(
-        self, record: Record, session: Mapping[str, Any], facts: Path | None, env: Mapping[str, str] = {}
+        self,
+        record: Record,
+        session: Mapping[str, Any],
+        facts: Path | None,
+        env: Mapping[str, str] = {},
+        is_checked: bool = True,
     ) -> None:
+        """`is_checked` is for the build that the row is about: its outputs are checked, and its power is metered."""
         ours, theirs = socket.socketpair()
         with theirs:
             command = [sys.executable, "-m", __name__, str(theirs.fileno())]
             self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env={**os.environ, **env})
         self._connection = Connection(ours.detach())
-        self._ask((record, session, facts))
+        self._ask((record, session, facts, is_checked))
         self._process.send_signal(signal.SIGSTOP)
 
     def take(self, turn: Turn) -> list[float]:
@@ -81,29 +88,36 @@ class Worker:
 
 
 def _serve(connection: Connection) -> None:
-    from tpu_bench.models.session import example_inputs, inputs_in, open_session, with_provenance
+    from tpu_bench.models.feed import Feed, check_outputs, load_feed
+    from tpu_bench.models.session import open_session, with_provenance
 
-    record, session, facts = connection.recv()
-    model, inputs = open_session(session), inputs_in(facts) if facts else []
-    infer = model.bind(example_inputs(inputs))
+    record, session, facts, is_checked = connection.recv()
+    model, feed = open_session(session), load_feed(facts) if facts else Feed()
+    infer = model.bind(feed.arrays)
     gc.disable()
     usual, is_warm = _warm_up(infer)
     wall = cpu = 0.0
+    connection.send(None)
+    while turn := connection.recv():
+        wall, cpu = wall - time.perf_counter(), cpu - time.process_time()
+        if usual < _BRIEF_ROUND:
+            infer()
+        rounds = _repeat(infer, Turn(*turn))
+        wall, cpu = wall + time.perf_counter(), cpu + time.process_time()
+        connection.send(rounds)
+    # Turns are briefer than a power counter's tick, and the pauses between them are no work of this model.
     with model.metering() as device_metrics:
-        connection.send(None)
-        while turn := connection.recv():
-            wall, cpu = wall - time.perf_counter(), cpu - time.process_time()
-            if usual < _BRIEF_ROUND:
-                infer()
-            rounds = _repeat(infer, Turn(*turn))
-            wall, cpu = wall + time.perf_counter(), cpu + time.process_time()
-            connection.send(rounds)
+        if model.is_metered and is_checked:
+            _repeat(infer, _METERED)
     peak_memory = machine.own_peak_memory()
     metrics = {"cpu_usage": Metric(cpu / wall, SHARE), "peak_memory": Metric(peak_memory and peak_memory / MIB, "MiB")}
+    # Only now, so that it also shows a model that goes wrong as it runs, and its copies do not count as memory.
+    notes = check_outputs(model, feed) if is_checked else []
     connection.send(
         replace(
-            with_provenance(record, model),
-            shape=shape_text(tensor.shape for tensor in inputs),
+            with_provenance(record, model).noting(*feed.notes, *notes),
+            shape=shape_text(array.shape for array in feed.arrays),
+            fed=feed.text,
             metrics={**record.metrics, **metrics, **device_metrics},
             details={**record.details, "version": next(iter(model.tools.values()))},
             disturbances=() if is_warm else ("it was still speeding up when the warm-up ended",),
@@ -142,6 +156,7 @@ if __name__ == "__main__":
     except EOFError:  # the step has ended
         pass
     except Exception as error:
-        traceback.print_exc()
+        if not isinstance(error, BenchError):
+            traceback.print_exc()
         with suppress(OSError):
             step.send(str(error) if isinstance(error, BenchError) else f"{type(error).__name__}: {error}")

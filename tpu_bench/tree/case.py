@@ -26,6 +26,7 @@ from tpu_bench.tree.templates import Expansion, Splice
 from tpu_bench.tree.values import Shape
 
 MAX_COMBINATIONS = 100_000
+_LONGEST_FILE_NAME = 255  # in bytes
 # The keys whose entries multiply a case's shapes.
 _SWEPT_KEYS: dict[Kind, list[tuple[str, ...]]] = {
     Kind.PORTABLE: [("batch_sizes", "precisions", "threads")],
@@ -34,6 +35,7 @@ _SWEPT_KEYS: dict[Kind, list[tuple[str, ...]]] = {
     Kind.MLIR: [("num_core", "deploy"), ("num_core", "harness")],
     Kind.NNTC: [("fp_loops", "fp_batch_sizes"), ("int8_loops", "bmnetu_batch_sizes"), ("harness",)],
 }
+Axes = tuple[int | None, ...]
 _DEFAULT_VARIABLES = {"python": Node(sys.executable, "tpu-bench")}
 
 
@@ -88,6 +90,7 @@ class Case(Config):
     gops: float | None
     data_dir: Path
     plugins: tuple[str, ...]  # the folders of the zoo's `harness` and `dataset` packages
+    batch_axes: tuple[int | None, ...] | None = None  # of each input, if `batch_axis` says
 
     @cached_property
     def workdir(self) -> Path:
@@ -132,18 +135,18 @@ def cases_of(
     for swept in _SWEPT_KEYS[kind]:
         _limit_combinations(config, ("shapes", *swept))
     cases = []
-    for shape, operations in _shapes_and_gops(config, [] if kind.is_tpu_perf else config.get("batch_sizes", [])):
+    for shape, operations, axes in _shapes_and_gops(config, kind):
         presets = {**config.presets, "name": name}
         folder = name
         if shape:
             presets["shape_key"] = shape_key(shape)
             presets["shape_param"] = ",".join(f"[{','.join(map(str, sizes))}]" for sizes in shape)
-            presets |= {} if kind.is_tpu_perf or not shape[0] else {"batch_size": shape[0][0]}
+            presets |= {} if kind.is_tpu_perf or (batch := _batch(shape, axes)) is None else {"batch_size": batch}
             folder += f"-{presets['shape_key']}"
-        workdir = os.path.join(presets["outdir"], folder)
+        workdir = os.path.join(presets["outdir"], _short_enough(folder))
         presets["workdir"] = workdir if kind.is_tpu_perf else os.path.join(workdir, target.name)
         settings = config.file, config.settings, config.root_variables, presets, config.users_variables
-        case = Case(*settings, config.known_targets, kind, name, target, shape, operations, data_dir, plugins)
+        case = Case(*settings, config.known_targets, kind, name, target, shape, operations, data_dir, plugins, axes)
         if not kind.is_tpu_perf and "downloads" in case:
             for key in case.get("downloads").keys() & {"home", *presets, *config.settings}:
                 message = f"`{key}` names both a download and a variable; rename one"
@@ -151,6 +154,13 @@ def cases_of(
             case = case.defining(**{key: str(sources.local_path(file)) for key, file in case.get("downloads").items()})
         cases.append(_with_lmdb_out(case) if "input" in case else case)
     return cases
+
+
+def _short_enough(folder: str) -> str:
+    """Only a name that no file system takes is changed, since scripts and earlier builds know the others."""
+    if len(encoded := folder.encode(errors="surrogateescape")) <= _LONGEST_FILE_NAME:
+        return folder
+    return f"{encoded[:160].decode(errors='ignore')}-{hashlib.sha256(encoded).hexdigest()[:12]}"
 
 
 def _limit_combinations(config: Config, swept: tuple[str, ...]) -> None:
@@ -176,23 +186,52 @@ def _count_entries(config: Config, node: Node) -> int:
     return max([1, *(_count_entries(config, value) for value in data.values())]) if isinstance(data, dict) else 1
 
 
-def _shapes_and_gops(config: Config, batch_sizes: list[int]) -> list[tuple[Shape | None, float | None]]:
+def _shapes_and_gops(config: Config, kind: Kind) -> list[tuple[Shape | None, float | None, Axes | None]]:
     shapes, gops = config.get("shapes", [None]), config.get("gops")
+    batch_sizes = [] if kind.is_tpu_perf else config.get("batch_sizes", [])
     if not isinstance(gops, list):
         gops = [gops] * len(shapes)
     if len(gops) != len(shapes):
         message = f"`gops` has {len(gops)} entries and `shapes` has {len(shapes)}; give one for each shape"
         raise InputError(message, config.where("gops"))
+    all_axes = [_given_batch_axes(config, shape) if kind is Kind.PORTABLE else None for shape in shapes]
+    entries = list(zip(shapes, gops, all_axes, strict=True))
     if not batch_sizes:
-        return list(zip(shapes, gops, strict=True))
-    if not all(shape and shape[0] for shape in shapes):
-        raise InputError("`batch_sizes` needs `shapes`, whose first size it replaces", config.where("batch_sizes"))
-    swept: dict[Shape | None, float | None] = {}
-    for (shape, operations), batch in itertools.product(zip(shapes, gops, strict=True), batch_sizes):
-        # An input that starts with another size, such as a table of positions, has no batch axis.
-        resized = tuple((batch, *sizes[1:]) if sizes[:1] == shape[0][:1] else sizes for sizes in shape)
-        swept[resized] = operations and operations * batch / shape[0][0]
-    return list(swept.items())
+        return entries
+    swept: dict[Shape, tuple[Shape | None, float | None, Axes | None]] = {}
+    for (shape, operations, axes), batch in itertools.product(entries, batch_sizes):
+        if not shape or not (old := _batch(shape, axes)):
+            raise InputError("`batch_sizes` needs `shapes`, whose first size it replaces", config.where("batch_sizes"))
+        resized = tuple(
+            tuple(batch if each == axis else size for each, size in enumerate(sizes))
+            for sizes, axis in zip(shape, axes or _axes_like(shape, 0), strict=True)
+        )
+        swept[resized] = resized, operations and operations * batch / old, axes
+    return list(swept.values())
+
+
+def _batch(shape: Shape, axes: Axes | None) -> int | None:
+    pairs = zip(shape, axes or _axes_like(shape, 0), strict=True)
+    return next((sizes[axis] for sizes, axis in pairs if axis is not None), None)
+
+
+def _axes_like(shape: Shape, axis: int) -> Axes:
+    """An input with another size there and at its start, such as a table of positions, has no batch axis."""
+    batch = next((sizes[axis] for sizes in shape if len(sizes) > axis), None)
+    return tuple(next((each for each in (axis, 0) if sizes[each : each + 1] == (batch,)), None) for sizes in shape)
+
+
+def _given_batch_axes(config: Config, shape: Shape | None) -> Axes | None:
+    if (given := config.get("batch_axis")) is None:
+        return None
+    if not shape:
+        raise InputError("`batch_axis` needs `shapes`", config.where("batch_axis"))
+    axes = tuple(given) if isinstance(given, list) else _axes_like(shape, given)
+    fits = len(axes) == len(shape) and all(x is None or x < len(sizes) for x, sizes in zip(axes, shape, strict=True))
+    if not fits or (isinstance(given, int) and given not in axes):
+        message = f"`batch_axis` must be an axis of {shape_key(shape)}, or a list with one for each input"
+        raise InputError(message, config.where("batch_axis"))
+    return axes
 
 
 def database_folder(data_dir: Path, description: Mapping[str, Any]) -> Path:

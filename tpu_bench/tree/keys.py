@@ -125,7 +125,7 @@ NOT_TPU_PERF = {
     "batch_sizes": Key(
         some_of(count),
         "Measures each entry of `shapes` at each of these. It replaces the first size of every input that starts "
-        "with the same one, and scales `gops`.",
+        "with the same one (or see `batch_axis`), and scales `gops`.",
     ),
     "requires": Key(
         list_of(values.requirement),
@@ -159,6 +159,17 @@ PORTABLE = {
         flag,
         "`true` keeps open what the model leaves open, except the batch size, so that each sample is scored at its "
         "own size. It is timed at `shapes`. SOPHGO chips do not support it.",
+    ),
+    "batch_axis": Key(
+        values.batch_axis,
+        "Which axis of `shapes` is the batch, from 0; or a list with one for each input, and `null` for an input "
+        "that has none. It defaults to an axis that the model names `batch`, else to that of a recurrent layer, "
+        "else to the first.",
+    ),
+    "input_values": Key(
+        map_of(values.input_value),
+        "What to [feed](results.md#what-a-model-is-fed) an input, by its name: one value, a list, or "
+        "`{min: A, max: B}`.",
     ),
     "time_budget": Key(
         positive, "Seconds to spend on timing one row, if its interval does not get tight sooner. It defaults to 20."

@@ -91,3 +91,12 @@ def local_path(source: Mapping[str, Any]) -> Path:
     name = f"{source['wheel']}.whl" if "wheel" in source else source.get("file") or urlsplit(source["url"]).path
     name = re.sub(r"[^\w.-]+", "-", os.path.basename(name)).lstrip(".")[-100:]
     return user_cache() / "downloads" / str(source["sha256"]) / (name or "download")
+
+
+def dataset_name(source: Mapping[str, Any]) -> str:
+    place = local_path(source)
+    return str(
+        source.get("name")
+        or source.get("wheel")
+        or (f"{place.parent.name}/{place.name}" if place.is_file() else place.name)
+    )

@@ -7,7 +7,7 @@ from typing import Any
 from tpu_bench.errors import InputError
 from tpu_bench.system.redaction import remember_secrets
 from tpu_bench.tree import checks
-from tpu_bench.tree.checks import count, fields, like, list_of, map_of, path, positive, some_of, text
+from tpu_bench.tree.checks import fields, like, list_of, map_of, path, positive, some_of, text
 from tpu_bench.tree.loader import Node
 
 Shape = tuple[tuple[int, ...], ...]  # the dimensions of each of a model's inputs
@@ -24,18 +24,53 @@ def file_name(node: Node, key: str) -> str:
     return name
 
 
-@like(list_of(list_of(list_of(count))))
+_SIZE = checks.whole(0)
+
+
+@like(list_of(list_of(list_of(_SIZE))))
 def shapes(node: Node, key: str) -> list[Shape]:
     def is_nested(item: Node) -> bool:
         return isinstance(item.data, list) and bool(item.data) and all(isinstance(x.data, list) for x in item.data)
 
     def shape(entry: Node) -> Shape:
         inputs = entry.data if is_nested(entry) else [entry]
-        return tuple(tuple(count(size, key) for size in sizes.data) for sizes in inputs)
+        return tuple(tuple(_SIZE(size, key) for size in sizes.data) for sizes in inputs)
 
     if not is_nested(node):
         raise checks.mismatch(node, key, "a list of shapes, such as [[1, 3, 224, 224]]")
     return [shape(entry) for entry in node.data]
+
+
+_AXIS = checks.whole(0, 63)
+
+
+@like(list_of(_AXIS))
+def batch_axis(node: Node, key: str) -> int | list[int | None]:
+    if isinstance(node.data, list):
+        return [None if each.data is None else _AXIS(each, key) for each in node.data]
+    return _AXIS(node, key)
+
+
+_RANGE = fields(dict.fromkeys(("min", "max"), checks.number), required=("min", "max"))
+
+
+@like(_RANGE, checks.described({"type": ["array", "string", "number", "boolean"]})(lambda node, key: None))
+def input_value(node: Node, key: str) -> Any:
+    """A value, a list of them to any depth, or a range. The model's graph says later whether it fits."""
+
+    def literal(each: Node) -> Any:
+        if isinstance(each.data, list):
+            return list(map(literal, each.data))
+        if isinstance(each.data, float):
+            return checks.number(each, key)
+        return each.data if isinstance(each.data, int) else text(each, key)
+
+    if not isinstance(node.data, dict):
+        return literal(node)
+    ends = {name: int(end) if end.is_integer() and abs(end) < 1e18 else end for name, end in _RANGE(node, key).items()}
+    if ends["min"] > ends["max"]:
+        raise InputError(f"the `min` of `{key}` is above its `max`", node.where)
+    return ends
 
 
 @like(list_of(checks.not_negative))

@@ -29,6 +29,8 @@ from tpu_bench.verdict.pairing import pair_up
 
 _NO_SUCH_ROW = "the new side has no such row; if that is meant, move the baseline"
 _NO_DIRECTION = "it is not known whether higher or lower is better; a command's metric can say `better`"
+_FED_DIFFERENTLY = "they were fed different inputs"
+_FEED_UNKNOWN = "one side does not say what it was fed; 0.1.0 fed noise, and ones to integer inputs"
 _THRESHOLD_ALONE = "threshold alone"
 
 
@@ -48,16 +50,20 @@ class Comparer:
     def compare(self, old: Sequence[Record], new: Sequence[Record], unknown: Mapping[str, str] = {}) -> list[Compared]:
         """Each old row is owed a new one. `unknown` says, by case, why the old side may lack rows."""
         found: list[Compared] = []
+        feeds: dict[int, tuple[str, str]] = {}  # where they differ, by the new row's id
         for a, b in pair_up(old, new, self.rules.across_targets):
             if a and b and a.status == b.status == OK:
                 found += self._metrics(a, b)
+                if a.feed_digest != b.feed_digest:
+                    feeds[id(b)] = a.fed, b.fed
+                    self.warnings[_FED_DIFFERENTLY if a.fed and b.fed else _FEED_UNKNOWN] += 1
             elif b and b.status == OK:
                 verdict, note = (NOT_COMPARABLE, unknown[b.case]) if b.case in unknown else (NEW, "")
                 found.append(Compared(Change(b.label, verdict, b.table, b.main_metric, note=note), b))
             elif a and a.status == OK and not (b and b.status == UNSUPPORTED and self.rules.across_targets):
                 note = ": ".join(filter(None, [b.status, b.note])) if b else _NO_SUCH_ROW
                 found.append(Compared(Change(a.label, VANISHED, a.table, a.main_metric, note=note), b or a))
-        return self._concluded(found)
+        return [_on_other_inputs(x, *feeds[id(x.row)]) if id(x.row) in feeds else x for x in self._concluded(found)]
 
     def compare_alternated(self, new: Sequence[Record]) -> list[Compared]:
         """For `run --against`, whose rows hold the other build's values, and their ratios to its times."""
@@ -203,6 +209,13 @@ class Comparer:
                 alone
             )
         return found
+
+
+def _on_other_inputs(compared: Compared, old: str, new: str) -> Compared:
+    """Other inputs may be other work. That excuses no slowdown, but it cannot rule one out either."""
+    change, note = compared.change, f"fed differently: {old or 'unknown'} against {new or 'unknown'}"
+    verdict = NOT_COMPARABLE if old and new and change.verdict in (SAME, IMPROVEMENT, INCONCLUSIVE) else change.verdict
+    return compared._replace(change=replace(change, verdict=verdict, note="; ".join(filter(None, [change.note, note]))))
 
 
 def _spelt_as(record: Record, other: Record) -> Record:

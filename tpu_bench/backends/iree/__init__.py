@@ -30,7 +30,7 @@ class Iree(InProcessBackend):
         if lower := next((name for name, value in options.items() if "demote" in name and "16" in name + value), None):
             raise InputError(f"with {lower}, the row would say FP32 and be wrong", plan.case.target.where)
         command = call(f"{__name__}.build:build", CompileArgs(model, dict(options), artifact))
-        inputs, outputs = [model.onnx, model.facts], [artifact, artifact.with_suffix(".json")]
+        inputs, outputs = [model.onnx, *model.feed_files], [artifact, artifact.with_suffix(".json")]
         plan.add_build("build-FP32", command, inputs=inputs, outputs=outputs, cores=ALL_CORES, tools=[self.tool(plan)])
         return [Variant("FP32", artifact)]
 

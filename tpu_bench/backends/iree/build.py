@@ -14,8 +14,8 @@ from tpu_bench.backends.iree import CompileArgs
 from tpu_bench.backends.iree.session import Session
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.errors import BenchError
+from tpu_bench.models.feed import prove_it_runs
 from tpu_bench.models.onnx_file import graph_inputs, opset_of, tensor_of
-from tpu_bench.models.session import prove_it_runs
 from tpu_bench.system.files import atomic_write, write_json
 from tpu_bench.system.redaction import shorten
 

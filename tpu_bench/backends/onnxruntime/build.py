@@ -6,7 +6,8 @@ import shutil
 from pathlib import Path
 
 from tpu_bench.backends import BuildArgs
-from tpu_bench.models.session import open_session, prove_it_runs
+from tpu_bench.models.feed import prove_it_runs
+from tpu_bench.models.session import open_session
 from tpu_bench.system.files import atomic_write
 
 

@@ -7,6 +7,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import onnxruntime
@@ -96,6 +97,9 @@ class Session(session.Session):
 
     def bind(self, arrays: Arrays) -> Callable[[], object]:
         self.infer(arrays)
+        if any(tensor.dtype == "object" for tensor in (*self.inputs, *self.outputs)):  # only numbers can be bound
+            feed = {tensor.name: array for tensor, array in zip(self.inputs, arrays, strict=True)}
+            return partial(self._session.run, None, feed)
         device = ("cuda", int(granted_device())) if self._gpu else ("cpu", 0)
         binding = self._session.io_binding()
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(array, *device) for array in arrays]
@@ -124,8 +128,16 @@ class Session(session.Session):
         with self._gpu.metering() if self._gpu else super().metering() as metrics:
             yield metrics
 
+    @property
+    def is_metered(self) -> bool:
+        return self._gpu is not None
+
 
 def _tensor(value: Any) -> Tensor:
+    if not value.type.startswith("tensor("):
+        return Tensor(value.name, (), "object")
     element = value.type.removeprefix("tensor(").removesuffix(")")
     shape = tuple(size if isinstance(size, int) else OPEN for size in value.shape)
-    return Tensor(value.name, shape, {"float": "float32", "double": "float64"}.get(element, element))
+    return Tensor(
+        value.name, shape, {"float": "float32", "double": "float64", "string": "object"}.get(element, element)
+    )

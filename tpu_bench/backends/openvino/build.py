@@ -11,8 +11,9 @@ import openvino
 from tpu_bench.backends import BuildArgs
 from tpu_bench.backends.onnxruntime.quantize import quantize
 from tpu_bench.backends.openvino.session import PRECISION_NOTE
+from tpu_bench.models.feed import prove_it_runs
 from tpu_bench.models.onnx_file import graph_inputs
-from tpu_bench.models.session import open_session, prove_it_runs
+from tpu_bench.models.session import open_session
 
 
 def build(args: BuildArgs) -> None:

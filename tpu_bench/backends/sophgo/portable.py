@@ -50,7 +50,7 @@ def build(plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
         "samples",
         call(f"{__package__}.samples:write_samples", SamplesArgs(model, samples)),
         folder=samples.parent,
-        inputs=[model.facts, *(database_files(model.calibration) if model.calibration else [])],
+        inputs=[*model.feed_files, *(database_files(model.calibration) if model.calibration else [])],
         outputs=[samples, example],
         tools=[plan.software("numpy")],
         owns_folder=True,
