@@ -74,7 +74,8 @@ EVERY_CASE = {
     "name": Key(values.file_name, "It defaults to the folder's name. `logs` and `runs` are taken."),
     "shapes": Key(
         values.shapes,
-        "Each entry is measured by itself. An entry is one shape, or a list with one shape for each input.",
+        "Each entry is measured by itself. An entry is one shape, or a list with one shape for each input. "
+        "A size may be 0, and a scalar's shape is `[]`.",
     ),
     "gops": Key(
         values.gops,
