@@ -1,7 +1,5 @@
 """A model is tried and timed on the case's own data, and each row says what that was."""
 
-import shutil
-
 import numpy as np
 import pytest
 from onnx import helper
@@ -74,17 +72,6 @@ def test_without_its_data_set_a_case_is_timed_on_its_values_and_noise_and_says_s
     assert "not fed its samples: m/data does not exist; the output 'y' holds NaN on made-up inputs" in printed
     error = zoo.error("run", "--set", "input_values={lenght: 4}")
     assert "the model has no input 'lenght'; did you mean 'length'?" in error
-
-
-@pytest.mark.thorough
-def test_against_says_when_both_sides_are_the_same_build(zoo):
-    toy.add_case(zoo)
-    zoo.run("build")
-    shutil.copytree(zoo.out, zoo.root / "old")
-    line = ("run", "--against", "old", "--threshold", "9999%")
-    assert "both sides are the same build" in zoo.run(*line).stdout
-    toy.save_model(zoo.root / "toy/model.onnx", gain=2)
-    assert "same build" not in zoo.run(*line).stdout
 
 
 def test_made_up_whole_numbers_are_named(tmp_path):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import statistics
 import time
@@ -15,7 +14,7 @@ from tpu_bench.results.record import Metric, Record, save_records
 from tpu_bench.results.sampling import is_enough, pooled
 from tpu_bench.results.statistics import mac_utilization, with_timing
 from tpu_bench.system import machine
-from tpu_bench.system.files import MIB, file_digest, read_json
+from tpu_bench.system.files import MIB, read_json
 from tpu_bench.timing import TimeSessionArgs
 from tpu_bench.timing.disturbance import Disturbance
 from tpu_bench.timing.worker import Turn, Worker
@@ -38,10 +37,9 @@ def time_session(args: TimeSessionArgs) -> None:
     axes = zip(graph["inputs"], graph["batch_axes"], strict=True)
     batch = next((shape[axis] for (_, shape, _), axis in axes if axis is not None), None)
 
-    weights = sum(file.stat().st_size for file in _files_of(session["artifact"]))
+    artifact = Path(session["artifact"])
+    weights = sum(file.stat().st_size for file in artifact.parent.glob(f"{artifact.stem}.*"))
     builds = [session, *([{**session, "artifact": against["artifact"]}] if against else [])]
-    if against and _digests(session["artifact"]) == _digests(against["artifact"]):
-        record = record.noting("--against: both sides are the same build")
 
     disturbance, started = Disturbance(), time.monotonic()
     yardstick = start_yardstick(record, session["threads"]) if args.on_cpu and processes != 1 else None
@@ -66,18 +64,6 @@ def time_session(args: TimeSessionArgs) -> None:
     tools = {**result.tools, **(yardstick.finish().tools if yardstick else {})}
     reasons = disturbance.reasons(session["threads"] if args.on_cpu else 1)
     save_records(args.records, [replace(result, tools=tools, disturbances=[*result.disturbances, *reasons])])
-
-
-def _files_of(artifact: str) -> list[Path]:
-    """Its weights may lie beside it."""
-    path = Path(artifact)
-    return sorted(
-        file for file in path.parent.glob(f"{glob.escape(path.stem)}.*") if file.suffix not in (".log", ".cmd")
-    )
-
-
-def _digests(artifact: str) -> list[str]:
-    return [file_digest(file) for file in _files_of(artifact) if file.is_file()]
 
 
 def _is_enough(timings: list[Record], processes: int | None, seconds: float, budget: float) -> bool:
