@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,10 +15,13 @@ from msgspec import structs
 
 from tpu_bench import __version__
 from tpu_bench.engine.needs import Hosts, Need, Question, names_no_target, names_target
-from tpu_bench.engine.step import Command, Step, call
+from tpu_bench.engine.programs import package_digest
+from tpu_bench.engine.step import Command, Step, call, is_call
 from tpu_bench.errors import InputError, Location
+from tpu_bench.registry import Registry
 from tpu_bench.results.owed import Gate
 from tpu_bench.results.record import LOAD, MEASURED, STATS, Record, shape_text
+from tpu_bench.system.files import data_digest
 from tpu_bench.timing import MeasureArgs, RepeatArgs
 from tpu_bench.tree import Case
 
@@ -152,6 +155,7 @@ class Plan:
             tool=" ".join(str(tool.answer) for tool in tools if tool.answer),
             requires=tuple(need for need in (*tools, *requires, *self.requirements) if need.answer),
             programs=(*programs, *self.programs),
+            watched=self._watches_files and (Registry.has_given_plugin or not is_call(command)),
             **(self._limits | fields),
         )
         self._producers.update(dict.fromkeys(step.outputs, step.id))
@@ -162,13 +166,19 @@ class Plan:
     def _limits(self) -> dict[str, Any]:
         kibibytes = self.case.get("memory_hint")
         return {
+            "outdir": self.case.presets["outdir"],
             "timeout": self.case.get("timeout", self.options.timeout),
             "retries": self.case.get("retries", 0),
             "memory": int(kibibytes * 1024) if kibibytes else None,
         }
 
+    @cached_property
+    def _watches_files(self) -> bool:
+        return bool(self.case.get("watch_files", True))
+
     def add_shared(self, title: str, command: Command, **fields: Any) -> Step:
-        """Add a step that several cases may ask for; it runs once."""
+        """Add a step that several cases may ask for; it runs once. Without `tools`, as for a download, none counts."""
+        fields |= {} if fields.get("tools") else {"outdir": ""}
         return self.add(title, command, folder=self.case.outdir / "logs", shared=True, **fields)
 
     def add_build(self, title: str, command: Command, **fields: Any) -> Step:
@@ -178,7 +188,7 @@ class Plan:
     def add_users_command(
         self, title: str, command: Command, *, inputs: Iterable[str | Path] = (), **fields: Any
     ) -> Step:
-        """Add a build command from the config. The engine learns its files from the paths that it names."""
+        """Add a build command from the config. The engine watches it, and looks at the paths that it names."""
         if isinstance(command, str):
             self.refuse_awkward_paths(command)
         inputs = [*inputs, *self.case.get("inputs", [])]
@@ -266,7 +276,22 @@ def accuracy_row(case: Case, harness: str, variant: str, cores: int) -> Record:
 def versions(*packages: str) -> str:
     """Name the software that a built-in step runs on, or return nothing if any of it is missing."""
     found = {"tpu-bench": __version__} | {name: installed_version(name) for name in packages}
-    return " ".join(f"{name} {version}" for name, version in found.items()) if all(found.values()) else ""
+    if not all(found.values()):
+        return ""
+    # The libraries that all of them build on count too. A rebuilt package keeps its version.
+    content = data_digest([package_digest(*_modules(name)) for name in sorted({*found, "numpy"})])
+    return " ".join([*(f"{name} {version}" for name, version in found.items()), f"(content {content[:12]})"])
+
+
+@cache
+def _modules(package: str) -> list[str]:
+    """Return the names by which an installed package is imported. An editable one lists none of its files."""
+    from importlib import metadata
+
+    installed = metadata.distribution(package)
+    listed = re.findall(r"(?m)^(\w+)(?:/|\.py,|\.[\w.-]*so,)", installed.read_text("RECORD") or "")
+    names = {*listed, *(installed.read_text("top_level.txt") or "").split(), package.replace("-", "_")}
+    return sorted(name for name in names if name.isidentifier() and not name.startswith("__"))
 
 
 def installed_version(package: str) -> str | None:

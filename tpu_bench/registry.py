@@ -17,6 +17,8 @@ class Registry(Generic[T]):
     Other packages add names through the entry-point group `tpu_bench.<kind>`.
     """
 
+    has_given_plugin = False  # so a built-in step may run code that reads files of its own choice
+
     def __init__(self, kind: str, built_in: Mapping[str, str]) -> None:
         self._kind = kind
         self._references = dict(built_in)
@@ -34,7 +36,9 @@ class Registry(Generic[T]):
         if name not in self:
             hint = suggestion(name, self._references) or f"; there is {', '.join(self._references)}"
             raise InputError(f"unknown {self._kind} {name!r}{hint}", where)
-        return cast(T, pkgutil.resolve_name(self._references[name.lower()]))
+        reference = self._references[name.lower()]
+        Registry.has_given_plugin |= not reference.startswith("tpu_bench.")
+        return cast(T, pkgutil.resolve_name(reference))
 
     def _add_entry_points(self) -> None:
         from importlib.metadata import entry_points  # slow to import, and most runs never need it

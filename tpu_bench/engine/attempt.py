@@ -21,8 +21,9 @@ from tpu_bench.engine.admission import Claim
 from tpu_bench.engine.causes import exit_cause
 from tpu_bench.engine.programs import search_path
 from tpu_bench.engine.relay import EventFile, record_again
-from tpu_bench.engine.step import Outcome, Status, Step
+from tpu_bench.engine.step import Outcome, Seen, Status, Step
 from tpu_bench.engine.watchdog import Watchdog
+from tpu_bench.engine.watching.watch import Watch
 from tpu_bench.errors import os_error_text, short_path
 from tpu_bench.system.redaction import redact, redact_file, remember_secrets, secrets_in
 
@@ -54,6 +55,7 @@ class Attempt:
         self._unread = b""
         self._error: dict[str, Any] = {}
         self._files_read: list[str] = []
+        self._loaded: dict[str, list[str]] = {}
 
     def stop(self, outcome: Outcome, grace: float = GRACE_SECONDS) -> None:
         """End the whole process tree. Any thread may call this."""
@@ -72,13 +74,19 @@ class Attempt:
             os.makedirs(step.folder, exist_ok=True)
             self._remove_outputs()
             logs.write_command_file(step)
-            code, usage = self._run_process(started)
-            redact_file(step.log)
+            with ExitStack() as stack:
+                watch = Watch(step, stack) if step.cacheable and step.outdir else None
+                code, usage = self._run_process(started, watch)
+                if watch and not self.stopped and watch.was_hindered():
+                    self._remove_outputs()
+                    code, usage = self._run_process(started := time.monotonic(), watch)
+                redact_file(step.log)
+                outcome = self.stopped or Outcome(*self._verdict(code))
+                seen = watch.seen(self._loaded) if watch and outcome.succeeded else Seen()
         except OSError as error:
             missing = isinstance(error, FileNotFoundError) and error.filename == step.command[0]
             return Outcome(Status.FAILED, f"command not found: {error.filename}" if missing else os_error_text(error))
 
-        outcome = self.stopped or Outcome(*self._verdict(code))
         if not outcome.succeeded:
             self._remove_outputs()
         # A child's ru_maxrss starts at its parent's, so it only counts when it is higher.
@@ -92,6 +100,7 @@ class Attempt:
             peak_memory=self._peak,
             bad_input=self._error.get("bad_input", False),
             files_read=tuple(self._files_read),
+            seen=seen,
         )
 
     def _check_lease(self) -> None:
@@ -119,8 +128,9 @@ class Attempt:
                 return Status.FAILED, f"exit code 0, but it did not write {short_path(path)}"
         return Status.OK, ""
 
-    def _run_process(self, started: float) -> tuple[int, resource.struct_rusage]:
-        step = self.step
+    def _run_process(self, started: float, watch: Watch | None) -> tuple[int, resource.struct_rusage]:
+        step, self._error = self.step, {}
+        command = ("/bin/sh", "-c", step.command_line) if isinstance(step.command, str) else step.command
         self._watchdog.start()
         with ExitStack() as stack:
             self._remove(self._events.path)
@@ -130,17 +140,17 @@ class Attempt:
             stack.callback(os.close, child_end)
             os.set_blocking(pipe, False)
             env = {**os.environ, **self._env}
-            if is_built_in := child.__name__ in step.command[:3]:
+            if step.is_built_in:
                 secrets = secrets_in("\n".join([*step.command, *env.values()]))
                 env |= {child.PIPE_VARIABLE: str(child_end), child.HIDDEN_VARIABLE: json.dumps(secrets)}
             process = subprocess.Popen(
-                ("/bin/sh", "-c", step.command_line) if isinstance(step.command, str) else step.command,
+                watch.command(command) if watch else command,
                 cwd=step.folder,
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=stack.enter_context(open(step.log, "wb", buffering=0)),
                 stderr=subprocess.STDOUT,
-                pass_fds=[child_end] if is_built_in else [],
+                pass_fds=[child_end] if step.is_built_in else [],
                 start_new_session=True,
             )
             self._watchdog.watch(process.pid, step.log)
@@ -151,11 +161,13 @@ class Attempt:
             with suppress(AttributeError, OSError):  # on Linux, wake up as soon as it exits
                 wakers.register(exit_signal := os.pidfd_open(process.pid), select.POLLIN)
                 stack.callback(os.close, exit_signal)
-            status, usage = self._watch(process.pid, wakers, pipe, started)
+            status, usage = self._supervise(process.pid, wakers, pipe, started)
             process.returncode = os.waitstatus_to_exitcode(status)
             return process.returncode, usage
 
-    def _watch(self, pid: int, wakers: select.poll, pipe: int, started: float) -> tuple[int, resource.struct_rusage]:
+    def _supervise(
+        self, pid: int, wakers: select.poll, pipe: int, started: float
+    ) -> tuple[int, resource.struct_rusage]:
         next_sample = started + _TICK
         to_kill: set[int] = set()
         stopped_at = 0.0
@@ -189,5 +201,7 @@ class Attempt:
             for message in map(json.loads, lines):
                 if "input" in message:
                     self._files_read.append(message["input"])
+                elif "loaded" in message:
+                    self._loaded = message["loaded"]
                 else:
                     self._error = message

@@ -16,6 +16,7 @@ import msgspec
 
 from tpu_bench import monitoring
 from tpu_bench.engine import events
+from tpu_bench.engine.watching.loaded import loaded_here
 from tpu_bench.errors import BenchError, InputError, os_error_text
 from tpu_bench.system.redaction import redact, remember_secrets
 
@@ -83,6 +84,7 @@ def main(function: str, arguments: str) -> int:
         text = os_error_text(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
         _send(error=text, out_of_memory=isinstance(error, MemoryError))
         return 1
+    _send(loaded=loaded_here())
     return 0
 
 

@@ -1,4 +1,4 @@
-"""Reads a user's command for the programs that it runs and the paths that it names."""
+"""Reads a user's command for the programs and the paths that it names."""
 
 from __future__ import annotations
 
@@ -13,9 +13,7 @@ from tpu_bench.engine.step import PYTHON, Command, Step
 from tpu_bench.system.redaction import redact
 
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
-_ASSIGNMENT = re.compile(r"\w+=")
-# After these, the next word is a program again.
-_PREFIXES = re.compile("[!{]|do|then|else|(el)?if|while|until|time|env|exec|nice|nohup|sudo|xargs")
+_PROGRAM = re.compile(r"[A-Za-z_][\w.+-]*|/[^\s*?]+")
 _NOT_DATA = ("/dev/", "/proc/", "/sys/")
 
 
@@ -40,14 +38,10 @@ def _words(line: str) -> list[str]:
 
 
 def programs_in(command: Command) -> tuple[str, ...]:
-    """Return the programs to look up on PATH."""
-    programs: dict[str, None] = {}
-    for words in simple_commands(command):
-        for word in (word for word in words if not _ASSIGNMENT.match(word)):
-            programs[PYTHON if word == sys.executable else word] = None
-            if not _PREFIXES.fullmatch(word):
-                break
-    return tuple(programs)
+    """Return each word that may be a program. Any of them may, since one program can start another."""
+    words = [word for each in simple_commands(command) for word in each if redact(word) == word]
+    parts = (part for word in words for part in ([PYTHON] if word == sys.executable else _parts(word)))
+    return tuple(dict.fromkeys(part for part in parts if part == PYTHON or _PROGRAM.fullmatch(part)))
 
 
 def paths_in(step: Step) -> list[str]:

@@ -8,13 +8,16 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from tpu_bench.engine.journal import Journal
-from tpu_bench.system.files import data_digest, file_digest
+from tpu_bench.engine.memo import remembered
+from tpu_bench.system.files import MIB, STATE_FOLDER, data_digest, file_digest
 
 MISSING = "missing"
 _CLEARED = "cleared"
+_LARGE_BYTES = 4 * MIB
 _IGNORED = frozenset({".git", "__pycache__"})
 
 
@@ -22,7 +25,7 @@ class NeedsReading(Exception):
     """The answer would take reading a file, and the caller asked for a quick one."""
 
 
-def _stamp(status: os.stat_result) -> str:
+def stamp_of(status: os.stat_result) -> str:
     # The change time catches an edit whose modification time was put back.
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
@@ -32,12 +35,24 @@ def stamps_under(path: str, visiting: frozenset[int] = frozenset()) -> Iterator[
     try:
         status = os.stat(path)
         if stat.S_ISREG(status.st_mode):
-            yield path, _stamp(status)
+            yield path, stamp_of(status)
         elif stat.S_ISDIR(status.st_mode) and status.st_ino not in visiting:
             for name in sorted(set(os.listdir(path)) - _IGNORED):
                 yield from stamps_under(f"{path}/{name}", visiting | {status.st_ino})
     except (OSError, ValueError):
         return
+
+
+def names_in(folder: str) -> list[str] | None:
+    try:
+        return sorted(name for name in os.listdir(folder) if name not in _IGNORED and STATE_FOLDER not in name)
+    except (OSError, ValueError):
+        return None
+
+
+def matches(pattern: str) -> list[str]:
+    """Return what a path stands for, if it is a glob."""
+    return sorted(glob.glob(pattern, recursive=True)) if glob.has_magic(pattern) else []
 
 
 class Contents:
@@ -50,11 +65,11 @@ class Contents:
         try:
             status = os.stat(path)
         except (OSError, ValueError):
-            if "*" in path:
-                return data_digest(sorted(glob.glob(path)))
+            if found := matches(path):
+                return data_digest(found)
             return str(self._journal.entries[path][1]) if self.is_cleared(path) else MISSING
         if stat.S_ISREG(status.st_mode):
-            return self._file_digest(path, _stamp(status), quick)
+            return self._file_digest(path, stamp_of(status), quick)
         files = [(file[len(path) :], self._file_digest(file, stamp, quick)) for file, stamp in stamps_under(path)]
         return data_digest(files)
 
@@ -65,7 +80,8 @@ class Contents:
         if quick:
             raise NeedsReading
         try:
-            digest = file_digest(path)[:32]
+            is_large = int(stamp.partition(" ")[0]) > _LARGE_BYTES
+            digest = (remembered(path, stamp, partial(file_digest, path)) if is_large else file_digest(path))[:32]
         except OSError:
             return f"unreadable {stamp}"
         self._journal.put(path, [stamp, digest])

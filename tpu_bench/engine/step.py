@@ -9,7 +9,7 @@ import shlex
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -17,6 +17,7 @@ from tpu_bench.engine.needs import Need
 
 ALL_CORES = 1 << 16
 PYTHON = "$(python)"  # stands for our own interpreter, wherever a machine has it
+_CHILD = "tpu_bench.engine.child"
 
 Command = str | tuple[str, ...]  # a /bin/sh line, or arguments
 
@@ -43,6 +44,8 @@ class Step:
     cacheable: bool = True
     # For a user's command: the zoo's root. The paths that the command names then count as inputs and outputs.
     zoo_root: str | None = None
+    outdir: str = ""  # where the record of its software goes; with none, its software does not count
+    watched: bool = False  # it runs under strace, if it is cacheable
     owns_folder: bool = False  # nothing else writes in `folder` meanwhile, so what appears there is its own
     shared: bool = False  # its outputs serve other outdirs too, so it checks them itself and they are never removed
 
@@ -54,6 +57,10 @@ class Step:
     retries: int = 0
     requires: tuple[Need, ...] = ()  # of its machine
     programs: tuple[str, ...] = ()  # that a built-in step runs for the user
+
+    @property
+    def is_built_in(self) -> bool:
+        return is_call(self.command)
 
     @property
     def command_line(self) -> str:
@@ -83,7 +90,22 @@ class StepArgs(msgspec.Struct, forbid_unknown_fields=True):
 def call(function: str, args: StepArgs | None = None, /, **arguments: object) -> Command:
     """Return the command that calls `module:function` in a process of its own, with JSON-like keyword arguments."""
     encoded = json.dumps(args.to_json() if args else arguments, default=str)
-    return (sys.executable, "-m", "tpu_bench.engine.child", function, encoded)
+    return (sys.executable, "-m", _CHILD, function, encoded)
+
+
+def is_call(command: Command) -> bool:
+    return not isinstance(command, str) and _CHILD in command[:3]
+
+
+class Seen(NamedTuple):
+    """What was learnt of a step's files while it ran."""
+
+    software: str = ""  # the name of its record
+    read: tuple[str, ...] = ()  # in the outdir, or named by the step
+    scripts: tuple[str, ...] = ()  # those of them that may name a variable
+    written: tuple[str, ...] = ()
+    doubt: str = ""  # why it has to run again
+    is_blind: bool = False  # the doubt will be there every time
 
 
 class Status(enum.Enum):
@@ -105,6 +127,7 @@ class Outcome:
     bad_input: bool = False  # the user's file was at fault
     flaky: bool = False  # it succeeded on a retry
     files_read: tuple[str, ...] = ()  # inputs that only the step itself could find
+    seen: Seen = field(default_factory=Seen)
     again: bool = False  # it was stopped through no fault of its own, and is to be queued again
     worker: str = ""  # on a cluster
     is_blocked: bool = False  # it was skipped because an earlier step failed, and not because the run was stopped

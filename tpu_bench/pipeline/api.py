@@ -42,7 +42,7 @@ class Zoo:
     def _stage(self, stage: str, models: tuple[Name, ...], given: dict[str, Any]) -> Result:
         options = self._options(stage, given | {"models": models} if models else given)
         # The caller may have installed another toolchain since its last call.
-        for remembered in (needs.answer, programs.locate, probe.ask):
+        for remembered in (needs.answer, programs.package_digest, probe.ask):
             remembered.cache_clear()
         words = [*map(repr, models), *(f"{name}={value!r}" for name, value in given.items() if name != "set")]
         words += [f"set={list(options.set)!r}"] if options.set else []

@@ -25,6 +25,10 @@ def may_name_a_secret(text: str) -> bool:
     return any(map(text.lower().__contains__, _SECRET_WORDS))
 
 
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
 def remember_secrets(name: str, value: object) -> None:
     """From now on, hide whatever in this value is named like a secret, `NAME=value` entries included."""
     if isinstance(value, (dict, list)):
@@ -34,7 +38,7 @@ def remember_secrets(name: str, value: object) -> None:
         variable, equals, rest = value.partition("=")
         for key, text in [(name, value), *([(variable, rest)] if equals and variable.isidentifier() else [])]:
             is_literal = len(text) >= _MIN_LENGTH and not text.isdigit() and "$(" not in text
-            if is_literal and _SECRET_NAME.search(key) and text not in _secrets:
+            if is_literal and is_secret_name(key) and text not in _secrets:
                 spellings = {twice for once in _escaped(text) for twice in _escaped(once)}
                 _secrets[:] = sorted({*_secrets, *spellings}, key=len, reverse=True)
 

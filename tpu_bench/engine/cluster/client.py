@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tpu_bench.engine.cache import Cache
 from tpu_bench.engine.cluster.access import Access
 from tpu_bench.engine.cluster.link import Link
-from tpu_bench.engine.cluster.matching import Matching, meeting, most_common, names_of, program_question
+from tpu_bench.engine.cluster.matching import Matching, meeting, most_common, names_of
 from tpu_bench.engine.cluster.roster import Roster
 from tpu_bench.engine.cluster.sharing import sharing_question
 from tpu_bench.engine.cluster.site import ClusterSite
 from tpu_bench.engine.needs import Hosts, Need, Question, own_name
 from tpu_bench.engine.step import Step
+from tpu_bench.engine.watching.software import Changes
 from tpu_bench.errors import BenchError, InputError, note
 
 
@@ -80,12 +81,11 @@ class Cluster(Hosts):
     def devices(self) -> set[tuple[str, ...]]:
         return {link.welcome.devices for link in self._roster.links()}
 
-    def offered(self, program: str, step: Step, quick: bool) -> Collection[str]:
-        return self._matching.identities(program, step)
+    def ask_about(self, outdir: str, software: Mapping[str, str]) -> None:
+        self._matching.ask_about(outdir, software)
 
-    def used(self, program: str, step: Step) -> str:
-        assert self._site
-        return str(self._site.link_of(step).answers[program_question(program, step)])
+    def changes(self, step: Step) -> Changes:
+        return self._matching.changes(step)
 
     def prepare(self, steps: Collection[Step], folders: Sequence[Path], files: Iterable[str]) -> None:
         """Check, before any work, that each worker has our `files`, and shares the `folders` that steps write in."""

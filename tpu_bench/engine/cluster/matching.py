@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ from tpu_bench.engine.cluster.roster import Roster
 from tpu_bench.engine.commands import programs_in
 from tpu_bench.engine.needs import Need, Question, names_no_target
 from tpu_bench.engine.programs import has_program, identity
-from tpu_bench.engine.step import PYTHON, Step
+from tpu_bench.engine.step import Step
+from tpu_bench.engine.watching.software import NOT_KNOWN, Changes, changes_here
 from tpu_bench.errors import counted, note, short_path, warn
 
 _ANY_TARGET = Question.of(names_no_target)
@@ -34,12 +35,14 @@ def names_of(links: Sequence[Link]) -> str:
     return ", ".join(link.name for link in links) if 0 < len(links) < 5 else counted(len(links), "worker")
 
 
-def program_question(program: str, step: Step) -> Question:
-    return Question.of(identity, program, step.env.get("PATH"))
-
-
 def can_see(path: str) -> bool:
     return os.path.exists(path)
+
+
+def _identities(needs: Iterable[Need]) -> list[Question]:
+    """Return the questions about the content of each program that is needed."""
+    programs = (need.question for need in needs if need.question.function == Question.of(has_program).function)
+    return [Question.of(identity, *program.arguments) for program in programs]
 
 
 class Matching:
@@ -49,7 +52,8 @@ class Matching:
         self._preferred_needs: dict[str, tuple[Need, ...]] = {}  # by step: needs, if any worker meets them
         self._distinct: set[Need] = set()
         self._ever_met: set[Need] = set()
-        self._tools: dict[str, tuple[Question, ...]] = {}  # by step: the versions of its programs
+        self._steps: Collection[Step] = ()
+        self._software: dict[str, Question] = {}  # by step: how a worker differs from what it used last time
         self._kinds: dict[object, object] = {}
         self._links: list[Link] = []
         self._eligible: dict[object, list[Link]] = {}
@@ -58,22 +62,23 @@ class Matching:
         """Put all of the steps' questions at once, so that none has to wait for an answer later."""
         within = tuple(f"{folder}/" for folder in shared)
         distinct: dict[tuple[Need, ...], tuple[Need, ...]] = {}
-        distinct_tools: dict[tuple[Question, ...], tuple[Question, ...]] = {}
-        questions = {sharing: None}
         for step in steps:
             named = programs_in(step.command) if step.zoo_root else ()
-            programs = [program for program in (*named, *step.programs) if program != PYTHON]
+            programs = [program for program in (*named, *step.programs) if not program.startswith(within)]
             preferred = (
                 *(Need(each, Question.of(has_program, each, step.env.get("PATH")), True) for each in programs),
                 *(Need(short_path(x), Question.of(can_see, x), True) for x in step.inputs if not x.startswith(within)),
             )
             self._preferred_needs[step.id] = distinct.setdefault(preferred, preferred)
-            tools = tuple(program_question(program, step) for program in (*named, *step.programs))
-            self._tools[step.id] = distinct_tools.setdefault(tools, tools)
-            questions |= dict.fromkeys(tools)
-        self._sharing = sharing
+        self._steps, self._sharing = steps, sharing
         self._distinct = {need for preferred in distinct for need in preferred}
-        self._roster.ask([*questions, *(need.question for need in self._distinct)])
+        self._roster.ask([sharing, *(need.question for need in self._distinct), *_identities(self._distinct)])
+
+    def ask_about(self, outdir: str, software: Mapping[str, str]) -> None:
+        for step in self._steps:
+            if record := software.get(step.id):
+                self._software[step.id] = Question.of(changes_here, outdir, record, step.env.get("PATH"))
+        self._roster.ask(dict.fromkeys(self._software.values()))
 
     def refresh(self) -> bool:
         """Return whether the workers have changed."""
@@ -94,13 +99,16 @@ class Matching:
         return (*step.requires, *(need for need in self._preferred_needs[step.id] if need in self._ever_met))
 
     def eligible(self, step: Step) -> list[Link]:
-        if (key := (self.needs(step), self._tools[step.id], step.alone and not step.cacheable)) not in self._eligible:
+        key = (self.needs(step), self._software.get(step.id), step.alone and not step.cacheable)
+        if key not in self._eligible:
             self._eligible[key] = self._of_one_kind(*key)
         return self._eligible[key]
 
-    def identities(self, program: str, step: Step) -> set[str]:
-        question = program_question(program, step)
-        return {link.answers.get(question) or "" for link in self.eligible(step)}
+    def changes(self, step: Step) -> Changes:
+        question = self._software.get(step.id)
+        answers = [link.answers[question] for link in self.eligible(step)] if question else []
+        found: list[Changes] = [changes for changes, _ in filter(None, answers)]
+        return min(found, key=lambda each: (bool(each.reason), len(each.variables)), default=Changes(NOT_KNOWN))
 
     def unmet_needs_text(self, step: Step) -> str:
         needs = self.needs(step)
@@ -112,17 +120,19 @@ class Matching:
         named = unmet[:1] or [need for need in needs if need.question != _ANY_TARGET]
         return f"no worker has {' together with '.join(dict.fromkeys(need.what for need in named))}"
 
-    def _of_one_kind(self, needs: tuple[Need, ...], tools: tuple[Question, ...], is_timing: bool) -> list[Link]:
+    def _of_one_kind(self, needs: tuple[Need, ...], software: Question | None, is_timing: bool) -> list[Link]:
         """Steps keep to the most common kind of worker, or a row would change with the worker that it fell to."""
 
         def kind(link: Link) -> dict[str, str]:
-            versions = {str(tool.arguments[0]): link.answers[tool] or "" for tool in tools}
+            versions = {str(tool.arguments[0]): link.answers[tool] or "" for tool in _identities(needs)}
+            if software and link.answers[software]:
+                versions["the programs and libraries that a step used last time"] = link.answers[software][1]
             return versions | ({"hardware": link.welcome.hardware} if is_timing else {})
 
-        links, key = meeting(needs, self._links), (needs, tools, is_timing)
+        links, key = meeting(needs, self._links), (needs, software, is_timing)
         if key not in self._kinds and links:
             _, chosen = most_common(links, lambda link: tuple(kind(link).items()))
             self._kinds[key] = usual = kind(chosen[0])
-            if differing := [name for name in usual if any(kind(link)[name] != usual[name] for link in links)]:
+            if differing := [name for name in usual if any(kind(link).get(name) != usual[name] for link in links)]:
                 note(f"the workers differ in {' and '.join(differing)}; such steps go to {names_of(chosen)}")
         return [link for link in links if kind(link) == self._kinds[key]]

@@ -60,9 +60,6 @@ class ClusterSite:
         else:
             self._mark.unlink(missing_ok=True)
 
-    def link_of(self, step: Step) -> Link:
-        return self._attempts[step.id].link
-
     def add(self, step: Step, claim: Claim) -> None:
         eligible = () if self._losses[step.id] >= _MAX_WORKER_LOSSES else self._eligible(step, claim)
         self._waiting[step.id] = step

@@ -1,0 +1,1 @@
+"""Finds out which files a step depends on, by watching it run."""
