@@ -83,6 +83,7 @@ class Plan:
     programs: tuple[str, ...] = ()  # that it `requires`
     gates: list[Gate] = field(default_factory=list)
     requirements: tuple[Need, ...] = ()  # the packages that it `requires`
+    listed_inputs: list[tuple[str, Location]] = field(default_factory=list)  # under its commands' `inputs`
     _producers: dict[str, str] = field(default_factory=dict)
     _logs: set[str] = field(default_factory=set)
     _title_numbers: dict[str, int] = field(default_factory=dict)  # the lowest that may be unused, by title

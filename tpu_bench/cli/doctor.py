@@ -15,6 +15,7 @@ from tpu_bench import __version__
 from tpu_bench.backends import BACKENDS, Finding
 from tpu_bench.cli import flags
 from tpu_bench.cli.output import print_json
+from tpu_bench.engine.watching import strace
 from tpu_bench.errors import InputError, counted, size_text
 from tpu_bench.report.terminal import aligned
 from tpu_bench.system import machine
@@ -33,7 +34,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     zoo = flags.options_from(args).zoo()
     essential = list(_essentials(zoo))
-    findings = essential + list(_toolchains(zoo))
+    findings = [*essential, _watching(), *_toolchains(zoo)]
     if args.json:
         print_json([finding._asdict() for finding in findings])
     else:
@@ -52,6 +53,12 @@ def _essentials(zoo: Zoo) -> Iterator[Finding]:
     yield Finding("zoo", True, str(zoo.root))
     for subject, folder in (("outdir", zoo.outdir), ("data", zoo.data_dir), ("downloads", user_cache())):
         yield _writable(subject, folder)
+
+
+def _watching() -> Finding:
+    problem = strace.why_unusable()
+    detail = f"{problem}, so a config's build commands run every time" if problem else "watches build commands"
+    return Finding("strace", not problem, detail)
 
 
 def _writable(subject: str, folder: Path) -> Finding:

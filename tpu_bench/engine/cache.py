@@ -101,6 +101,14 @@ class Cache:
         """Return the digests of what a step made."""
         return dict((self.last(step, "done") or {}).get("outputs", {}))
 
+    def is_same_build(self, step: Step, other_outdir: Path) -> bool:
+        """Whether another outdir holds the same in the place of all that was built for a step."""
+        done = [self.last(need, "done") or {} for need in self.used_steps(step)]
+        files = [*step.inputs, *(x for each in done for role in ("outputs", "leftovers") for x in each.get(role, ()))]
+        moved = {x: str(other_outdir / x.removeprefix(self._outdir)) for x in files if x.startswith(self._outdir)}
+        is_known = bool(moved) or not done or other_outdir.samefile(self._outdir)
+        return is_known and all(len(set(map(self.contents.digest, pair))) == 1 for pair in moved.items())
+
     def used_steps(self, step: Step) -> list[str]:
         """Return the steps whose results it uses. Its needs must have finished."""
         found, seen = list(step.needs), set(step.needs)

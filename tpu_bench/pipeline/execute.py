@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -9,13 +10,15 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from tpu_bench.engine.cache import Cache
+from tpu_bench.engine.contents import matches
 from tpu_bench.engine.execution import execute
 from tpu_bench.engine.logs import last_lines
 from tpu_bench.engine.site import Site
 from tpu_bench.engine.step import Outcome, Status, Step
-from tpu_bench.errors import BenchError
+from tpu_bench.errors import BenchError, short_path, warn
 from tpu_bench.pipeline.options import Options
 from tpu_bench.pipeline.plan import Work
+from tpu_bench.plan import Plan
 from tpu_bench.results.outcomes import StepResult
 from tpu_bench.results.record import load_records, save_records
 from tpu_bench.results.run import RunWriter
@@ -63,6 +66,8 @@ class Executor:
     def run_all(self) -> None:
         self.outcomes = self._pass(list(self.work.steps.values()), self._step_ended)
         self._save()
+        for plan in self.work.plans:
+            self._warn_of_unmatched_inputs(plan)
 
     def time_again(self, steps: Collection[str]) -> None:
         """Add more samples to some timings. One that fails this time has failed, and keeps its first samples."""
@@ -88,7 +93,9 @@ class Executor:
         elif outcome.succeeded and step.id in self._measuring:
             try:
                 flaky = "flaky: it passed on a retry" if outcome.flaky else ""
-                result.records = [record.noting(flaky) for record in load_records(step.outputs[0])]
+                is_same = self.options.against and self.cache.is_same_build(step, self.options.against)
+                same = "--against: both sides are the same build" if is_same else ""
+                result.records = [x.noting(flaky, same if x.against else "") for x in load_records(step.outputs[0])]
             except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
                 result.status, result.reason = "failed", f"its rows cannot be read: {error}"
             self._results[step.id] = result
@@ -97,6 +104,14 @@ class Executor:
             self._save()
         if self.options.exit_on_error and result.failed and step.id in self._must_pass:
             self.stop("stopped by --exit-on-error")
+
+    def _warn_of_unmatched_inputs(self, plan: Plan) -> None:
+        """Only after the steps, since one of them may make the file."""
+        listed = [(path, plan.case.where("inputs")) for path in plan.case.get("inputs", [])] if plan.steps else []
+        for path, where in (*listed, *plan.listed_inputs):
+            may_be_unmade = path.startswith(self._outdir) and not all(self.outcomes[x].succeeded for x in plan.steps)
+            if not (os.path.exists(path) or matches(path) or self.cache.contents.is_cleared(path) or may_be_unmade):
+                warn(f"`inputs`: {short_path(path)} matches no file", where)
 
     def _add_log(self, result: StepResult, step: Step) -> None:
         result.log_file, result.log = step.log.removeprefix(self._outdir), last_lines(step.log, _LOG_LINES)

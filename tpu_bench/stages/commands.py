@@ -88,7 +88,7 @@ def _joined(plan: Plan, steps: list[Step]) -> list[Step]:
     """Shorten a long list in place, or each later command would hold a copy of it."""
     if len(steps) > _MAX_NEEDS:
         title = f"after-{os.path.basename(steps[-1].id)}"
-        steps[:] = [plan.add(title, ("true",), needs=steps, transitive=True, memory=MIB)]
+        steps[:] = [plan.add(title, ("true",), needs=steps, transitive=True, memory=MIB, outdir="")]
     return steps
 
 
@@ -102,6 +102,7 @@ def _add(plan: Plan, entry: Entry, needs: list[Step], downloads: list[str]) -> S
     inputs, outputs = located(entry.get("inputs", [])), located(entry.get("outputs", []))
     if both := next((path for path in outputs if path in inputs), None):
         raise InputError(f"{both} is an input and an output, and outputs are removed first", entry["where"])
+    plan.listed_inputs += [(path, entry["where"]) for path in inputs]
     is_measuring = bool(_EARLIER[entry["stage"]])
     env = case.get("run_env" if is_measuring else "build_env", {})
     fields = {"inputs": [*inputs, *downloads], "outputs": outputs, "needs": needs, "env": env}

@@ -29,7 +29,8 @@ def measure(args: CommandArgs) -> None:
             os.unlink(file)  # so that a command that appends starts afresh
         else:
             stamps[file] = _stamp(file)
-    finished = run(args.command, any(not each.file and each.reader in TEXT_READERS for each in metrics.values()))
+    keeps_output = any(not each.file and each.reader in TEXT_READERS for each in metrics.values())
+    finished = run(args.command, keeps_output, is_timed=any(each.reader == "wall_time" for each in metrics.values()))
     if stale := next((file for file, stamp in stamps.items() if os.path.exists(file) and _stamp(file) == stamp), None):
         raise BenchError(f"the command did not write {stale}; if an earlier one does, list it in `inputs`")
 
@@ -84,7 +85,7 @@ def _values(metric: MetricSpec, finished: Finished, curves: training.Curves) -> 
         return [value]
     output = f"{finished.stdout}\n{finished.stderr}" if metric.reader == "regex" else finished.stdout
     text = read_text(metric.file, MAX_OUTPUT_BYTES) if metric.file else output
-    return values_in(text, metric.file or "its output", {metric.reader: metric.query})
+    return values_in(text, metric.file or "its output", {metric.reader: metric.query, "take": metric.take})
 
 
 def _of_event(name: str, finished: Finished) -> list[float]:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tpu_bench.backends.command.aggregates import without_aggregates
 from tpu_bench.errors import InputError, Location, suggestion
 from tpu_bench.system.delimited import read_lines
 from tpu_bench.system.files import without_colours
@@ -17,7 +18,12 @@ from tpu_bench.system.redaction import shorten
 def values_in(text: str, file: str, metric: Mapping[str, Any]) -> list[float]:
     """Return at least one value, or raise. `file` names the text in messages."""
     reader = next(name for name in TEXT_READERS if name in metric)
-    return TEXT_READERS[reader](without_colours(text), file, metric[reader])
+
+    def read(text: str) -> list[float]:
+        return TEXT_READERS[reader](text, file, metric[reader])
+
+    text = without_colours(text)
+    return read(text) if metric.get("take") == "first" else without_aggregates(read, text, file)
 
 
 def _by_regex(text: str, file: str, pattern: str) -> list[float]:

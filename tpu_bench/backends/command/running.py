@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import selectors
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tpu_bench.backends.command.strict_shell import failed_part, strict
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.engine.relay import EventFile
 from tpu_bench.errors import BenchError
@@ -26,19 +29,27 @@ class Finished(NamedTuple):
     events: list[dict[str, Any]]
 
 
-def run(command: str | Sequence[str], keeps_output: bool) -> Finished:
+def run(command: str | Sequence[str], keeps_output: bool, is_timed: bool = False) -> Finished:
     events = EventFile(os.environ.get(RELAY_VARIABLE, ""))
     list(events.new_events())  # those of an earlier process
     pipe = subprocess.PIPE if keeps_output else None
-    started = time.perf_counter()
-    try:
-        process = subprocess.Popen(command, shell=isinstance(command, str), stdout=pipe, stderr=pipe)
-    except FileNotFoundError:
-        raise BenchError(exit_text(127, command[0])) from None
-    stdout, stderr = _relay(process) if keeps_output else ("", "")
-    if code := process.wait():
-        raise (MemoryError if code in (-9, 137) else BenchError)(exit_text(code))
-    return Finished(stdout, stderr, time.perf_counter() - started, list(events.new_events()))
+    with tempfile.TemporaryFile() as file:
+        reports = fcntl.fcntl(file, fcntl.F_DUPFD, 100)  # far from the numbers that a script uses
+        line = command if isinstance(command, str) else ""
+        words = (strict(line, reports) if is_timed else ["/bin/sh", "-c", line]) if line else command
+        started = time.perf_counter()
+        try:
+            process = subprocess.Popen(words, stdout=pipe, stderr=pipe, pass_fds=[reports] * is_timed)
+        except FileNotFoundError:
+            raise BenchError(exit_text(127, words[0])) from None
+        finally:
+            os.close(reports)
+        stdout, stderr = _relay(process) if keeps_output else ("", "")
+        code, seconds = process.wait(), time.perf_counter() - started
+        code, message = failed_part(line, os.pread(file.fileno(), MIB, 0)) or (code, exit_text(code))
+    if code:
+        raise (MemoryError if code in (-9, 137) else BenchError)(message)
+    return Finished(stdout, stderr, seconds, list(events.new_events()))
 
 
 def _relay(process: subprocess.Popen[bytes]) -> list[str]:

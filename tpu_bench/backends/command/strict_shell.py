@@ -1,0 +1,48 @@
+"""Runs a shell line so that it fails if any part of it does. A crash ends early, and would be timed as a gain."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+
+from tpu_bench.engine.causes import exit_text
+from tpu_bench.system.redaction import shorten
+
+# `set -e` misses a failure in `$(...)`, in a job that a bare `wait` waits for, and before the end of an `&&` list.
+_ON_ERROR = """trap '__status=$?; [[ $- != *e* ]] || printf "%s %s\\0" $__status "$BASH_COMMAND" >&{0}' ERR"""
+_WAIT = (
+    'wait() {{ [ $# = 0 ] || {{ command wait "$@"; return; }}; '
+    "local __job; for __job in $(jobs -p); do command wait $__job || return; done; command wait; }}"
+)
+_AFTER_EACH = """trap '__s=$?; ((!__s)) || printf "?%s %s\\0" $__s "$__last" >&{0}; __last=$BASH_COMMAND' DEBUG"""
+_CONDITION = re.compile(r"\|\||^\s*((el)?if|while|until|!)\s")
+
+
+def strict(line: str, reports: int) -> list[str]:
+    """Return the command, which writes the parts that failed to the descriptor `reports`."""
+    if not re.search(r"[;&|\n`]|\$\(", line.strip()):
+        return ["/bin/sh", "-c", line]
+    if not (bash := shutil.which("bash")):
+        return ["/bin/sh", "-eo", "pipefail", "-c", line]
+    traps = [_ON_ERROR, _WAIT, *[_AFTER_EACH] * bool(_starts_of_lists(line))]
+    echo = ["-O", "xpg_echo"] * os.path.realpath("/bin/sh").endswith("dash")  # so that `echo` works as it does there
+    return [bash, "--posix", *echo, "-eETo", "pipefail", "-c", f"{'; '.join(traps).format(reports)}; {line}", "sh"]
+
+
+def failed_part(line: str, reports: bytes) -> tuple[int, str] | None:
+    """Return the exit code of the first part that failed, and a message."""
+    for report in filter(None, reports.decode(errors="replace").split("\0")):
+        status, _, part = report.partition(" ")
+        if not status.startswith("?") or part.partition(" ")[0].strip("\"'") in _starts_of_lists(line):
+            code = int(status.removeprefix("?"))
+            hint = "; a `wall_time` counts only if every part works, so add `|| true` to one that may fail"
+            return code, f"{exit_text(code)} at `{shorten(part, 100)}`{hint}"
+    return None
+
+
+def _starts_of_lists(line: str) -> set[str]:
+    """Return the words before an `&&`, where a failure would skip work and then be forgotten."""
+    *earlier, _ = re.split(r"[;\n]", re.sub(r"(\\|&&|\|)\n", lambda end: end[1].strip("\\"), line).strip("; \n"))
+    lists = (statement.rpartition("&&")[0] for statement in earlier if not _CONDITION.search(statement))
+    return {word for each in lists for word in re.findall(r"""[^\s&|(){}"']+""", each)} - {"[", "[[", "test"}
