@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -24,6 +25,11 @@ def shared(name):
     if not path.exists():
         pytest.skip(f"needs ../shared/{name}")
     return path
+
+
+def needs(*programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        pytest.skip(f"needs {' and '.join(missing)}")
 
 
 def wait_for(condition, seconds=60):
@@ -98,6 +104,7 @@ class Zoo:
 
     def ran(self, *args, **options):
         """Return the titles of the steps that were not cached."""
+        needs("strace")
         steps = self.steps(*args, **options).values()
         return sorted(step["id"].rpartition("/")[2] for step in steps if step["status"] != "cached")
 

@@ -18,6 +18,7 @@ from tpu_bench.data.layout import DATA_FILE, DIGESTS_FILE, FORMAT_VERSION, INFO_
 from tpu_bench.data.parallel import in_parallel
 from tpu_bench.engine.child import report_input, report_progress
 from tpu_bench.errors import BenchError, InputError, Location, size_text
+from tpu_bench.registry import Registry
 from tpu_bench.system.files import data_digest, file_digest, write_text
 
 
@@ -38,7 +39,7 @@ def prepare(args: PrepareArgs) -> None:
     database.parent.mkdir(parents=True, exist_ok=True)
     # Other outdirs share the data folder.
     with FileLock(database.with_name(f".{database.name}.lock")):
-        if _is_current(database, made_from):
+        if _is_current(database, made_from) and not Registry.has_given_plugin:  # whose code `made_from` lacks
             print(f"{database} is up to date")
             return
         partial = database.with_name(f".partial.{database.name}")

@@ -94,7 +94,7 @@ class Executor:
             try:
                 flaky = "flaky: it passed on a retry" if outcome.flaky else ""
                 is_same = self.options.against and self.cache.is_same_build(step, self.options.against)
-                same = "--against: both sides are the same build" if is_same else ""
+                same = "both sides of --against are the same build" if is_same else ""
                 result.records = [x.noting(flaky, same if x.against else "") for x in load_records(step.outputs[0])]
             except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
                 result.status, result.reason = "failed", f"its rows cannot be read: {error}"

@@ -1,0 +1,115 @@
+"""A number from another tool counts only if its work happened, and only from the rows that hold it."""
+
+import json
+
+import pytest
+
+from support import needs
+from tpu_bench.backends.command.readers import values_in
+from tpu_bench.backends.command.running import run
+from tpu_bench.errors import BenchError, InputError
+
+CRASH = "sh -c 'exit 3'"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{} | cat",
+        "true | {} | cat; true",
+        "{}\necho done",
+        "{}; echo done",
+        "{} && echo ok\necho done",
+        "cd . &&\n  {} &&\n  echo ok\necho done",
+        "echo $({})",
+        "echo `{} | cat`",
+        "({}; true) | cat",
+        "for i in 1 2; do {}; true; done",
+        "f() {{ {}; true; }}; f",
+        "{} & sleep 0.1 & wait",
+        "{} & sleep 0.1; wait",
+        "trap 'true' EXIT; {} | cat",
+    ],
+)
+def test_a_timed_command_fails_if_any_part_of_it_does(line):
+    needs("bash")
+    assert run(line.format(CRASH), keeps_output=False).seconds > 0
+    with pytest.raises(BenchError, match=r"exit code 3 at `.+`; a `wall_time` counts only if every part works"):
+        run(line.format(CRASH), keeps_output=False, is_timed=True)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{} || true; echo ok",
+        "if {}; then echo no; fi; echo ok",
+        "[ -e absent ] && {}\necho ok",
+        "{} && echo no || true\necho ok",
+        "! {}; echo ok",
+        "set +e; {}; echo ok",
+        "x=$({}) || x=ok; echo $x",
+        "sleep 0 & sleep 0 & wait; exec 3>&1 9>&1; echo ok >&3",
+    ],
+)
+def test_a_failure_that_a_timed_command_expects_is_none(line):
+    needs("bash")
+    assert run(line.format(CRASH), keeps_output=True, is_timed=True).stdout == "ok\n"
+
+
+def test_a_crash_in_a_pipeline_fails_the_row(zoo):
+    needs("bash")
+    zoo.case("m", commands={"run": [{"command": f"{CRASH} | cat", "metrics": {"time": {"wall_time": True}}}]})
+    assert "exit code 3" in zoo.error("run", code=1)
+
+
+ROWS = [("", 9), ("", 11), ("mean", 10), ("median", 10), ("stddev", 1.4), ("cv", 0.14)]
+
+
+def benchmark_json(rows):
+    entries = [
+        {"name": f"infer/8_{kind}", "run_type": "aggregate", "aggregate_name": kind, "real_time": value}
+        if kind
+        else {"name": "infer/8", "run_type": "iteration", "real_time": value}
+        for kind, value in rows
+    ]
+    return json.dumps({"context": {"num_cpus": 2}, "benchmarks": entries}, indent=2)
+
+
+def benchmark_lines(form):
+    return "".join(form.format(f"infer/8{'_' * bool(kind)}{kind}", value) for kind, value in ROWS)
+
+
+@pytest.mark.parametrize(
+    ("text", "metric", "values"),
+    [
+        (benchmark_json(ROWS), {"json": "benchmarks.*.real_time"}, [9, 11]),
+        (benchmark_json(ROWS), {"jmespath": "avg(benchmarks[].real_time)"}, [10]),
+        (benchmark_json(ROWS), {"regex": r'"real_time": (.+)'}, [9, 11]),
+        (benchmark_json(ROWS), {"jmespath": "benchmarks[?aggregate_name == 'stddev'].real_time"}, [1.4]),
+        (benchmark_json(ROWS), {"json": "benchmarks.2.real_time"}, [10]),
+        (benchmark_json(ROWS), {"json": "context.num_cpus"}, [2]),
+        (benchmark_json(ROWS[2:]), {"json": "benchmarks.*.real_time", "take": "first"}, [10, 10, 1.4, 0.14]),
+        ("name,real_time\n" + benchmark_lines('"{}",{}\n'), {"csv": "real_time"}, [9, 11]),
+        (benchmark_lines("{}   {} ms\n"), {"regex": r"(\S+) ms"}, [9, 11]),
+        (benchmark_lines("{}   {} ms\n"), {"regex": r"_median +(\S+) ms"}, [10]),
+        ("name,ms\nreduce_mean,1\nreduce,2\n", {"csv": "ms"}, [1, 2]),
+    ],
+)
+def test_google_benchmarks_aggregates_are_no_repetitions(text, metric, values):
+    assert values_in(text, "log", metric) == values
+
+
+def test_aggregates_alone_are_not_averaged():
+    with pytest.raises(InputError, match="mixes the aggregate rows mean, median, stddev, cv; pick one"):
+        values_in(benchmark_json(ROWS[2:]), "log", {"json": "benchmarks.*.real_time"})
+
+
+def test_against_says_when_both_sides_are_the_same_build(zoo):
+    needs("strace")
+    timing = {"command": "cat model", "metrics": {"time": {"regex": "(.+)", "unit": "ms"}}}
+    for name, line in (("same", "echo 10 >model"), ("other", "echo $(ms) >model")):
+        zoo.case(name, ms=10, processes=2, commands={"build": [line], "run": [timing]})
+    zoo.run("build", "--full", "--outdir", "old", "--set", "ms=10.0")
+    zoo.run("run", "--full", "--against", "old")
+    notes = {row["name"]: row.get("note", "") for row in zoo.table()}
+    assert notes == {"same": "both sides of --against are the same build", "other": ""}

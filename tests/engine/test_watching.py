@@ -1,0 +1,372 @@
+"""A step runs again when anything that it really used has changed, however it came to use it."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import onnxruntime
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import toy
+from support import needs, wait_for
+from tpu_bench.engine.watching.strace import read_trace
+
+thorough = pytest.mark.thorough
+
+
+@pytest.fixture(autouse=True)
+def _strace():
+    needs("strace")
+
+
+def add_builds(zoo, lines, **keys):
+    for name, line in lines.items():
+        zoo.case(name, commands={"build": [line]}, **keys)
+
+
+def built(zoo):
+    """Return the cases whose command ran."""
+    return {step.partition("/")[0] for step, x in zoo.steps("build", "--full").items() if x["status"] != "cached"}
+
+
+def models(zoo):
+    return {path.parent.parent.name: path.read_text().strip() for path in zoo.out.glob("*/cpu/model")}
+
+
+def assert_follows(zoo, lines, change, **keys):
+    """Each line writes `model`, which holds 1 before the change and 2 after it."""
+    add_builds(zoo, lines, **keys)
+    zoo.run("build", "--full")
+    assert models(zoo) == dict.fromkeys(lines, "1")
+    assert built(zoo) == set()
+    change()
+    zoo.run("build", "--full")
+    assert models(zoo) == dict.fromkeys(lines, "2")
+
+
+def tool(zoo, path, answer):
+    zoo.write(path, f"#!/bin/sh\necho {answer}\n").chmod(0o755)
+
+
+def compile_c(folder, source, *flags):
+    needs("cc")
+    folder.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["cc", "-xc", "-", *flags], input=source, text=True, cwd=folder, check=True)
+
+
+def library(folder, answer):
+    compile_c(folder, f"int answer(void) {{ return {answer}; }}", "-shared", "-fPIC", "-o", "libanswer.so")
+
+
+def compiler(folder, *flags):
+    source = '#include <stdio.h>\nint answer(void); int main() { printf("%d", answer()); }'
+    compile_c(folder, source, "-L../lib", "-lanswer", *flags, "-o", "mycc")
+
+
+def test_a_source_counts_however_it_is_reached(zoo):
+    source = zoo.write("src/w 1é.txt", "1")
+    zoo.write("read.sh", f'cd {zoo.root}/src; cat "w 1é.txt"')
+    zoo.write("read.py", f"import os; os.chdir({str(zoo.root)!r}); print(open('src/../src/w 1é.txt').read())")
+    lines = {
+        "question": "cat $(root)/src/w???*.txt >model",
+        "bracket": "cat $(root)/src/[w]*.txt >model",
+        "script": "sh $(root)/read.sh >model",
+        "python": "$(python) -S $(root)/read.py >model",
+        "background": "sh $(root)/read.sh >model & wait",
+    }
+    assert_follows(zoo, lines, lambda: source.write_text("2"))
+
+
+def test_a_new_file_counts_where_a_script_looked_for_one(zoo):
+    zoo.write("parts/a", "1")
+    zoo.write("list.sh", f"cat {zoo.root}/parts/* | tail -c1")
+    zoo.write("find.sh", f"find {zoo.root}/parts -type f | wc -l")
+    zoo.write("probe.sh", f"[ -e {zoo.root}/parts/b ] && echo 2 || echo 1")
+    lines = {name: f"sh $(root)/{name}.sh >model" for name in ("list", "find", "probe")}
+    assert_follows(zoo, lines, lambda: zoo.write("parts/b", "2"))
+
+
+WRAPPED = {
+    "timeout": "timeout 60 mycc >model",
+    "shell": "nice -n 5 sh -c 'mycc >model'",
+    "xargs": "echo mycc | xargs env >model",
+    "composed": "a=my; ${a}cc >model",
+}
+
+
+def test_a_tool_counts_behind_any_wrapper(zoo):
+    zoo.program("mycc", "#!/bin/sh\necho 1")
+    assert_follows(zoo, WRAPPED, lambda: zoo.program("mycc", "#!/bin/sh\necho 2"))
+
+
+def test_another_tool_earlier_on_the_path_counts(zoo):
+    def change():
+        tool(zoo, "new/mycc", 2)
+        zoo.env["PATH"] = f"{zoo.root}/new:{zoo.env['PATH']}"
+
+    zoo.program("mycc", "#!/bin/sh\necho 1")
+    assert_follows(zoo, WRAPPED, change)
+
+
+def test_a_scripts_interpreter_counts(zoo):
+    tool(zoo, "interpreter", 1)
+    zoo.program("mycc", f"#!{zoo.root}/interpreter\n")
+    assert_follows(zoo, {"a": "mycc >model"}, lambda: tool(zoo, "interpreter", 2))
+
+
+def test_a_module_counts_although_only_its_compiled_copy_was_read(zoo):
+    zoo.env.pop("PYTHONDONTWRITEBYTECODE", None)
+    zoo.write("tools/export.py", "import layers")
+    module = zoo.write("tools/layers.py", "print(1)")
+    subprocess.run([sys.executable, "-m", "py_compile", module], check=True)
+    assert_follows(zoo, {"a": "$(python) -S $(root)/tools/export.py >model"}, lambda: module.write_text("print( 2)"))
+
+
+@pytest.mark.parametrize("watch_files", [True, False])
+def test_a_compilers_library_counts(zoo, tmp_path, watch_files):
+    library(tmp_path / "lib", 1)
+    compiler(tmp_path / "bin", "-Wl,-rpath,$ORIGIN/../lib")
+    lines = {"a": f"timeout 9 {tmp_path}/bin/mycc >model"}
+    assert_follows(zoo, lines, lambda: library(tmp_path / "lib", 2), watch_files=watch_files)
+
+
+def test_a_link_that_leads_to_the_same_compiler_with_other_libraries_counts(zoo):
+    def change():
+        (zoo.root / "current").unlink()
+        (zoo.root / "current").symlink_to("sdk2")
+
+    for answer in (1, 2):
+        library(zoo.root / f"sdk{answer}/lib", answer)
+    compiler(zoo.root / "sdk1/bin", "-Wl,-rpath,$ORIGIN/../lib")
+    shutil.copytree(zoo.root / "sdk1/bin", zoo.root / "sdk2/bin")
+    (zoo.root / "current").symlink_to("sdk1")
+    assert_follows(zoo, {"a": "$(root)/current/bin/mycc >model"}, change)
+
+
+def test_a_variable_counts_if_the_command_a_script_or_the_loader_names_it(zoo, tmp_path):
+    library(tmp_path / "lib", 1)
+    library(tmp_path / "new", 2)
+    compiler(tmp_path / "bin")
+    zoo.env["LD_LIBRARY_PATH"] = f"{tmp_path}/lib"
+    zoo.write("named.sh", "echo ${MY_LEVEL:-1}")
+    zoo.program("mycc", "#!/bin/sh\necho ${MY_LEVEL:-1}")
+    lines = {"line": "echo ${MY_LEVEL:-1} >model", "script": "sh $(root)/named.sh >model", "tool": "mycc >model"}
+    assert_follows(zoo, lines, lambda: zoo.env.update(MY_LEVEL="2"))
+    shutil.rmtree(zoo.out)
+    for name in lines:
+        shutil.rmtree(zoo.root / name)
+    lines = {"loader": f"{tmp_path}/bin/mycc >model"}
+    assert_follows(zoo, lines, lambda: zoo.env.update(LD_LIBRARY_PATH=f"{tmp_path}/new"))
+
+
+def test_a_source_that_a_script_takes_away_counts_when_a_new_one_comes(zoo):
+    zoo.write("drop/model", "1")
+    zoo.write("take.sh", f"mv {zoo.root}/drop/model .")
+    assert_follows(zoo, {"a": "sh $(root)/take.sh"}, lambda: zoo.write("drop/model", "2"))
+
+
+def test_an_output_that_only_a_script_names_is_made_again(zoo):
+    zoo.program("mycc", "#!/bin/sh\nmkdir part; echo 1 >part/model; cat part/model; rm -rf done; mv part done")
+    add_builds(zoo, {"a": "mycc"})
+    zoo.run("build")
+    assert built(zoo) == set()
+    (zoo.out / "a/cpu/done/model").write_text("damaged")
+    assert built(zoo) == {"a"}
+
+
+def test_scratch_files_logs_and_a_tools_own_cache_cause_no_rebuild(zoo, tmp_path):
+    zoo.env["HOME"] = str(tmp_path)
+    script = f"""#!/bin/sh
+        t=$(mktemp -d); echo $$ >$t/a; cat $t/a $t/b; ls $t; rm -r $t
+        mkdir -p ~/.mycc; cat ~/.mycc/stats; echo $$ >~/.mycc/stats
+        echo $$ >>{zoo.root}/calls.log; chmod +x $0; ls -l . .. /proc/self/; echo 1 >model
+    """
+    zoo.program("mycc", script)
+    add_builds(zoo, {"a": "mycc", "b": "mycc"})
+    zoo.run("build", "--full", "--jobs", 1)
+    zoo.env["JOB_OF_THE_NIGHT"] = "2"
+    assert built(zoo) == set()
+
+
+def test_a_tool_that_is_replaced_while_it_runs_leaves_its_step_out_of_date(zoo):
+    tool(zoo, "mycc", 1)
+    zoo.program("slow", f"#!/bin/sh\n{zoo.root}/mycc >model; : >started; until [ -e ../go ]; do sleep 0.02; done")
+    add_builds(zoo, {"a": "slow"})
+    build = zoo.start("build")
+    wait_for((zoo.out / "a/cpu/started").exists)
+    tool(zoo, "mycc", 2)
+    zoo.write("output/a/go", "")
+    build.communicate()
+    assert "mycc changed while it ran" in zoo.run("build", "--dry-run").stdout
+
+
+def test_a_step_that_talks_to_a_server_runs_every_time_unless_the_case_vouches_for_it(zoo):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        line = [sys.executable, "-Sc", f"import socket; socket.create_connection(('127.0.0.1', {port}))"]
+        add_builds(zoo, {"a": {"command": line}})
+        add_builds(zoo, {"b": {"command": line}}, watch_files=False)
+        said = zoo.run("build", "--full").stderr
+        assert f"a/cpu/build-1 will run again every time: it talked to 127.0.0.1:{port}" in said
+        assert built(zoo) == {"a"}
+
+
+def test_a_tracer_is_run_again_unwatched(zoo):
+    add_builds(zoo, {"a": "strace -o /dev/null echo 1 >model"})
+    assert "a debugger or a tracer cannot be watched" in zoo.run("build").stderr
+    assert models(zoo) == {"a": "1"}
+
+
+def test_without_strace_commands_run_every_time_unless_the_case_lists_their_inputs(zoo):
+    zoo.program("strace", "#!/bin/sh\necho 'PTRACE_TRACEME: Operation not permitted' >&2; exit 1")
+    zoo.write("src/deep/w1.txt", "1")
+    zoo.write("read.sh", f"cat {zoo.root}/src/*/*")
+    add_builds(zoo, {"a": "true"})
+    add_builds(zoo, {"b": "sh $(root)/read.sh >model"}, watch_files=False, inputs=["$(root)/src/**/w?.txt"])
+    assert "commands will run again every time: strace does not work here (PTRACE" in zoo.run("build", "--full").stderr
+    assert built(zoo) == {"a"}
+    zoo.write("src/deep/w1.txt", "2")
+    assert built(zoo) == {"a", "b"}
+
+
+def test_a_timing_is_never_watched(zoo):
+    metrics = {"tracer": {"regex": r"TracerPid:\s+(\d+)"}}
+    zoo.case("a", commands={"run": [{"command": "cat /proc/self/status", "metrics": metrics}]})
+    zoo.run("run")
+    assert float(zoo.table()[0]["tracer"]) == 0
+
+
+def test_an_inputs_entry_that_matches_nothing_is_reported_also_when_nothing_runs(zoo):
+    build = [{"command": ": >made"}, {"command": "true", "inputs": ["made", "*.bin"]}]
+    zoo.case("a", inputs=["misspelt.txt", "config.*"], commands={"build": build})
+    for _ in range(2):
+        warnings = [line for line in zoo.run("build").stderr.splitlines() if "warning" in line]
+        assert [line.partition("warning: ")[2] for line in warnings] == [
+            "`inputs`: a/misspelt.txt matches no file",
+            "`inputs`: output/a/cpu/*.bin matches no file",
+        ]
+    assert warnings[0].startswith("a/config.yaml:1")
+
+
+def test_a_damaged_record_of_software_costs_one_rebuild_and_old_ones_are_removed(zoo):
+    zoo.program("mycc", "#!/bin/sh\necho 1")
+    add_builds(zoo, {"a": "mycc"})
+    zoo.run("build")
+    records = sorted((zoo.out / ".tpu-bench/software").iterdir())
+    for record in records:
+        record.write_text("[]")
+    assert (built(zoo), built(zoo)) == ({"a"}, set())
+    zoo.program("mycc", "#!/bin/sh\necho 2")
+    zoo.run("build")
+    assert len(list((zoo.out / ".tpu-bench/software").iterdir())) == len(records)
+
+
+def development_runtime(folder, code=""):
+    """Return a PYTHONPATH with ONNX Runtime at its own version, but with more code."""
+    real = Path(onnxruntime.__file__)
+    (copy := folder / "onnxruntime").mkdir(parents=True, exist_ok=True)
+    for path in real.parent.iterdir():
+        if path.name not in (real.name, "__pycache__") and not (copy / path.name).exists():
+            (copy / path.name).symlink_to(path)
+    (copy / real.name).write_text(real.read_text() + code)
+    return str(folder)
+
+
+NEGATE = "\n_run = InferenceSession.run\nInferenceSession.run = lambda *a, **k: [-x for x in _run(*a, **k)]\n"
+
+
+@thorough
+@pytest.mark.parametrize("set_by", ["the shell", "run_env"])
+def test_a_runtime_that_was_rebuilt_under_its_version_is_scored_again(zoo, tmp_path, set_by):
+    path = development_runtime(tmp_path / "dev")
+    zoo.env |= {"PYTHONPATH": path} if set_by == "the shell" else {}
+    toy.add_scored_case(zoo, precisions=["FP32"], run_env=[f"PYTHONPATH={path}"] if set_by == "run_env" else [])
+    zoo.run("precision", "--tag", "good")
+    assert zoo.ran("precision") == []
+    development_runtime(tmp_path / "dev", NEGATE)
+    zoo.run("precision", "--baseline", "good", code=1)
+    assert zoo.table("topk")[0]["top1"] == "0.00%"
+
+
+HARNESS = """
+    from pathlib import Path
+    from tpu_bench.harness import Harness
+    from tpu_bench.results.record import Metric
+
+    class Fixed(Harness):
+        metrics = ("total",)
+        def predict(self, *_): return 0
+        def score(self, *_): return {{"total": Metric({} * float(Path({!r}).read_text()), "points")}}
+
+    HARNESS = Fixed()
+"""
+
+
+@thorough
+def test_a_plugins_code_and_the_files_that_it_reads_count(zoo):
+    def total():
+        zoo.run("precision")
+        return next(float(value) for name, value in zoo.table("fixed")[0].items() if name.startswith("total"))
+
+    factor = zoo.write("factor", "1")
+    zoo.write(".site/extra-1.dist-info/METADATA", "Name: extra\nVersion: 1\n")
+    zoo.write(".site/extra-1.dist-info/entry_points.txt", "[tpu_bench.harness]\nfixed = extra:HARNESS\n")
+    zoo.write(".site/extra.py", HARNESS.format(2, str(factor)))
+    zoo.env["PYTHONPATH"] = str(zoo.root / ".site")
+    toy.add_scored_case(zoo, precisions=["FP32"], harness={"type": "fixed"})
+    assert total() == 2
+    assert zoo.ran("precision") == []
+    factor.write_text("5")
+    assert total() == 10
+    zoo.write(".site/extra.py", HARNESS.format(30, str(factor)))
+    assert total() == 150
+
+
+@thorough
+def test_workers_are_told_apart_by_libraries_by_hidden_tools_and_by_a_runtimes_content(zoo, farm, tmp_path):
+    farm.scheduler()
+    library(tmp_path / "lib", 1)
+    compiler(tmp_path / "bin")
+    for name, answer in (("a", 1), ("b", 2), ("c", 1)):
+        library(tmp_path / f"{answer}", answer)
+        tool(zoo, f".{answer}/hidden", answer)
+        path = f"{zoo.root}/.{answer}:{tmp_path}/bin:{zoo.env['PATH']}"
+        runtime = development_runtime(tmp_path / f"dev{answer}", NEGATE * (answer - 1))
+        farm.worker(name, PATH=path, LD_LIBRARY_PATH=tmp_path / f"{answer}", PYTHONPATH=runtime)
+    zoo.write("script.sh", "hidden; sleep 1")
+    add_builds(zoo, {f"named{n}": "timeout 9 mycc >model" for n in range(3)})
+    assert "the workers differ in mycc; such steps go to a, c" in zoo.run("build", "--full", *farm.flags).stderr
+
+    add_builds(zoo, {f"hidden{n}": "sh $(root)/script.sh >model" for n in range(3)})
+    for _ in range(2):
+        zoo.run("build", "--full", *farm.flags)
+    assert set(models(zoo).values()) == {"1"}
+
+    toy.add_case(zoo, precisions=["FP32"])
+    assert "its steps go to a, c" in zoo.run("build", "toy", *farm.flags).stderr
+
+
+names = st.text(st.characters(codec="utf-8", exclude_characters="/\0"), min_size=1).filter(lambda x: x.strip("."))
+
+
+@given(names, names, st.booleans())
+def test_any_name_is_read_from_a_trace_in_which_a_child_speaks_before_its_parent(folder, file, shares_folder):
+    def escaped(name):
+        return "".join(chr(x) if chr(x).isalnum() and x < 128 else f"\\{x:03o}" for x in os.fsencode(name))
+
+    trace = [
+        '7 execve("/bin/sh", 0x1, 0x2) = 0',
+        f"7 clone(child_stack=NULL, flags={'CLONE_FS|' * shares_folder}SIGCHLD <unfinished ...>",
+        f"8 fchdir(3</{escaped(folder)}>) = 0",
+        "7 <... clone resumed>, child_tidptr=0x3) = 8",
+        f'7 access("{escaped(file)}", R_OK) = -1 ENOENT (No such file or directory)',
+        "7 exit_group(0) = ?",
+    ]
+    found = read_trace(trace, "/start")
+    assert (found.missing, found.doubt) == ({f"/{folder if shares_folder else 'start'}/{file}"}, "")
+    assert "not whole" in read_trace(trace[:-1], "/start").doubt
