@@ -31,7 +31,7 @@ def test_a_secret_of_the_config_in_a_commands_output(zoo):
 def test_a_line_of_a_label_file(zoo):
     toy.add_scored_case(zoo, count=1)
     zoo.env["MY_TOKEN"] = SECRET
-    zoo.write("images/val.txt", f"0.png {SECRET}")
+    zoo.write("images/val.txt", f"1.png 1\n0.png {SECRET}")
     assert "not '0.png ***'" in assert_hidden(zoo, "lmdb", code=2)
 
 

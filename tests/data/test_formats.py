@@ -85,7 +85,7 @@ def test_a_line_that_is_no_label_is_never_passed_over(tmp_path, text, line):
 def test_any_label_file_gives_labels_or_an_input_error(tmp_path_factory, content):
     (file := tmp_path_factory.getbasetemp() / "val.txt").write_bytes(content)
     with contextlib.suppress(InputError):
-        assert all(line.name and line.label >= 0 for line in read_labels(file))
+        assert all(line.name and (isinstance(line.label, str) or line.label >= 0) for line in read_labels(file))
 
 
 def test_a_database_has_several_readers_and_loses_no_write_quietly(tmp_path):

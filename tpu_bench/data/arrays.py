@@ -13,14 +13,14 @@ from typing import IO, TYPE_CHECKING, Any
 from tpu_bench.data.datasets import Dataset, Entry, in_folder
 from tpu_bench.errors import InputError, Location
 from tpu_bench.system.files import GIB
-from tpu_bench.tree.checks import Check
+from tpu_bench.tree.checks import Check, map_of, whole
 
 if TYPE_CHECKING:
     from tpu_bench.data.database import Feed
 
 MAX_SAMPLE_BYTES = GIB
 
-options: Mapping[str, Check[Any]] = {}
+options: Mapping[str, Check[Any]] = {"label_names": map_of(whole(0))}
 packages = required = ()
 
 
@@ -28,7 +28,7 @@ def open_dataset(location: Path, options: Mapping[str, Any]) -> Dataset:
     from tpu_bench.data.image_sets import listed_in
 
     if (labels := Path(options["source"].get("labels", location / "val.txt"))).is_file():
-        return listed_in(labels, location)
+        return listed_in(labels, location, options.get("label_names", {}))
     files = sorted(file for file in location.glob("[!.]*") if file.suffix.lower() in (".npy", ".npz"))
     if not files:
         raise InputError("found no .npy or .npz file here; give a folder with one a sample", Location(str(location)))
@@ -48,17 +48,17 @@ def convert(content: bytes, options: Mapping[str, Any]) -> list[Feed]:
         _refuse_too_large(map(loaded.zip.open, loaded.zip.namelist()))
         return [dict(loaded)]
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-        raise InputError("this is not a NumPy file of numbers, or it is corrupt") from None
+        raise InputError("this is not a NumPy file of numbers or of text (`dtype=str`), or it is corrupt") from None
 
 
 def _refuse_too_large(files: Iterable[IO[bytes]]) -> None:
     """NumPy reserves what a header asks for before it reads on."""
     from numpy.lib import format as npy
 
-    total = 0
+    sizes = []
     for file in files:
         read_header: Any = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
         shape, _, dtype = read_header(file)
-        total += math.prod(shape) * dtype.itemsize
-    if not 0 < total <= MAX_SAMPLE_BYTES:
+        sizes.append(math.prod(shape) * dtype.itemsize)
+    if not sizes or min(sizes) < 0 or sum(sizes) > MAX_SAMPLE_BYTES:
         raise InputError("it holds no array, or more than the limit of 1 GiB")

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import io
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tpu_bench.data.image_files import MAX_PIXELS, decode
 from tpu_bench.errors import InputError
 from tpu_bench.tree import checks
 from tpu_bench.tree.checks import Check
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
 
     from tpu_bench.data.datasets import Dataset
 
-MAX_PIXELS = 100_000_000
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _LETTERBOX_GREY = "#727272"  # 114, on which the YOLO models are trained
 
 
@@ -48,20 +45,22 @@ options: Mapping[str, Check[Any]] = {
     "mean": _some(checks.number, (1, 3), "one number, or three"),
     "std": _some(checks.positive, (1, 3), "one number, or three"),
     "layout": checks.one_of("CHW", "HWC"),
+    "label_names": checks.map_of(checks.whole(0)),
+    "boxes_in": checks.one_of("photo", "listed", "stored"),
 }
 
 
 def open_dataset(location: Path, options: Mapping[str, Any]) -> Dataset:
     from tpu_bench.data.image_sets import open_images
 
-    return open_images(options["source"], location)
+    return open_images(options, location)
 
 
 def convert(content: bytes, options: Mapping[str, Any]) -> NDArray[Any]:
     import numpy as np
 
     color = options.get("color", "RGB")
-    image = _decode(content).convert("L" if color == "grey" else "RGB")
+    image = decode(content).convert("L" if color == "grey" else "RGB")
     interpolation = options.get("interpolation", "bicubic")
     if "resize" in options:
         image = _resize(image, _resized(image, options["resize"], options.get("max_size")), interpolation)
@@ -79,26 +78,6 @@ def convert(content: bytes, options: Mapping[str, Any]) -> NDArray[Any]:
     tensor -= mean
     tensor /= std
     return tensor.transpose(1, 2, 0) if options.get("layout") == "HWC" else tensor
-
-
-def _decode(content: bytes) -> Image:
-    from PIL import Image, ImageOps, UnidentifiedImageError
-
-    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-    warnings.simplefilter("error", Image.DecompressionBombWarning)
-    try:
-        image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise InputError(f"the image is larger than the limit of {MAX_PIXELS:,} pixels") from None
-    except UnidentifiedImageError:
-        raise InputError("this is not an image, or it is corrupt") from None
-    except (OSError, SyntaxError, ValueError) as error:
-        raise InputError(f"the image is corrupt: {error}") from None
-    if image.mode.startswith("I"):  # 16 bits, which a plain conversion would clip to white
-        return image.convert("I").point(lambda value: value / 257 + 0.5)
-    return image
 
 
 def _resized(image: Image, size: list[int], longest: int | None) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tpu_bench.data.datasets import Dataset, Entry, wheel_members
-from tpu_bench.data.labels import MAX_LABEL, MAX_LABEL_FILE_BYTES
+from tpu_bench.data.labels import MAX_LABEL, MAX_LABEL_FILE_BYTES, TOTAL
 from tpu_bench.errors import InputError, Location, counted, suggestion
 from tpu_bench.system.delimited import Line, read_lines
 from tpu_bench.system.files import as_text, read_text
@@ -59,7 +59,10 @@ def read_table(
         message = "no line has a number for its label; if the labels are words, give `label_names`"
         raise InputError(message, lines[-1].where if lines else Location(file))
     header, rows = _split_off_header(lines, start, options)
+    total = rows.pop() if len(rows) > 1 and TOTAL.fullmatch(rows[-1].cells[0]) else None
     text_columns, label_column = _columns(header, rows, options, sentences, is_label)
+    if total and _is_a_sample(total, rows, text_columns, label_column):
+        rows.append(total)
     width = Counter(len(row.cells) for row in ([header] if header else rows)).most_common(1)[0][0]
 
     table = []
@@ -74,6 +77,22 @@ def read_table(
             raise InputError("this line has no text", row.where)
         table.append((texts, _label(row.cells[label_column], names, sentences, row.where), row.where))
     return table
+
+
+def _is_a_sample(last: Line, rows: list[Line], text_columns: list[int], label_column: int) -> bool:
+    """A last line's `Total` may be its text. Then it has every cell, and a label that is no sum or count."""
+
+    def cell(line: Line, column: int) -> str:
+        return line.cells[column] if column < len(line.cells) else ""
+
+    def number(line: Line) -> float:
+        return float(label.replace(",", ".")) if _NUMBER.fullmatch(label := cell(line, label_column)) else 0
+
+    if not all(cell(last, column) for column in (*text_columns, label_column)) or 0 not in text_columns:
+        return False
+    if len(text_columns) > 1 or not _NUMBER.fullmatch(cell(last, label_column)):
+        return True
+    return number(last) <= max(map(number, rows)) and not 0 < number(last) == sum(map(number, rows))
 
 
 def _fasttext_lines(text: str, file: str) -> list[Line]:
