@@ -13,6 +13,7 @@ from tpu_bench.backends import Inference
 from tpu_bench.compat.tree import Snapshot, snapshot
 from tpu_bench.errors import InputError
 from tpu_bench.harness import ScoreArgs
+from tpu_bench.harness.declarations import Declarations, declarations
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import Record
 from tpu_bench.timing import MeasureArgs
@@ -53,6 +54,7 @@ class HarnessArgs(MeasureArgs):
     # If the zoo has no harness of this name, a portable case is scored with `built_in`, and any other on `dataset`.
     built_in: ScoreArgs | None
     dataset: DatasetOptions | str  # or what is wrong with it
+    declared: Declarations
 
 
 def add_zoo_harness(
@@ -80,7 +82,9 @@ def add_zoo_harness(
         dataset = str(error)  # a mistake only if the built-in harness is used
 
     session, limit = {**inference.session, "artifact": artifact}, plan.options.limit
-    args = HarnessArgs(session, key, packages, snapshot(case), options, limit, built_in, dataset, blank=blank)
+    args = HarnessArgs(
+        session, key, packages, snapshot(case), options, limit, built_in, dataset, declarations(case), blank=blank
+    )
     # What a plugin reads cannot be known, so its results are never reused.
     fields = {**inference.step_fields, "cacheable": False, "inputs": filter(None, [artifact])}
     if built_in:  # it reads the predictions of FP32, which is scored first

@@ -17,7 +17,9 @@ from tpu_bench.compat.infer import SGInfer
 from tpu_bench.compat.plugins import import_packages
 from tpu_bench.compat.tree import Tree, with_number_keys
 from tpu_bench.errors import BenchError, InputError, suggestion
+from tpu_bench.harness.declarations import as_declared
 from tpu_bench.harness.scoring import score_variant
+from tpu_bench.results.metrics import is_share
 from tpu_bench.results.record import SHARE, Metric, save_records
 from tpu_bench.system import machine
 from tpu_bench.system.redaction import shorten
@@ -35,6 +37,7 @@ def run_harness(args: HarnessArgs) -> None:
             raise BenchError(f"{len(SGInfer.failures):,} of its inferences failed; the first: {SGInfer.failures[0]}")
         # The zoo's harness chooses its own data.
         record = replace(record, metrics=metrics, details={}, machine=machine.describe(SGInfer.board))
+        record = as_declared(record, args.declared)
         save_records(
             args.records, [record.noting("--limit does not apply to a zoo's own harness" if args.limit else "")]
         )
@@ -44,7 +47,9 @@ def run_harness(args: HarnessArgs) -> None:
     elif key == "topk" and artifact:
         if isinstance(args.dataset, str):
             raise InputError(args.dataset)
-        save_records(args.records, [score_dataset(record, session, args.dataset, args.limit)])
+        save_records(
+            args.records, [as_declared(score_dataset(record, session, args.dataset, args.limit), args.declared)]
+        )
     else:
         known = [*harness.REGISTERED, "topk"]
         raise InputError(f"no `harness` package of the zoo registers {key!r}{suggestion(key, known)}")
@@ -57,12 +62,14 @@ def _as_metrics(key: str, result: object) -> dict[str, Metric]:
 
 
 def _as_metric(name: object, value: object) -> Metric:
-    """As in tpu-perf, a Python float is a share, and anything else is shown as it prints."""
-    is_share = type(value) is float
+    """A number has no unit unless its name or the case gives one. What is no Python float is shown as it prints."""
+    is_float = type(value) is float
     if isinstance(value, numbers.Real):
-        if not math.isfinite(value):
+        if not math.isfinite(number := float(value)):
             raise BenchError(f"the harness returned {value} for {name}")
-        return Metric(float(value), SHARE) if is_share else Metric(float(value), text=str(value))
+        if not is_float:
+            return Metric(number, text=str(value))
+        return Metric(number, SHARE) if is_share(str(name), number) else Metric(number, may_be_share=0 <= number <= 1)
     if match := re.fullmatch(r"(-?\d{1,9}(?:\.\d+)?)(%?)", text := str(value)):
         return Metric(float(match[1]) / 100, SHARE, text) if match[2] else Metric(float(match[1]), text=text)
     return Metric(None, text=text)

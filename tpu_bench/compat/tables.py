@@ -1,14 +1,15 @@
-"""tpu-perf's `--report` file, and its `launch_time.csv`."""
+"""tpu-perf's `--report` file, its `launch_time.csv`, and its percentages."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tpu_bench.backends.sophgo.bmodel import MISSING
 from tpu_bench.report.tables import Row, cell, timing_rows
 from tpu_bench.results.group_results import GroupResults
 from tpu_bench.results.metrics import TIMINGS, timing_column
-from tpu_bench.results.record import OK, Record
+from tpu_bench.results.record import OK, SHARE, Record
 from tpu_bench.verdict.judgements import CASE, ROW, RUN, SHARD, STEP, Verdict
 
 
@@ -44,6 +45,12 @@ def _entries(results: GroupResults, verdict: Verdict) -> Iterator[tuple[str, str
 
 def _reason(row: Record) -> str:
     return "" if row.status == OK else "(not-found)" if MISSING in row.note else "(bmodel runtime failed)"
+
+
+def with_percentages(record: Record) -> Record:
+    """tpu-perf's CSV files print a harness's floats as percentages, and scripts read them so."""
+    shares = {name: metric._replace(unit=SHARE) for name, metric in record.metrics.items() if metric.may_be_share}
+    return replace(record, metrics={**record.metrics, **shares}) if shares else record
 
 
 def launch_time_rows(records: Sequence[Record]) -> list[Row]:

@@ -18,6 +18,7 @@ class Metric(msgspec.Struct, frozen=True, omit_defaults=True):
     text: str = ""  # shown in place of the value: what a plugin returned
     better: str = ""  # HIGHER or LOWER; it wins over the table
     declared: bool = False  # a command's `metrics` name it, so it is always judged
+    may_be_share: bool = False  # a zoo's harness gave a float from 0 to 1 and no unit; tpu-perf took that for a share
 
     def _replace(self, **changes: Any) -> Metric:
         """Plugins know Metric as a named tuple."""
@@ -78,6 +79,9 @@ _DIRECTIONS = {
     **dict.fromkeys(("loss", "error", "errors", "err", "wer", "cer", "mse", "mae", "rmse"), LOWER),
     **dict.fromkeys(("ppl", "perplexity", "latency", "time"), LOWER),
 }
+_SHARES = frozenset({"top1", "top5", "accuracy", "acc", "f1", "recall", "precision", "iou", "miou"})
+_SHARES |= {"map", "ap", "ap50", "ap75"}
+_ERROR_RATES = frozenset({"wer", "cer"})  # shares that may pass 1
 _COST_UNITS = frozenset({"ns", "us", "ms", "s", "min", "b", "kib", "mib", "gib", "kb", "mb", "gb", "w", "mw", "j"})
 
 
@@ -101,7 +105,20 @@ def assumed_direction(table: str, name: str, metric: Metric) -> str:
         return ""
     words = re.findall("[a-z]+[0-9]*", name.lower().replace("top_", "top"))
     found = {_DIRECTIONS.get(word) or _DIRECTIONS.get(word.rstrip("0123456789")) for word in words}
-    return LOWER if LOWER in found else HIGHER if HIGHER in found or metric.unit == SHARE else ""
+    return LOWER if LOWER in found else HIGHER if HIGHER in found or metric.unit == SHARE or metric.may_be_share else ""
+
+
+def is_share(name: str, value: float) -> bool:
+    """Whether a standard name makes a harness's number a fraction of 1. A top1 of 76.1 is none."""
+    return name.lower() in _ERROR_RATES or (name.lower() in _SHARES and 0 <= value <= 1)
+
+
+def on_one_scale(old: Metric, new: Metric) -> bool:
+    """Whether two scores compare although their units differ. Earlier runs stored every float as a share."""
+    if old.unit and new.unit and SHARE not in (old.unit, new.unit):
+        return False
+    # Declaring `%` turns 76.1 into 0.761.
+    return SHARE not in (old.unit, new.unit) or ((old.value or 0) > 1) == ((new.value or 0) > 1)
 
 
 def column(name: str, unit: str) -> str:

@@ -50,8 +50,9 @@ def _why_no_value(record: Record, name: str) -> str:
 
 
 def _why_the_bounds_do_not_fit(gate: Gate, metric: Metric) -> str:
+    is_share = metric.unit == SHARE or metric.may_be_share
     for relation, amount in gate.bounds.items():
-        if relation != "tolerance" and amount.is_percentage and metric.unit != SHARE:
+        if relation != "tolerance" and amount.is_percentage and not is_share:
             return f"{gate.metric} is no share, so a percentage needs `of`"
         if (
             metric.unit == SHARE

@@ -33,6 +33,7 @@ def _by_content(old: Record, new: Record) -> tuple[Record, Record] | None:
             raise InputError(f"{error}; {install_line(harness.extra, *harness.packages)}") from None
         except BenchError:  # they are too few for this metric
             return None
+        metrics = {name: _declared_like(metric, row.metrics.get(name)) for name, metric in metrics.items()}
         hits = {
             names[place]: bool(harness.is_right(sample.prediction, sample.label))
             for (_, place), sample in zip(pairs, common, strict=True)
@@ -40,6 +41,11 @@ def _by_content(old: Record, new: Record) -> tuple[Record, Record] | None:
         }
         rows.append(replace(row, metrics={**metrics, "samples": Metric(len(pairs))}, hits=hits))
     return rows[0], rows[1]
+
+
+def _declared_like(metric: Metric, stored: Metric | None) -> Metric:
+    """The harness does not know the direction that the case gave it."""
+    return metric._replace(better=stored.better) if stored and stored.better else metric
 
 
 def _by_name(old: Record, new: Record) -> tuple[Record, Record] | None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tpu_bench.errors import counted
-from tpu_bench.results.metrics import LOAD, LOWER, STATS, Metric, assumed_direction, definition, direction
+from tpu_bench.results.metrics import LOAD, LOWER, STATS, Metric, assumed_direction, definition, direction, on_one_scale
 from tpu_bench.results.outcomes import (
     IMPROVEMENT,
     INCONCLUSIVE,
@@ -28,7 +28,9 @@ from tpu_bench.verdict.common_samples import on_common_samples
 from tpu_bench.verdict.pairing import pair_up
 
 _NO_SUCH_ROW = "the new side has no such row; if that is meant, move the baseline"
-_NO_DIRECTION = "it is not known whether higher or lower is better; a command's metric can say `better`"
+_NO_DIRECTION = (
+    "it is not known whether higher or lower is better; the `metrics` of a command or a harness can say `better`"
+)
 _FED_DIFFERENTLY = "they were fed different inputs"
 _FEED_UNKNOWN = "one side does not say what it was fed; 0.1.0 fed noise, and ones to integer inputs"
 _THRESHOLD_ALONE = "threshold alone"
@@ -152,6 +154,8 @@ class Comparer:
             return replace(change, verdict=VANISHED, note=f"the new row has no {name}")
         if a.value is None:
             return replace(change, verdict=NEW, note=f"the old row has no {name}")
+        if new.is_accuracy and a.unit != b.unit and on_one_scale(a, b):
+            a, change = a._replace(unit=b.unit), replace(change, unit=b.unit)
         if obstacle or a.unit.lower() != b.unit.lower():
             return replace(
                 change, note=obstacle or f"one is in {a.unit or 'no unit'}, and the other in {b.unit or 'none'}"
