@@ -5,11 +5,11 @@ import pytest
 
 import toy
 from support import Zoo
-from tpu_bench.backends.batches import infer_samples
 from tpu_bench.backends.onnxruntime.session import Session as OnnxSession
 from tpu_bench.backends.sophgo.session import Session
 from tpu_bench.backends.sophgo.toolchain import find_compiler
 from tpu_bench.data.database import Database
+from tpu_bench.harness.samples import answers_to
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +58,8 @@ def test_a_portable_case_is_built_estimated_and_simulated(zoo, target, cores, to
     for prec, tolerance in tolerances.items():
         simulator = Session(str(workdir / f"{prec}.bmodel"), target, simulator=find_compiler().python)
         for sample in samples:
-            (theirs,), (ours,) = (infer_samples(session, [sample])[0][0].values() for session in (reference, simulator))
+            answers = (next(answers_to([sample], "", each, each.inputs)) for each in (reference, simulator))
+            (theirs,), (ours,) = (answer.outputs[0].values() for answer in answers)
             assert np.abs(ours - theirs).max() < tolerance
 
 

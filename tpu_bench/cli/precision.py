@@ -10,6 +10,8 @@ from tpu_bench.cli.stage import add_history_flags, add_stage_flags, stage_main
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--limit", metavar="N", help="score at most N samples, spread over the set")
+    renew = "replace the kept reference outputs of the scored samples with those of today's ONNX Runtime"
+    parser.add_argument("--renew-references", action="store_true", help=renew)
     flags.add_board_flag(parser.add_argument)
     add_history_flags(parser)
     add_stage_flags(parser)

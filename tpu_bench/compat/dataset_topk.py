@@ -16,7 +16,8 @@ from tpu_bench.data.datasets import Entry
 from tpu_bench.data.image_sets import listed_in
 from tpu_bench.data.parallel import in_parallel
 from tpu_bench.errors import InputError, Location, import_extra
-from tpu_bench.harness.scoring import answers_to, score, within_limit
+from tpu_bench.harness.samples import answers_to, within_limit
+from tpu_bench.harness.scoring import score
 from tpu_bench.models.session import open_session
 from tpu_bench.results.record import Record
 
@@ -34,9 +35,9 @@ def score_dataset(record: Record, session: Mapping[str, Any], options: DatasetOp
     import_extra("cv2", "sophgo")
     record = replace(record, details={"dataset": Path(options.image_path).name})
     model = open_session(session)
-    answers = answers_to(in_parallel(sample, entries), dataset.origin, model)
+    answers = answers_to(in_parallel(sample, entries), dataset.origin, model, model.inputs)
     names = [entry.name for entry in entries]
-    return score(record, model, {"type": "topk"}, answers, names, {"origin": dataset.origin})
+    return score(record, model, {"type": "topk"}, answers, names, {"origin": dataset.origin, **dataset.facts})
 
 
 def _preprocess(content: bytes, options: DatasetOptions, file: Path) -> NDArray[Any]:

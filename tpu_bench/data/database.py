@@ -16,6 +16,7 @@ import yaml
 from numpy.typing import NDArray
 
 from tpu_bench.data import datum
+from tpu_bench.data.casting import gives_pixels
 from tpu_bench.data.layout import DATA_FILE, DIGESTS_FILE, FORMAT_VERSION, INFO_FILE
 from tpu_bench.errors import BenchError, InputError, Location
 from tpu_bench.system.files import MIB
@@ -28,6 +29,10 @@ _readers: Counter[str] = Counter()
 
 Feed = Mapping[str, NDArray[Any]]  # what one run of a model takes for one sample, by input
 UNNAMED = ""  # stands for a model's only input
+
+
+class Pixels(dict[str, NDArray[Any]]):
+    """The Feed of an `input` that `gives_pixels`."""
 
 
 class Sample(NamedTuple):
@@ -45,10 +50,10 @@ def pack(tensors: NDArray[Any] | Sequence[Feed], label: Any) -> bytes:
     return datum.encode(np.frombuffer(file.getvalue(), np.uint8), label, encoded=True)
 
 
-def _unpack(name: str, message: memoryview) -> Sample:
+def _unpack(name: str, message: memoryview, are_pixels: bool) -> Sample:
     tensor, label, encoded = datum.decode(message)
     if not encoded:
-        return Sample(name, [{UNNAMED: tensor}], label)
+        return Sample(name, [Pixels({UNNAMED: tensor}) if are_pixels else {UNNAMED: tensor}], label)
     feeds: dict[str, dict[str, NDArray[Any]]] = defaultdict(dict)
     for key, array in np.load(io.BytesIO(tensor.tobytes())).items():
         run, _, input_name = key.partition("/")
@@ -129,6 +134,7 @@ class Database:
 
     def samples(self, indexes: Sequence[int] | None = None) -> Iterator[Sample]:
         remaining = iter(range(self.info["count"]) if indexes is None else indexes)
+        are_pixels = gives_pixels(self.info.get("input", {}))
         index = next(remaining, None)
         while index is not None:
             # Reopening lets go of the pages that were read.
@@ -140,5 +146,5 @@ class Database:
                     if not cursor.set_range(prefix) or not (key := bytes(cursor.key())).startswith(prefix):
                         raise BenchError(f"sample {index} is missing from the database", Location(str(self.folder)))
                     mapped += len(message := cursor.value())
-                    yield _unpack(key[len(prefix) :].decode(errors="replace"), message)
+                    yield _unpack(key[len(prefix) :].decode(errors="replace"), message, are_pixels)
                     index = next(remaining, None)

@@ -10,6 +10,8 @@ DATA_FILE = "data.mdb"
 DIGESTS_FILE = "digests.txt"
 INFO_FILE = "info.yaml"
 
+REFERENCES = "references"  # the folder of kept outputs, beside the databases, and the title of the step that fills it
+
 
 def database_files(folder: Path) -> list[Path]:
     return [folder / name for name in (INFO_FILE, DIGESTS_FILE, DATA_FILE)]

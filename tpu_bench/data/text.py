@@ -22,7 +22,7 @@ _INPUT_NAMES = ("input_ids", "attention_mask", "token_type_ids")
 
 class Text:
     packages: tuple[str, ...] = ("tokenizers",)
-    required: tuple[str, ...] = ("tokenizer",)
+    required: tuple[str, ...] = ()
     options: Mapping[str, checks.Check[Any]] = {
         "tokenizer": sources.file_source,
         "length": checks.whole(2, 1_000_000),
@@ -43,6 +43,10 @@ class Text:
     def convert(self, content: bytes, options: Mapping[str, Any]) -> list[Feed]:
         import numpy as np
 
+        from tpu_bench.data.database import UNNAMED
+
+        if "tokenizer" not in options:  # the model takes the text itself
+            return [{options.get("input_names", [UNNAMED])[0]: np.array(text)} for text in json.loads(content)]
         encodings = map(load_tokenizer(options["tokenizer"], options.get("length")).encode, json.loads(content))
         names = options.get("input_names", _INPUT_NAMES)
         tables = (np.array([tokens.ids, tokens.attention_mask, tokens.type_ids], np.int32) for tokens in encodings)

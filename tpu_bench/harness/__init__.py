@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tpu_bench.backends import Model
 from tpu_bench.data.layout import database_files
+from tpu_bench.engine.step import StepArgs
 from tpu_bench.errors import InputError, suggestion
+from tpu_bench.harness.declarations import Declarations
 from tpu_bench.registry import Registry
 from tpu_bench.results.record import Metric
 from tpu_bench.timing import MeasureArgs
@@ -22,23 +24,44 @@ if TYPE_CHECKING:
     from tpu_bench.data.database import Sample
 
 
+Options = Mapping[str, Any]
+
+
+class ScoredData(StepArgs):
+    """What decides the samples that a case is scored on."""
+
+    model: Model
+    database: Path | None  # with none, noise
+    smoke: bool
+    limit: int | None
+
+    @property
+    def files(self) -> list[Path]:
+        databases = filter(None, [self.database, self.model.calibration])
+        return [self.model.onnx, self.model.facts, *(file for folder in databases for file in database_files(folder))]
+
+
+class ReferenceArgs(StepArgs):
+    data: ScoredData
+    store: Path
+    runtime: str  # tells one build of ONNX Runtime from another
+    renew: bool
+    listing: Path  # it gets the files that hold these samples' references
+
+
 class ScoreArgs(MeasureArgs):
     session: dict[str, Any]
     harness: dict[str, Any]
-    model: Model
-    database: Path | None
-    smoke: bool
-    limit: int | None
+    declared: Declarations
+    data: ScoredData
     predictions: Path
     reference: Path | None  # the FP32 variant's `predictions`, which may be this very file
+    kept_references: Path | None  # the `listing`, for a harness that `compares_outputs`
 
     @property
     def inputs(self) -> list[Path]:
-        files = [self.session["artifact"], self.model.onnx, self.model.facts]
-        files += [
-            file for folder in (self.database, self.model.calibration) if folder for file in database_files(folder)
-        ]
-        return [*files, self.reference] if self.reference and self.reference != self.predictions else files
+        others = self.kept_references, self.reference if self.reference != self.predictions else None
+        return [self.session["artifact"], *self.data.files, *filter(None, others)]
 
 
 class Answer(NamedTuple):
@@ -57,7 +80,7 @@ class Harness(ABC):
     required: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()  # a new version of one of these scores again
     extra = ""  # the extra of tpu-bench that installs them
-    compares_outputs = False  # with those of the FP32 graph on ONNX Runtime's CPU; it then needs no data
+    compares_outputs = False  # with the kept ones of the FP32 graph on ONNX Runtime's CPU; it then needs no data
 
     @abstractmethod
     def predict(self, answer: Answer, options: Mapping[str, Any], dataset: Mapping[str, Any]) -> Any:
@@ -68,6 +91,16 @@ class Harness(ABC):
         self, predictions: Sequence[Any], labels: Sequence[Any], reference: Sequence[Any] | None
     ) -> dict[str, Metric]:
         """`reference` holds the FP32 variant's predictions for the same samples."""
+
+    def review(
+        self, predictions: list[Any], labels: Sequence[Any], last: Answer, options: Options, dataset: Options
+    ) -> list[str]:
+        """Look at the whole set before it is scored: settle `predictions` in place, refuse it, or return notes."""
+        return []
+
+    def doubts(self, metrics: Mapping[str, Metric], samples: int) -> list[str]:
+        """Return the notes for a score that guessing would get too."""
+        return []
 
     def is_right(self, prediction: Any, label: Any) -> bool | None:
         """Return None where a sample is not simply right or wrong."""

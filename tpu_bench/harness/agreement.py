@@ -1,4 +1,4 @@
-"""The `agreement` harness: how far a variant's outputs lie from those of the FP32 graph. It needs no labels."""
+"""The `agreement` harness: how far a variant's outputs lie from the kept ones of the FP32 graph. It needs no labels."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tpu_bench.errors import BenchError
+from tpu_bench.errors import BenchError, counted
 from tpu_bench.harness import Answer, Harness
 from tpu_bench.results.record import Metric
 
@@ -21,6 +21,8 @@ class Agreement(Harness):
 
     def predict(self, answer: Answer, options: Mapping[str, Any], dataset: Mapping[str, Any]) -> tuple[float, float]:
         """Each output is judged by itself, or a large one would hide a small one that is wrong."""
+        if (count := len(answer.outputs[0])) != (wanted := len((answer.reference or answer.outputs)[0])):
+            raise BenchError(f"the variant gives {counted(count, 'output')}, but the FP32 graph {wanted}")
         pairs = [
             _compare(name, ours, theirs)
             for outputs, reference in zip(answer.outputs, answer.reference or (), strict=True)
@@ -39,8 +41,13 @@ class Agreement(Harness):
 def _compare(name: str, output: NDArray[Any], reference: NDArray[Any]) -> tuple[float, float]:
     import numpy as np
 
+    from tpu_bench.data.casting import is_text
+
     if output.size != reference.size:
         raise BenchError(f"the output {name!r} has the shape {output.shape}, but in FP32 it has {reference.shape}")
+    if is_text(output) or is_text(reference):  # each text is the same or not
+        same = output.astype(str).ravel() == reference.astype(str).ravel()
+        return float(same.mean()) if same.size else 1.0, float(not same.all())
     ours, theirs = output.astype(float).ravel(), reference.astype(float).ravel()
     masked = np.isinf(theirs) & (ours == theirs)
     ours, theirs = ours[~masked], theirs[~masked]

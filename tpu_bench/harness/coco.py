@@ -68,6 +68,11 @@ class Coco(Harness):
         evaluation.summarize()
         return {name: Metric(float(value)) for name, value in zip(self.metrics, evaluation.stats, strict=False)}
 
+    def doubts(self, metrics: Mapping[str, Metric], samples: int) -> list[str]:
+        if (metrics["ap50"].value or 0) >= 0.02:
+            return []
+        return ["at chance level: check `decoder`, `category_ids`, and `input`'s preprocessing and `boxes_in`"]
+
 
 def _indexed(boxes: list[dict[str, Any]], images: int, categories: set[int]) -> Any:
     from pycocotools.coco import COCO

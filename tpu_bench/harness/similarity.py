@@ -45,6 +45,12 @@ class Similarity(Harness):
         correlations = stats.spearmanr(predictions, labels), stats.pearsonr(predictions, labels)
         return {name: Metric(float(each.statistic)) for name, each in zip(self.metrics, correlations, strict=True)}
 
+    def doubts(self, metrics: Mapping[str, Metric], samples: int) -> list[str]:
+        # Without any relation, a rank correlation has a standard deviation of 1 / sqrt(n - 1).
+        if (metrics["spearman"].value or 0) >= min(0.25, 2.33 / math.sqrt(samples - 1)):
+            return []
+        return ["at chance level or below: check the `tokenizer`, `pooling` and `label_column`"]
+
 
 def _embedding(output: NDArray[Any], feed: Feed, pooling: str) -> NDArray[Any]:
     if output.ndim == 1:  # the model has pooled

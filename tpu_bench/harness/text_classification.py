@@ -18,7 +18,8 @@ class TextClassification(TopK):
         chosen = [best[0] for best in predictions]
         hits = Counter(label for choice, label in zip(chosen, labels, strict=True) if choice == label)
         scores = {label: 2 * hits[label] / count for label, count in Counter([*chosen, *labels]).items()}
-        return scores.get(1, 0.0) if len(predictions[0]) == 2 else statistics.fmean(scores.values())
+        is_binary = len(predictions[0]) <= 2 and scores.keys() <= {0, 1}
+        return scores.get(1, 0.0) if is_binary else statistics.fmean(scores.values())
 
 
 HARNESS = TextClassification()

@@ -5,29 +5,40 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tpu_bench.errors import BenchError, InputError
-from tpu_bench.harness import Answer, Harness, chosen_output
+from tpu_bench.harness import Answer, Harness, Options, chosen_output
 from tpu_bench.results.record import SHARE, Metric
 from tpu_bench.tree import checks
 
 
 class TopK(Harness):
     metrics = ("top1", "top5", "top1_ci_low", "top1_ci_high", "fp32_agreement")
-    options: Mapping[str, checks.Check[Any]] = {"output": checks.text, "label_offset": checks.whole(0)}
+    options: Mapping[str, checks.Check[Any]] = {
+        "output": checks.text,
+        "label_offset": checks.whole(-(10**6)),
+        "threshold": checks.number,
+    }
 
-    def predict(self, answer: Answer, options: Mapping[str, Any], dataset: Mapping[str, Any]) -> list[int]:
-        """Return the five likeliest classes, best first."""
-        import numpy as np
+    def predict(self, answer: Answer, options: Mapping[str, Any], dataset: Mapping[str, Any]) -> Any:
+        """Return the five likeliest classes, best first. `review` ranks those of a model with one output."""
+        from tpu_bench.harness.classes import ranking
 
-        output = chosen_output(answer.outputs[0], options)
-        if (scores := output.squeeze()).ndim != 1:
-            raise InputError(f"this harness needs one score a class, but the output has the shape {output.shape}")
-        if np.isnan(scores).any() or not np.isfinite(scores.max()):
-            raise BenchError("the model's scores for this sample hold NaN or infinity")
-        offset = options.get("label_offset", 0)
-        _check_label(answer.sample.label, len(scores) - offset, dataset.get("guessed_classes"))
-        # INT8 scores often tie. A stable sort gives the tie to the lowest class, as argmax does.
-        return [int(index) - offset for index in np.argsort(-scores.astype(np.float64), kind="stable")[:5]]
+        return ranking(answer.outputs[0], answer.sample.label, options, dataset)
+
+    def review(
+        self, predictions: list[Any], labels: Sequence[Any], last: Answer, options: Options, dataset: Options
+    ) -> list[str]:
+        from tpu_bench.harness import chance, classes
+
+        if type(self).predict is not TopK.predict:  # a plugin's subclass may predict anything
+            return []
+        notes = []
+        if isinstance(predictions[0], float):
+            predictions[:], note = classes.by_threshold(predictions, options)
+            notes.append(note)
+        chosen, outputs = [best[0] for best in predictions], chosen_output(last.outputs[0], options).size
+        if "label_offset" not in options:
+            chance.refuse_shifted_labels(chosen, labels, outputs)
+        return notes + chance.doubts(chosen, labels, outputs - options.get("label_offset", 0), dataset)
 
     def is_right(self, prediction: Any, label: Any) -> bool:
         return bool(prediction[0] == label)
@@ -45,20 +56,10 @@ class TopK(Harness):
         values = (right / total, self.second_score(predictions, labels), *interval, agreement)
         return {name: Metric(value, SHARE) for name, value in zip(self.metrics, values, strict=True)}
 
-    def second_score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> float:
+    def second_score(self, predictions: Sequence[Any], labels: Sequence[Any]) -> float | None:
+        if len(predictions[0]) == 1:  # the model gives only its first choice
+            return None
         return sum(label in best for best, label in zip(predictions, labels, strict=True)) / len(labels)
-
-
-def _check_label(label: object, classes: int, folders: int | None) -> None:
-    if not isinstance(label, int):
-        raise InputError("this sample has no label that is a class; for images, give a val.txt or class folders")
-    if folders not in (None, classes):
-        raise InputError(
-            f"there are {folders} class folders but the model has {classes} classes, so their order gives no labels; "
-            "name the folders by class number, or list all classes in a classes.txt beside them"
-        )
-    if label >= classes:
-        raise InputError(f"its label {label} is out of range: the model's classes are 0 to {classes - 1}")
 
 
 HARNESS = TopK()

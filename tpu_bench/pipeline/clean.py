@@ -16,7 +16,7 @@ from tpu_bench.results.run import Run
 from tpu_bench.tree import Selected
 from tpu_bench.tree.config_file import ConfigFile
 
-_DATABASE_NAME = re.compile(r"(\.partial\.)?[0-9a-f]{32}")
+_DIGEST_NAME = re.compile(r"(\.partial\.)?[0-9a-f]{32}")
 
 
 def workdirs(outdir: Path, selected: Selected | None) -> list[Path]:
@@ -25,8 +25,9 @@ def workdirs(outdir: Path, selected: Selected | None) -> list[Path]:
     return sorted(made.intersection(case.workdir for case in selected.cases) if selected else made)
 
 
-def databases(data_dir: Path) -> list[Path]:
-    return [folder for folder in sorted(data_dir.glob("*")) if _DATABASE_NAME.fullmatch(folder.name)]
+def data_folders(parent: Path) -> list[Path]:
+    """Return the databases, or the models' references. Anything else there is the user's."""
+    return [folder for folder in sorted(parent.glob("*")) if _DIGEST_NAME.fullmatch(folder.name)]
 
 
 def old_runs(runs: Sequence[Run], keep: int, selected: Selected | None, options: Options) -> list[Path]:

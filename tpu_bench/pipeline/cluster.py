@@ -42,6 +42,7 @@ def check_workers(cluster: Cluster, tree: BuildTree, selected: Selected, work: W
     if cluster.devices != {("0",)} and tree.mentions("devices"):
         raise InputError("$(devices) cannot follow the workers' --devices; a command has $TPU_BENCH_DEVICE")
     shared = {path for step in work.steps.values() if step.shared for path in step.outputs}
+    shared |= {f"{tree.zoo.data_dir}/"} if work.keeps_references else set()
     others: list[Path] = [tree.zoo.data_dir, user_cache() / "downloads"]
     folders = [tree.zoo.outdir, *(each for each in others if any(path.startswith(f"{each}/") for path in shared))]
     configs = [tree.zoo.file.path, *dict.fromkeys(case.file for case in selected.cases)]

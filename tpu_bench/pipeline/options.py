@@ -35,7 +35,7 @@ OPTIONS_OF = {
     "build": (*_STAGE, "time", "clear_if_success"),
     "lmdb": _STAGE,
     "run": (*_JUDGED, "against", "estimate", "cmodel", "use_cache", "parallel", "launch_time_csv"),
-    "precision": (*_JUDGED, "limit"),
+    "precision": (*_JUDGED, "limit", "renew_references"),
     "compare": (*_ZOO, *RULES, "partial", "strict", "across_targets", "target"),
 }
 _READERS: dict[str, Callable[[str], Any]] = {
@@ -98,6 +98,7 @@ class Options:
     time: bool = False
     clear_if_success: bool = False
     limit: int | None = None
+    renew_references: bool = False
     board: str | None = None
     estimate: bool = False
     cmodel: bool = False

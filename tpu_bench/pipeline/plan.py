@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from tpu_bench.data.layout import REFERENCES
 from tpu_bench.engine.step import Outcome, Step
 from tpu_bench.errors import InputError, counted, note
 from tpu_bench.plan import Options, Plan, StampedArtifact, UnmetRequirement
@@ -34,6 +35,10 @@ class Work:
         for plan in self.plans:
             steps.update({key: step for key, step in plan.steps.items() if key not in steps})
         return steps
+
+    @property
+    def keeps_references(self) -> bool:
+        return any(step.endswith(f"/{REFERENCES}") for step in self.steps)
 
     def step_starting(self, step: Step) -> None:
         """A plugin's artifact may have the method names of 0.1.0."""

@@ -17,7 +17,7 @@ from tpu_bench.engine.execution import this_machine
 from tpu_bench.engine.forecast import forecast
 from tpu_bench.engine.lock import locked_outdir
 from tpu_bench.engine.needs import Hosts
-from tpu_bench.errors import InputError, counted, note
+from tpu_bench.errors import InputError, counted, note, warn
 from tpu_bench.pipeline.baselines import baseline_for, further_rows
 from tpu_bench.pipeline.begin import new_run, owed_by
 from tpu_bench.pipeline.cluster import check_workers, cluster_of
@@ -39,7 +39,10 @@ from tpu_bench.tree.zoo import Zoo
 from tpu_bench.verdict.judge import judge, judge_forecast
 
 MOST_PASSES = 2  # in which doubtful timings are taken again
-_PLANNED = ("timeout", "limit", "time", "board", "estimate", "cmodel", "use_cache", "parallel", "strict", "against")
+_PLANNED = (
+    *("timeout", "limit", "time", "board", "estimate", "cmodel", "use_cache", "parallel", "strict", "against"),
+    "renew_references",
+)
 
 
 def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor = lambda _: nullcontext()) -> Result:
@@ -56,6 +59,8 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
         selected = select_failures(rerun, tree) if rerun else tree.select(options.selection())
         cluster = stack.enter_context(cluster_of(options))
         work = plan_work(stage, selected, _for_planning(options, cluster), may_be_empty=bool(rerun or selected.shard))
+        if options.renew_references and not work.keeps_references:
+            warn("--renew-references has nothing to renew: no selected case has a harness such as `agreement`")
         if cluster:
             check_workers(cluster, tree, selected, work)
         owed = owed_by(work, tree, selected, rerun)

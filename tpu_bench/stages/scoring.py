@@ -1,4 +1,4 @@
-"""The step that scores a portable case's variant with a built-in harness."""
+"""The steps that score a portable case's variant with a built-in harness."""
 
 from __future__ import annotations
 
@@ -6,9 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from tpu_bench.backends import Inference, Model
+from tpu_bench.backends.in_process import runtime
+from tpu_bench.data.layout import REFERENCES
 from tpu_bench.engine.needs import Need
+from tpu_bench.engine.step import ALL_CORES, call
 from tpu_bench.errors import InputError, install_line
-from tpu_bench.harness import HARNESSES, Harness, ScoreArgs
+from tpu_bench.harness import HARNESSES, Harness, ReferenceArgs, ScoreArgs, ScoredData
+from tpu_bench.harness.declarations import declarations
 from tpu_bench.plan import Plan, versions
 from tpu_bench.results.record import Metric, Record
 from tpu_bench.stages.databases import input_options, scoring_database
@@ -40,18 +44,44 @@ def score_args(
     case, harness = plan.case, _harness(plan.case)
     # A zoo's harness of the same name may take other options.
     others = checks.anything if case.packages("harness") else None
-    options = checks.fields({"type": checks.text, **harness.options}, harness.required, others)
-    return ScoreArgs(
-        blank=row,
-        session={**inference.session, "artifact": artifact},
-        harness=case.get("harness", check=options),
+    options = checks.fields(
+        {"type": checks.text, "metrics": checks.anything, **harness.options}, harness.required, others
+    )
+    checked = case.get("harness", check=options)
+    data = ScoredData(
         model=model,
         database=scoring_database(plan) if "input" in case else None,
         smoke="input" in case and input_options(case)["source"].get("smoke", False),
         limit=plan.options.limit,
+    )
+    return ScoreArgs(
+        blank=row,
+        session={**inference.session, "artifact": artifact},
+        harness=checked,
+        declared=declarations(case, is_ours=not others and "metrics" not in harness.options),
+        data=data,
         predictions=case.workdir / f"predictions-{row.prec}.json",
         reference=case.workdir / "predictions-FP32.json" if has_fp32 else None,
+        kept_references=_add_references(plan, data) if harness.compares_outputs else None,
     )
+
+
+def _add_references(plan: Plan, data: ScoredData) -> Path:
+    """The step only adds what is not kept yet, so running it again renews nothing. A case's variants share it."""
+    case, renew = plan.case, plan.options.renew_references
+    tool, listing = plan.find("onnxruntime", runtime), case.workdir / "references.json"
+    args = ReferenceArgs(data, case.data_dir / REFERENCES, str(tool.answer), renew, listing)
+    plan.add(
+        REFERENCES,
+        call("tpu_bench.harness.references:keep_references", args),
+        inputs=data.files,
+        outputs=[listing],
+        tools=[tool],
+        env=case.get("run_env", {}),
+        cores=ALL_CORES,
+        cacheable=not renew,
+    )
+    return listing
 
 
 def harness_packages(plan: Plan, inference: Inference) -> Need:
