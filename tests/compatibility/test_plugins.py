@@ -61,6 +61,16 @@ def test_no_tpu_perf_package_is_installed():
 
 
 @pytest.mark.thorough
+def test_the_built_in_topk_takes_the_offset_that_it_asks_for(chip):
+    labels = chip.root / "dataset/val/val.txt"
+    labels.write_text("".join(f"{index}.png {index % 8 + 1}\n" for index in range(15)))
+    assert "give `label_offset: -1`" in chip.error("precision", "--mlir")
+    args = "[{name: INT8, bmodel: $(workdir)/a.bmodel, other: $(defined_by_a_plugin)}]"
+    chip.run("precision", "--mlir", "--set", f"harness={{type: topk, label_offset: -1, args: {args}}}")
+    assert chip.table("topk")[0]["top1"] == "100.00%"
+
+
+@pytest.mark.thorough
 def test_without_a_topk_of_its_own_a_zoo_gets_the_built_in_one(chip):
     chip.run("precision_benchmark", "--mlir")
     (row,) = chip.table("topk")

@@ -37,7 +37,8 @@ def score_dataset(record: Record, session: Mapping[str, Any], options: DatasetOp
     model = open_session(session)
     answers = answers_to(in_parallel(sample, entries), dataset.origin, model, model.inputs)
     names = [entry.name for entry in entries]
-    return score(record, model, {"type": "topk"}, answers, names, {"origin": dataset.origin, **dataset.facts})
+    harness, facts = {"type": "topk", **options.harness}, {"origin": dataset.origin, **dataset.facts}
+    return score(record, model, harness, answers, names, facts)
 
 
 def _preprocess(content: bytes, options: DatasetOptions, file: Path) -> NDArray[Any]:

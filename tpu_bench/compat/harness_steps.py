@@ -13,7 +13,8 @@ from tpu_bench.backends import Inference
 from tpu_bench.compat.tree import Snapshot, snapshot
 from tpu_bench.errors import InputError
 from tpu_bench.harness import ScoreArgs
-from tpu_bench.harness.declarations import Declarations, declarations
+from tpu_bench.harness.declarations import Declarations, declarations, harness_entries
+from tpu_bench.harness.topk import TopK
 from tpu_bench.plan import Plan
 from tpu_bench.results.record import Record
 from tpu_bench.timing import MeasureArgs
@@ -42,6 +43,7 @@ class DatasetOptions(msgspec.Struct):
     crop_dims: int | None = None
     bgr2rgb: bool = False
     trans: bool = True
+    harness: dict[str, Any] = {}  # the options of `topk`
 
 
 class HarnessArgs(MeasureArgs):
@@ -101,4 +103,6 @@ def _dataset(case: Case) -> DatasetOptions:
         if len(dataset[key]) not in (1, 3):
             raise InputError(f"`dataset.{key}` must be one number, or three", case.where("dataset", key))
     dataset |= {key: os.path.join(case.root, dataset[key]) for key in ("image_path", "image_label")}
+    given = {key: case.expand(node) for key, node in harness_entries(case).items() if key in TopK.options}
+    dataset["harness"] = {key: TopK.options[key](node, f"harness.{key}") for key, node in given.items()}
     return msgspec.convert(dataset, DatasetOptions)

@@ -16,6 +16,7 @@ from tpu_bench.compat.tree import PreprocessArgs, snapshot
 from tpu_bench.data.layout import INFO_FILE
 from tpu_bench.engine.step import Step, call
 from tpu_bench.errors import InputError
+from tpu_bench.harness.declarations import harness_entries
 from tpu_bench.plan import Plan, accuracy_row, blank_row
 from tpu_bench.results.record import STATS
 from tpu_bench.system.files import MIB
@@ -110,10 +111,9 @@ def _is_unbuilt_nntc_case(case: Case) -> bool:
 
 def _harness_entries(case: Case) -> tuple[str, list[dict[str, Node]]]:
     """Only `type`, `name` and `bmodel` are ours to expand; a plugin may define variables for the rest."""
-    node = case.settings["harness"]
-    harness = checks.nodes(case.expand(node) if isinstance(node.data, str) else node, "harness")
+    harness = harness_entries(case)
     if "type" not in harness or "args" not in harness:
-        raise InputError("`harness` needs `type` and `args`", node.where)
+        raise InputError("`harness` needs `type` and `args`", case.settings["harness"].where)
     args = case.expand(harness["args"]) if isinstance(harness["args"].data, str) else harness["args"]
     entries = checks.list_of(checks.nodes)(args, "harness.args")
     if not entries or not all("name" in entry for entry in entries):

@@ -13,16 +13,20 @@ Declarations = dict[str, dict[str, str]]
 _DECLARATIONS = checks.map_of(checks.fields({"better": checks.one_of(HIGHER, LOWER), "unit": checks.text}))
 
 
+def harness_entries(case: Case) -> dict[str, Node]:
+    """Return them unexpanded, since a zoo's harness may define variables for its own."""
+    node = case.settings["harness"]
+    return checks.nodes(case.expand(node) if isinstance(node.data, str) else node, "harness")
+
+
 def declarations(case: Case, is_ours: bool = False) -> Declarations:
     """A harness may have an option `metrics` of its own. That is left to it, unless it says `better` or `unit`."""
-
-    def check(node: Node, key: str) -> Declarations:
-        entries = node.data.values() if isinstance(node.data, dict) else ()
-        declares = any(isinstance(each.data, dict) and each.data.keys() & {"better", "unit"} for each in entries)
-        return _DECLARATIONS(node, key) if declares or is_ours else {}
-
-    harness = case.get("harness", check=checks.fields({"metrics": check}, others=checks.anything))
-    return dict(harness.get("metrics", {}))
+    if (written := harness_entries(case).get("metrics")) is None:
+        return {}
+    node = case.expand(written)
+    entries = node.data.values() if isinstance(node.data, dict) else ()
+    declares = any(isinstance(each.data, dict) and each.data.keys() & {"better", "unit"} for each in entries)
+    return _DECLARATIONS(node, "harness.metrics") if declares or is_ours else {}
 
 
 def as_declared(record: Record, declared: Declarations) -> Record:
