@@ -57,7 +57,8 @@ def test_a_score_is_reused_only_until_the_data_or_the_model_changes(zoo):
     assert cells(zoo, "top1") == [("75.00%",)]
     toy.save_model(zoo.root / "toy/model.onnx", gain=-1)
     zoo.run("precision", "--limit", 8)
-    assert cells(zoo, "top1", "samples", "note") == [("25.00%", "8", "limited to 8 of 16 samples")]
+    ((*scored, note),) = cells(zoo, "top1", "samples", "note")
+    assert scored == ["25.00%", "8"] and note.startswith("limited to 8 of 16 samples; at chance level")
 
 
 @pytest.mark.thorough
@@ -80,7 +81,7 @@ def test_class_folders_give_labels_only_when_nothing_is_guessed(zoo):
     for corner, name in ((1, "blue"), (4, "red")):
         (zoo.root / "images" / name).mkdir(parents=True)
         toy.picture(corner).save(zoo.root / "images" / name / "a.jpg")
-    assert "2 class folders but the model has 8 classes" in zoo.error("precision")
+    assert "2 class folders or names but the model has 8 classes" in zoo.error("precision")
     zoo.write("images/classes.txt", "# colours\nblack\nBlue sky\ngreen\ncyan\nred\n")
     zoo.run("precision")
     assert cells(zoo, "top1") == [("100.00%",)]

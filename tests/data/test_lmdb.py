@@ -140,12 +140,15 @@ def test_a_database_of_format_1_still_opens():
     [
         (
             {"a/1.png": None, "b/1.png": None, "classes.txt": "a\nb\nb\n"},
-            "classes 1 and 2 both name the class folder 'b'",
+            "classes 1 and 2 both name the class 'b'",
         ),
         ({"a/1.png": None, "b/1.png": None, "classes.txt": "a x\nb\na y\n"}, "classes 0 and 2 both name"),
         ({"a/1.png": None, "b/1.heic": "unreadable"}, "b/1.heic: this is not an image"),
         ({"images/1.png": None, "val/1.png": None, "val.txt": "1.png 0\n"}, "its images are both in"),
-        ({"one": None, "two": None, "val.txt": "one O\ntwo 1\n"}, "val.txt:1: expected an image's name and its class"),
+        (
+            {"one": None, "two": None, "val.txt": "one O\ntwo 1\n"},
+            "val.txt:2: expected an image's name and its class name, as on line 1",
+        ),
     ],
 )
 def test_no_label_is_guessed_and_no_sample_is_dropped(zoo, files, message):
