@@ -29,6 +29,13 @@ CRASH = "sh -c 'exit 3'"
         "{} & sleep 0.1 & wait",
         "{} & sleep 0.1; wait",
         "trap 'true' EXIT; {} | cat",
+        "{} & a=$!; true & wait $a $!",
+        "{} && echo 'a||b' # or || not\necho done",
+        "true || true && {} && echo ok; echo done",
+        "({}; true) && echo ok",
+        "f() {{ {}; true; }}; f && echo ok",
+        "cd . && {{ {}; true; }} && echo ok",
+        "cd . && for i in 1 2; do [ $i = 2 ] || {}; done >/dev/null && echo ok",
     ],
 )
 def test_a_timed_command_fails_if_any_part_of_it_does(line):
@@ -46,6 +53,10 @@ def test_a_timed_command_fails_if_any_part_of_it_does(line):
         "[ -e absent ] && {}\necho ok",
         "{} && echo no || true\necho ok",
         "! {}; echo ok",
+        "command -v absent && echo no; echo ok",
+        "set +e; {} && echo no; echo ok",
+        "cd . && for i in 1; do {0} || true; if {0}; then true; fi; done && echo ok",
+        "echo a | while read x; do true; done && echo ok",
         "set +e; {}; echo ok",
         "x=$({}) || x=ok; echo $x",
         "sleep 0 & sleep 0 & wait; exec 3>&1 9>&1; echo ok >&3",
@@ -60,6 +71,17 @@ def test_a_crash_in_a_pipeline_fails_the_row(zoo):
     needs("bash")
     zoo.case("m", commands={"run": [{"command": f"{CRASH} | cat", "metrics": {"time": {"wall_time": True}}}]})
     assert "exit code 3" in zoo.error("run", code=1)
+
+
+def test_each_repeat_of_a_timed_command_has_to_write_its_outputs(zoo):
+    def timing(command, output):
+        return {"run": [{"command": command, "outputs": [output], "metrics": {"time": {"wall_time": True}}}]}
+
+    zoo.case("file", processes=3, commands=timing("[ -e model ] || echo work | tee model >>calls", "model"))
+    zoo.run("run", "file")
+    assert (zoo.out / "file/cpu/calls").read_text() == "work\n" * 3
+    zoo.case("folder", processes=2, commands=timing("[ -e b ] || { mkdir b; echo work >b/model; }", "b"))
+    assert "exit code 0, but it did not write output/folder/cpu/b" in zoo.error("run", "folder", code=1)
 
 
 ROWS = [("", 9), ("", 11), ("mean", 10), ("median", 10), ("stddev", 1.4), ("cv", 0.14)]
@@ -92,6 +114,8 @@ def benchmark_lines(form):
         ("name,real_time\n" + benchmark_lines('"{}",{}\n'), {"csv": "real_time"}, [9, 11]),
         (benchmark_lines("{}   {} ms\n"), {"regex": r"(\S+) ms"}, [9, 11]),
         (benchmark_lines("{}   {} ms\n"), {"regex": r"_median +(\S+) ms"}, [10]),
+        (benchmark_lines("run<int, 2>/{}   {} ms\n"), {"regex": r"(\S+) ms"}, [9, 11]),
+        ("name,real_time\n" + benchmark_lines('"run<int, 2>/{}",{}\n'), {"csv": "real_time"}, [9, 11]),
         ("name,ms\nreduce_mean,1\nreduce,2\n", {"csv": "ms"}, [1, 2]),
     ],
 )

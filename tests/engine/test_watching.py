@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import onnxruntime
@@ -113,6 +115,123 @@ def test_another_tool_earlier_on_the_path_counts(zoo):
     assert_follows(zoo, WRAPPED, change)
 
 
+def test_activating_another_virtual_environment_counts(zoo):
+    def activate(number):
+        venv.create(folder := zoo.root / f".venv{number}", symlinks=True)
+        (next(folder.glob("lib/*/site-packages")) / "export.py").write_text(f"print({number})")
+        zoo.env |= {"PATH": f"{folder}/bin:{path}", "VIRTUAL_ENV": str(folder)}
+
+    path = zoo.env["PATH"]
+    activate(1)
+    lines = {"path": "python -m export >model", "variable": "$VIRTUAL_ENV/bin/python -m export >model"}
+    assert_follows(zoo, lines, lambda: activate(2))
+
+
+def test_the_tool_that_a_wrapper_of_its_name_finds_later_on_the_path_counts(zoo):
+    zoo.program("mycc", "#!/bin/sh\nPATH=${PATH#*/.bin:} exec mycc")
+    tool(zoo, "one/mycc", 1)
+    tool(zoo, "two/mycc", 2)
+    path = zoo.env["PATH"]
+    zoo.env["PATH"] = f"{path}:{zoo.root}/one"
+    assert_follows(zoo, {"a": "mycc >model"}, lambda: zoo.env.update(PATH=f"{path}:{zoo.root}/two"))
+
+
+def test_a_file_counts_behind_a_link_that_the_step_makes_and_removes(zoo):
+    source = zoo.write("src/w", "1")
+    zoo.write("file.sh", f"t=$(mktemp -d); ln -s {source} $t/w; cat $t/w; rm -r $t")
+    zoo.write("folder.sh", "ln -s ../../../src a; mv a b; ln -s b/w c; cat c; rm b c")
+    zoo.write("own.sh", f"mkdir d; ln -s d e; cp {source} e/w; cat e/w; rm e")
+    lines = {name: f"sh $(root)/{name}.sh >model" for name in ("file", "folder", "own")}
+    assert_follows(zoo, lines, lambda: source.write_text("2"))
+
+
+def test_a_file_that_is_written_by_one_path_and_read_by_another_causes_no_rebuild(zoo):
+    source = zoo.write("sdk/w", "1")
+    (zoo.root / "current").symlink_to("sdk")
+    zoo.write("make.sh", f"(cd {zoo.root}/current; cp w made); cat {zoo.root}/current/made")
+    assert_follows(zoo, {"a": "sh $(root)/make.sh >model"}, lambda: source.write_text("2"))
+
+
+def test_an_incremental_tool_does_not_keep_last_nights_files(zoo):
+    def change():
+        zoo.program("mycc", "#!/bin/sh\necho 2")
+        os.utime(zoo.write("w", "2"), (1, 1))
+
+    needs("make")
+    zoo.program("mycc", "#!/bin/sh\necho 1")
+    zoo.write("tool.mk", "model:; mycc >model")
+    zoo.write("source.mk", f"model: {zoo.write('w', '1')}; cp $< model")
+    lines = {
+        "tool": "make -f $(root)/tool.mk",
+        "source": "make -f $(root)/source.mk",
+        "guard": "[ -d b ] || { mkdir b; mycc >b/model; }; cp b/model .",
+        "fresh": "mkdir b && mycc >>model",
+        "moved": "[ -e b/c/model ] || { mkdir -p a/c; mycc >a/c/model; mv a b; }; cp b/c/model .",
+    }
+    assert_follows(zoo, lines, change)
+
+
+@thorough
+def test_cmake_and_ninja_see_a_header_with_an_old_time_stamp(zoo):
+    for program in ("cmake", "ninja", "cc"):
+        needs(program)
+    zoo.write("src/v.h", '#define V "1"')
+    zoo.write("src/m.c", '#include "v.h"\nint puts(const char *); int main() { puts(V); }')
+    zoo.write("src/CMakeLists.txt", "cmake_minimum_required(VERSION 3.10)\nproject(p C)\nadd_executable(m m.c)")
+    zoo.case("a", commands={"build": ["cmake -G Ninja -S $(root)/src -B b", "ninja -C b", "b/m >model"]})
+    zoo.run("build")
+    assert built(zoo) == set()
+    os.utime(zoo.write("src/v.h", '#define V "2"'), (1, 1))
+    zoo.run("build")
+    assert (models(zoo), built(zoo)) == ({"a": "2"}, set())
+
+
+def test_a_folder_goes_with_the_files_of_later_commands_but_those_of_others_stay(zoo):
+    zoo.write("w", "1")
+    build = [
+        {"name": "first", "command": "mkdir own && mkdir -p both && cp $(root)/w own && echo 1 >>both/first"},
+        {"name": "later", "command": "cat own/w >>own/later"},
+    ]
+    zoo.case("a", commands={"build": build})
+    zoo.run("build")
+    zoo.case("a", commands={"build": [*build, {"name": "other", "command": "echo 1 >both/other", "needs": []}]})
+    zoo.write("output/a/cpu/notes", "1")
+    zoo.run("build")
+    zoo.write("w", "2")
+    assert zoo.ran("build") == ["build-first", "build-later"]
+    files = ("own/later", "both/first", "both/other", "notes")
+    assert [(zoo.out / "a/cpu" / file).read_text().strip() for file in files] == ["2", "1", "1", "1"]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
+def test_a_file_that_a_kill_cut_short_is_not_taken_for_done(zoo, stop):
+    def slow(name):
+        line = f"[ -e {name} ] || {{ echo half >{name}; until [ -e ../go ]; do sleep 0.02; done; echo 1 >{name}; }}"
+        return {"command": line, "needs": ["first"]}
+
+    folder = zoo.out / "a/cpu"
+    zoo.write("output/a/cpu/notes", "1")
+    zoo.case("a", commands={"build": [{"name": "first", "command": "echo 1 >first"}, slow("x"), slow("y")]})
+    build = zoo.start("build", "--jobs", 2, "--memory", "8G")
+    wait_for(lambda: (folder / "x").exists() and (folder / "y").exists())
+    build.send_signal(stop)
+    build.communicate()
+    zoo.case("b", commands={"build": ["true"]})
+    zoo.run("build", "b")  # it waits for the last one's processes to end
+    zoo.write("output/a/go", "")
+    assert zoo.ran("build", "a") == ["build-2", "build-3"]
+    assert {(folder / file).read_text().strip() for file in ("x", "y", "first", "notes")} == {"1"}
+
+
+def test_files_outside_the_workdir_are_never_removed_and_keeping_them_gets_a_warning(zoo):
+    zoo.program("mycc", "#!/bin/sh\necho 1")
+    add_builds(zoo, {"kept": "[ -e $(home)/m ] || mycc >$(home)/m", "fresh": "mycc >$(home)/m"})
+    zoo.run("build", "--full")
+    for _ in range(2):
+        (warning,) = (x for x in zoo.run("build", "--full", "--force").stderr.splitlines() if "warning" in x)
+        assert "kept/cpu/build-1 ran again, but kept kept/m from an earlier run" in warning
+
+
 def test_a_scripts_interpreter_counts(zoo):
     tool(zoo, "interpreter", 1)
     zoo.program("mycc", f"#!{zoo.root}/interpreter\n")
@@ -217,8 +336,16 @@ def test_a_step_that_talks_to_a_server_runs_every_time_unless_the_case_vouches_f
 
 
 def test_a_tracer_is_run_again_unwatched(zoo):
-    add_builds(zoo, {"a": "strace -o /dev/null echo 1 >model"})
-    assert "a debugger or a tracer cannot be watched" in zoo.run("build").stderr
+    add_builds(zoo, {"a": "mkdir new && echo 1 >>model && strace -o /dev/null true"})
+    assert "a debugger, a tracer or a sanitizer cannot be watched" in zoo.run("build").stderr
+    assert models(zoo) == {"a": "1"}
+
+
+@thorough
+def test_a_tool_that_was_built_with_a_leak_checker_works(zoo, tmp_path):
+    compile_c(tmp_path, 'int puts(const char *); int main() { puts("1"); }', "-fsanitize=address", "-o", "mycc")
+    add_builds(zoo, {"a": f"{tmp_path}/mycc >model"})
+    zoo.run("build")
     assert models(zoo) == {"a": "1"}
 
 

@@ -16,7 +16,7 @@ from dataclasses import replace
 from typing import Any
 
 from tpu_bench import monitoring
-from tpu_bench.engine import child, logs, process_tree
+from tpu_bench.engine import child, logs, process_tree, remains
 from tpu_bench.engine.admission import Claim
 from tpu_bench.engine.causes import exit_cause
 from tpu_bench.engine.programs import search_path
@@ -76,13 +76,17 @@ class Attempt:
             logs.write_command_file(step)
             with ExitStack() as stack:
                 watch = Watch(step, stack) if step.cacheable and step.outdir else None
+                found = {step.log, *remains.paths_under(step.folder)} if remains.starts_clean(step) else None
                 code, usage = self._run_process(started, watch)
-                if watch and not self.stopped and watch.was_hindered():
+                if watch and watch.was_hindered() and not self.stopped:
                     self._remove_outputs()
+                    if found:
+                        remains.remove(step.folder, set(watch.made() or ()) - found)
                     code, usage = self._run_process(started := time.monotonic(), watch)
                 redact_file(step.log)
                 outcome = self.stopped or Outcome(*self._verdict(code))
                 seen = watch.seen(self._loaded) if watch and outcome.succeeded else Seen()
+                made = watch.made() if watch else None
         except OSError as error:
             missing = isinstance(error, FileNotFoundError) and error.filename == step.command[0]
             return Outcome(Status.FAILED, f"command not found: {error.filename}" if missing else os_error_text(error))
@@ -101,6 +105,7 @@ class Attempt:
             bad_input=self._error.get("bad_input", False),
             files_read=tuple(self._files_read),
             seen=seen,
+            made=made,
         )
 
     def _check_lease(self) -> None:

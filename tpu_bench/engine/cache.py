@@ -14,10 +14,11 @@ from tpu_bench.engine.commands import paths_in
 from tpu_bench.engine.contents import MISSING, Contents, matches, stamps_under
 from tpu_bench.engine.journal import Journal
 from tpu_bench.engine.logs import command_file
+from tpu_bench.engine.remains import Remains
 from tpu_bench.engine.step import PYTHON, Outcome, Step
 from tpu_bench.engine.watching import variables
 from tpu_bench.engine.watching.software import NOT_KNOWN, Changes, Software
-from tpu_bench.errors import note, short_path
+from tpu_bench.errors import note, short_path, warn
 from tpu_bench.system.files import STATE_FOLDER, data_digest, text_digest
 
 _PYTHON_IN_JSON = json.dumps(sys.executable)[1:-1]
@@ -50,6 +51,7 @@ class Cache:
         self._workers, self._software = workers, Software(str(outdir))
         # Step id -> {"done": what it was made from and what it made, or None; and facts about its last attempt}
         self._steps = Journal(outdir / STATE_FOLDER / "steps.jsonl")
+        self._remains = Remains(self._outdir, self._steps.entries, self._update)
         self._has_run_steps = False
         if workers:
             workers.ask_about(str(outdir), self._software_records())
@@ -132,6 +134,7 @@ class Cache:
     def begin(self, step: Step) -> FilesBefore:
         """Mark the step as not done, so that a crash leaves it out of date."""
         self._update(step.id, done=None)
+        self._remains.begin(step)
         self.save()
         if not step.cacheable:
             self._update(step.id, needs=step.needs)
@@ -152,6 +155,7 @@ class Cache:
             facts["done"] = self._describe(step, before, outcome) if step.cacheable else None
         elif (earlier := self.last(step.id, "peak_memory") or 0) > outcome.peak_memory or not earlier:
             del facts["peak_memory"]  # it may not have got as far as its peak
+        self._remains.finish(step, outcome.made)
         self._update(step.id, **facts)
         self.save()
         self._has_run_steps, self._software = True, Software(self._outdir)  # it may have installed something
@@ -180,6 +184,7 @@ class Cache:
             path for path in (*left, *seen.written) if path not in outputs and _is_its(step, path)
         )
         self._transfer_rewritten_files(step, outputs.keys() | leftovers.keys())
+        self._warn_of_kept_files(step, seen.written)
         return {
             "recipe": _recipe(step),
             "software": seen.software,
@@ -193,6 +198,19 @@ class Cache:
             "product": data_digest(outputs | leftovers)[:32] if outputs or leftovers else os.urandom(16).hex(),
             "doubt": seen.doubt or doubt,
         }
+
+    def _warn_of_kept_files(self, step: Step, written: Iterable[str]) -> None:
+        """Files outside its folder are not ours to remove, and an incremental tool may find them good enough."""
+        old = self.last(step.id, "elsewhere") or {}
+        paths = (x for x in written if not x.startswith(f"{step.folder}/") and "/.git/" not in x)
+        new = {file: stamp for path in (*old, *paths) for file, stamp in stamps_under(path)}
+        if old and old.items() <= new.items():
+            warn(
+                f"{step.id} ran again, but kept {short_path(min(old))} from an earlier run, which may be out of date; "
+                "build in the workdir, or make the command start afresh"
+            )
+        if old or new:
+            self._update(step.id, elsewhere=new)
 
     def _not_covered(self, step: Step, read: Iterable[str], known: set[str]) -> list[str]:
         """Leave out what lies in a folder that counts as a whole, and what the steps that it needs have made."""

@@ -128,6 +128,7 @@ class Outcome:
     flaky: bool = False  # it succeeded on a retry
     files_read: tuple[str, ...] = ()  # inputs that only the step itself could find
     seen: Seen = field(default_factory=Seen)
+    made: tuple[str, ...] | None = None  # the paths that it wrote in its folder, if it was traced
     again: bool = False  # it was stopped through no fault of its own, and is to be queued again
     worker: str = ""  # on a cluster
     is_blocked: bool = False  # it was skipped because an earlier step failed, and not because the run was stopped

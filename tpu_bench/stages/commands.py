@@ -116,13 +116,14 @@ def _add(plan: Plan, entry: Entry, needs: list[Step], downloads: list[str]) -> S
     for metric in entry["metrics"].values():
         metric.file = None if metric.file is None else located([metric.file])[0]
         (metric.folder,) = located([metric.folder])
-    args = CommandArgs(str(case.workdir), command, entry["metrics"], inputs, case.target.tops.get(row.prec), blank=row)
+    tops = case.target.tops.get(row.prec)
+    args = CommandArgs(str(case.workdir), command, entry["metrics"], inputs, tops, outputs, blank=row)
     return plan.add_programs_timing(
         entry["title"],
         row,
         "tpu_bench.backends.command.measure:measure",
         args.to_json(),
-        ["folder", "command", "metrics", "inputs"],
+        ["folder", "command", "metrics", "inputs", "outputs"],
         devices=tuple(map(str, plan.options.devices)),
         programs=programs_in(command),
         cores=ALL_CORES,

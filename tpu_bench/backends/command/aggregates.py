@@ -11,7 +11,7 @@ from tpu_bench.errors import InputError, Location, note
 _REPETITION = "repetition"
 _JSON_ROW = re.compile(r"\{[^{}]*\}")
 _JSON_KIND = re.compile(r'"aggregate_name":\s*"([^"]+)"|"run_type":\s*"iteration"')
-_LINE = re.compile(r'(?m)^"?([^\s",][^\s"]*)(?=[",\s]).*\n?')
+_LINE = re.compile(r'(?m)^"?([^\s",][^"\n]*?)(?<!\s)(?="|[ \t]+[\d.e+-]+\s|,[\d.]+$).*\n?')  # a name may hold spaces
 
 
 def without_aggregates(read: Callable[[str], list[float]], text: str, file: str) -> list[float]:

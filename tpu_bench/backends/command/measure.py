@@ -13,7 +13,8 @@ from tpu_bench.backends.command.readers import TEXT_READERS, values_in
 from tpu_bench.backends.command.running import MAX_OUTPUT_BYTES, Finished, run
 from tpu_bench.backends.command.spec import CommandArgs, MetricSpec
 from tpu_bench.backends.command.units import convert
-from tpu_bench.errors import BenchError, InputError, counted, suggestion
+from tpu_bench.engine.contents import stamps_under
+from tpu_bench.errors import BenchError, InputError, counted, short_path, suggestion
 from tpu_bench.results.record import LOWER, STATS, Metric, save_records
 from tpu_bench.results.statistics import mac_utilization, statistic_named, with_timing
 from tpu_bench.system import machine
@@ -29,8 +30,14 @@ def measure(args: CommandArgs) -> None:
             os.unlink(file)  # so that a command that appends starts afresh
         else:
             stamps[file] = _stamp(file)
+    for file in filter(os.path.isfile, args.outputs):
+        os.unlink(file)  # before each repeat, or `make` would have nothing to do
+    old_outputs = {path: dict(stamps_under(path)) for path in args.outputs}
     keeps_output = any(not each.file and each.reader in TEXT_READERS for each in metrics.values())
     finished = run(args.command, keeps_output, is_timed=any(each.reader == "wall_time" for each in metrics.values()))
+    for path, old in old_outputs.items():
+        if not os.path.exists(path) or (old and old == dict(stamps_under(path))):
+            raise BenchError(f"exit code 0, but it did not write {short_path(path)}")
     if stale := next((file for file, stamp in stamps.items() if os.path.exists(file) and _stamp(file) == stamp), None):
         raise BenchError(f"the command did not write {stale}; if an earlier one does, list it in `inputs`")
 

@@ -54,6 +54,7 @@ class CommandArgs(MeasureArgs):
     metrics: dict[str, MetricSpec]
     inputs: list[str]
     peak_tops: float | None
+    outputs: list[str]
 
 
 @checks.like(text)

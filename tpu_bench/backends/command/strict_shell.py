@@ -12,11 +12,14 @@ from tpu_bench.system.redaction import shorten
 # `set -e` misses a failure in `$(...)`, in a job that a bare `wait` waits for, and before the end of an `&&` list.
 _ON_ERROR = """trap '__status=$?; [[ $- != *e* ]] || printf "%s %s\\0" $__status "$BASH_COMMAND" >&{0}' ERR"""
 _WAIT = (
-    'wait() {{ [ $# = 0 ] || {{ command wait "$@"; return; }}; '
-    "local __job; for __job in $(jobs -p); do command wait $__job || return; done; command wait; }}"
+    'wait() {{ case ${{1-}} in -*) command wait "$@"; return;; esac; '
+    "local __job; for __job in ${{@:-$(jobs -p)}}; do command wait $__job || return; done; (($#)) || command wait; }}"
 )
-_AFTER_EACH = """trap '__s=$?; ((!__s)) || printf "?%s %s\\0" $__s "$__last" >&{0}; __last=$BASH_COMMAND' DEBUG"""
-_CONDITION = re.compile(r"\|\||^\s*((el)?if|while|until|!)\s")
+_AFTER_EACH = """trap '__s=$?; ((!__s)) || [[ $- != *e* ]] || printf "?%s %s\\0" $__s "$__last" >&{0}; __last=$BASH_COMMAND' DEBUG"""
+_CONDITION = re.compile(r"[\s({]*((do|then|else)\s+|.*&&\s*)?((el)?if|while|until|!)\s")
+_QUESTIONS = frozenset({"[", "[[", "test", "command", "which", "type", "read"})
+_GROUP = re.compile(r"[;\n](\s*(done|fi|esac|\})|[^()]*\))[^;\n]*&&|\w\s*\(\)")  # of several commands, or a function
+_TEXT = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*"|(?<!\S)#.*""")
 
 
 def strict(line: str, reports: int) -> list[str]:
@@ -25,7 +28,7 @@ def strict(line: str, reports: int) -> list[str]:
         return ["/bin/sh", "-c", line]
     if not (bash := shutil.which("bash")):
         return ["/bin/sh", "-eo", "pipefail", "-c", line]
-    traps = [_ON_ERROR, _WAIT, *[_AFTER_EACH] * bool(_starts_of_lists(line))]
+    traps = [_ON_ERROR, _WAIT, *[_AFTER_EACH] * bool(_unguarded(line))]
     echo = ["-O", "xpg_echo"] * os.path.realpath("/bin/sh").endswith("dash")  # so that `echo` works as it does there
     return [bash, "--posix", *echo, "-eETo", "pipefail", "-c", f"{'; '.join(traps).format(reports)}; {line}", "sh"]
 
@@ -34,15 +37,18 @@ def failed_part(line: str, reports: bytes) -> tuple[int, str] | None:
     """Return the exit code of the first part that failed, and a message."""
     for report in filter(None, reports.decode(errors="replace").split("\0")):
         status, _, part = report.partition(" ")
-        if not status.startswith("?") or part.partition(" ")[0].strip("\"'") in _starts_of_lists(line):
+        if not status.startswith("?") or part.partition(" ")[0].strip("\"'") in _unguarded(line):
             code = int(status.removeprefix("?"))
             hint = "; a `wall_time` counts only if every part works, so add `|| true` to one that may fail"
             return code, f"{exit_text(code)} at `{shorten(part, 100)}`{hint}"
     return None
 
 
-def _starts_of_lists(line: str) -> set[str]:
-    """Return the words before an `&&`, where a failure would skip work and then be forgotten."""
-    *earlier, _ = re.split(r"[;\n]", re.sub(r"(\\|&&|\|)\n", lambda end: end[1].strip("\\"), line).strip("; \n"))
-    lists = (statement.rpartition("&&")[0] for statement in earlier if not _CONDITION.search(statement))
-    return {word for each in lists for word in re.findall(r"""[^\s&|(){}"']+""", each)} - {"[", "[[", "test"}
+def _unguarded(line: str) -> set[str]:
+    """Return the words of the commands whose failure `set -e` overlooks because of an `&&`, and that may not fail."""
+    line = _TEXT.sub(lambda text: "" if text[0][0] == "#" else re.sub(r"[;&|\n()]", " ", text[0]), line)
+    statements = re.split(r"[;\n]", re.sub(r"(\\|&&|\|)\n", lambda end: end[1].strip("\\"), line).strip("; \n"))
+    required = ["" if _CONDITION.match(each) else each.rpartition("||")[2] for each in statements]
+    if not ("&&" in line and _GROUP.search(line)):  # else all within a group or a function may stand before one
+        required = [each.rpartition("&&")[0] for each in required[:-1]]
+    return {word for each in required for word in re.findall(r"""[^\s&|(){}"']+""", each)} - _QUESTIONS

@@ -117,16 +117,25 @@ class Software:
     def _state(self, use: str, name: str, path: str, known: str = "") -> str:
         """The real place counts too: a program looks for its libraries beside that."""
         if use == PROGRAM:
-            file = find_program(name, path)
-            return _portable(self._real(file)) if file else MISSING
+            return self._places(name, path)
         state = known or (data_digest(names_in(name))[:32] if use == LISTED else _content(name, is_read=use != PROBED))
         real = name if state == MISSING else self._real(name)
         return state if real == name else f"{state} {_portable(real)}"
 
+    def _places(self, program: str, path: str) -> str:
+        """Every place on PATH counts, since a wrapper such as ccache runs the next of its name.
+
+        So does a link's own place: the Pythons of two virtual environments are links to one file.
+        """
+        files = filter(None, (find_program(program, folder) for folder in path.split(os.pathsep)))
+        places = dict.fromkeys(each for file in files for each in (self._in_real_folder(file), self._real(file)))
+        return " ".join(map(_portable, places)) or MISSING
+
     def _real(self, name: str) -> str:
+        return os.path.realpath(name) if name.endswith("/..") or os.path.islink(name) else self._in_real_folder(name)
+
+    def _in_real_folder(self, name: str) -> str:
         folder, base = os.path.split(name)
-        if base == ".." or os.path.islink(name):
-            return os.path.realpath(name)
         if folder not in self._real_folders:
             self._real_folders[folder] = os.path.realpath(folder)
         return os.path.join(self._real_folders[folder], base)

@@ -70,6 +70,7 @@ class Sorting:
     def changed_since(self, started: int, uses: Iterable[Use]) -> str:
         """Return a doubt if a file is no longer as the step saw it."""
         ours = self._written | self._touched
+        ours |= {self._found.resolved.get(path, path) for path in ours}  # it may reach one file by two paths
         missing = self._found.missing - self._found.probed - self._found.read
         for use, path in (each for each in uses if each[1] not in ours):
             try:
@@ -86,7 +87,7 @@ class Sorting:
                 else:
                     is_moved = path in self._found.resolved and not _is_same(status, self._found.resolved[path])
                     is_changed = stat.S_ISREG(status.st_mode) and (is_newer or is_moved or path in missing)
-            if is_changed:
+            if is_changed and os.path.realpath(path) not in ours:
                 return f"{short_path(path)} changed while it ran"
         return ""
 

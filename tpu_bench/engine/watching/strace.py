@@ -25,6 +25,9 @@ _FLAGS = (
     *("-einject=io_uring_setup:error=ENOSYS", f"-etrace={_CALLS}"),
 )
 
+NOT_WHOLE = "the record of the files that it read is not whole"
+
+_MAX_LINKS = 8
 _UNFINISHED = " <unfinished ...>"
 _CALL = re.compile(r"(\w+)\((.*)\) += (\?|-?\w+)(?:<(.*)>| (E[A-Z]+)\b)?")
 _PATH = re.compile(r'(?:(?:AT_FDCWD|\d+)<([^>]*)>, )?"((?:[^"\\]|\\.)*)"')
@@ -34,6 +37,7 @@ _SOCKET = re.compile(r'sun_path=(@?)"((?:[^"\\]|\\.)*)"|htons\((\d+)\).*?"([^"]+
 _FORKS = frozenset({"clone", "clone3", "fork", "vfork"})
 _OPENS = frozenset({"open", "openat", "openat2", "creat"})
 _WRITES = re.compile("(mkdir|mknod|unlink)(at)?|rmdir|truncate(64)?")
+_ON_THE_LINK = re.compile("(sym|un|read)?link|rename|mk|rmdir|l(stat|chown)")
 _TOUCHES = re.compile(r"[fl]?(chmod|chown|utime|setxattr|removexattr).*")
 _CHANGES_VIEW = frozenset({"chroot", "pivot_root", "mount", "move_mount", "setns"})
 _SYSTEM_SOCKET = re.compile(r"/dev/log|(/var)?/run/(nscd|systemd)/.*|/var/lib/sss/.*|.*:(53|0)")
@@ -95,6 +99,7 @@ class _Reader:
         self._peers: set[str] = set()
         self._bound: set[str] = set()
         self._listens = False
+        self._links: dict[str, str] = {}  # that the step made
 
     def add(self, process: str, text: str) -> None:
         if not self._first:
@@ -122,11 +127,12 @@ class _Reader:
         if peer := min(others, default=""):
             found.doubt = f"it talked to {peer}, whose files cannot be seen"
         if not self._has_ended or any(any('"' in line for line in lines) for lines in self._early.values()):
-            found.doubt = "the record of the files that it read is not whole"
+            found.doubt = NOT_WHOLE
         return found
 
     def _call(self, folder: _Folder, name: str, arguments: str, result: str, opened: str, error: str) -> None:
         if name in _FORKS:
+            self._found.uses_ptrace |= "CLONE_UNTRACED" in arguments  # as LeakSanitizer does, to trace its parent
             if result.isdecimal():
                 self._folders[result] = folder if "CLONE_FS" in arguments else _Folder(folder.path)
                 for text in self._early.pop(result, ()):
@@ -149,10 +155,18 @@ class _Reader:
             self._found.uses_ptrace = True
         elif name != "getcwd" and (named := _PATH.findall(arguments)) and (named[0][1] or name == "execveat"):
             paths = [_joined(_text(base) or folder.path, _text(path)) for base, path in named]
-            if not error:
-                self._use(folder, name, paths, arguments.rpartition('"')[2], _text(opened))
-            elif not name.startswith("symlink"):
-                (self._found.missing if error in ("ENOENT", "ENOTDIR") else self._found.probed).add(paths[0])
+            if name.startswith("symlink"):  # a link's text starts at the link's folder
+                paths[0] = _joined(os.path.dirname(paths[-1]), _text(named[0][1]))
+            spellings = [paths]
+            if self._links:
+                follows = not _ON_THE_LINK.match(name) and "NOFOLLOW" not in arguments
+                behind = [self._behind_links(path, follows) for path in paths]
+                spellings += [behind] * (behind != paths)
+            for each in spellings:
+                if not error:
+                    self._use(folder, name, each, arguments.rpartition('"')[2], _text(opened))
+                elif not name.startswith("symlink"):
+                    (self._found.missing if error in ("ENOENT", "ENOTDIR") else self._found.probed).add(each[0])
 
     def _use(self, folder: _Folder, name: str, paths: list[str], flags: str, opened: str) -> None:
         found, path = self._found, paths[0]
@@ -167,13 +181,18 @@ class _Reader:
             self._read(path)
             found.written.update(paths[:2])
             found.moved_in.add(paths[1])
+            self._links.pop(paths[1], None)
+            if path in self._links:
+                self._links[paths[1]] = self._links.pop(path)
         elif name.startswith("link"):
             self._read(path)
             found.touched.add(path)
             found.written.add(paths[1])
         elif name.startswith("symlink"):
+            self._links[paths[1]] = path
             found.written.add(paths[1])
         elif _WRITES.fullmatch(name):
+            self._links.pop(path, None)
             found.written.add(path)
         elif _TOUCHES.fullmatch(name):
             found.touched.add(path)
@@ -197,6 +216,17 @@ class _Reader:
     def _read(self, path: str) -> None:
         if path not in self._found.written:
             self._found.read.add(path)
+
+    def _behind_links(self, path: str, follows_last: bool) -> str:
+        """Return where a path leads by way of the step's own links, which may be gone when it ends."""
+        for _ in range(_MAX_LINKS):
+            link = path if follows_last else path.rpartition("/")[0]
+            while link and link not in self._links:
+                link = link.rpartition("/")[0]
+            if not link:
+                break
+            path = self._links[link] + path[len(link) :]
+        return path
 
 
 def _text(escaped: str) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import mmap
 import os
 import re
+import sys
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
@@ -18,7 +19,7 @@ from tpu_bench.system.redaction import is_secret_name
 # These describe a login or a job, and many programs name them. What PATH leads to is checked by itself.
 _IGNORED = re.compile(
     r"(?i)_|PATH|(OLD)?PWD|SHLVL|SHELL|USER|LOGNAME|MAIL|HOSTNAME|CI|TMPDIR|PS\d|(COLOR)?TERM.*|COLUMNS|LINES|DISPLAY"
-    r"|(NO|FORCE)_COLOR|LS_COLORS|.*_PROXY|(SSH|DBUS|XDG_SESSION|XDG_RUNTIME|TMUX|VIRTUAL_ENV|SLURM|DASK|TPU_BENCH).*"
+    r"|(NO|FORCE)_COLOR|LS_COLORS|.*_PROXY|(SSH|DBUS|XDG_SESSION|XDG_RUNTIME|TMUX|VIRTUAL_ENV_|SLURM|DASK|TPU_BENCH).*"
 )
 _MAX_SCRIPT_BYTES = MIB
 
@@ -26,7 +27,8 @@ _MAX_SCRIPT_BYTES = MIB
 def inherited() -> dict[str, str]:
     """Return a digest of each value. A secret is left out, since a digest of it can be guessed at."""
     counted = (item for item in os.environ.items() if not _IGNORED.fullmatch(item[0]) and not is_secret_name(item[0]))
-    return {name: _digest(value) for name, value in counted}
+    # Our own environment is the same whether it is activated or not, and wherever a machine has it.
+    return {name: _digest(value) for name, value in counted if (name, value) != ("VIRTUAL_ENV", sys.prefix)}
 
 
 @cache

@@ -12,6 +12,7 @@ from typing import IO
 
 from tpu_bench.engine.commands import programs_in
 from tpu_bench.engine.programs import search_path
+from tpu_bench.engine.remains import paths_under
 from tpu_bench.engine.step import Seen, Step
 from tpu_bench.engine.watching import strace, variables
 from tpu_bench.engine.watching.footprint import Footprint, of_named_programs
@@ -45,8 +46,19 @@ class Watch:
         if program := next(filter(_changes_user, self._traced.executed), None):
             self._why_blind = f"{program} cannot be watched, since it runs as another user"
         elif self._traced.uses_ptrace:
-            self._why_blind = "a debugger or a tracer cannot be watched"
+            self._why_blind = "a debugger, a tracer or a sanitizer cannot be watched"
         return bool(self._why_blind)
+
+    def made(self) -> tuple[str, ...] | None:
+        """Return what it was seen to write in its folder. A server, such as Docker's, may have written more."""
+        found = self._traced
+        if not self._trace or (found.doubt and found.doubt != strace.NOT_WHOLE):
+            return None
+        real = os.path.realpath(folder := self._step.folder)
+        moved = (path for each in found.moved_in for path in paths_under(each))
+        paths = map(os.path.normpath, (*found.written, *found.touched, *moved))
+        spelt = (folder + path[len(real) :] if path.startswith(f"{real}/") else path for path in paths)
+        return tuple(path for path in spelt if path.startswith(f"{folder}/") and os.path.lexists(path))
 
     def seen(self, loaded: Mapping[str, list[str]]) -> Seen:
         """`loaded` is what a built-in step says of itself."""
