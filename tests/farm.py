@@ -60,7 +60,7 @@ class Farm:
 
     def worker(self, name, *flags, prefix=(), tpu_bench=TPU_BENCH, **env):
         command = [*prefix, *tpu_bench, "worker", self.address, "--name", name, "-j", 1, *self.tls, *flags]
-        return self.start(name, command, "has joined", {"WHO": name, **env})
+        return self.start(name, command, "has joined", {"WORKER_NAME": name, **env})
 
     def close(self):
         for process in self.processes.values():

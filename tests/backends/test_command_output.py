@@ -29,6 +29,8 @@ CRASH = "sh -c 'exit 3'"
         "{} & sleep 0.1 & wait",
         "{} & sleep 0.1; wait",
         "trap 'true' EXIT; {} | cat",
+        "{} & true & sleep 0.2; wait",
+        "set -u; for i in 1 2; do {} & done; true & sleep 0.2; (true & wait); wait",
         "{} & a=$!; true & wait $a $!",
         "{} && echo 'a||b' # or || not\necho done",
         "true || true && {} && echo ok; echo done",
@@ -53,6 +55,8 @@ def test_a_timed_command_fails_if_any_part_of_it_does(line):
         "[ -e absent ] && {}\necho ok",
         "{} && echo no || true\necho ok",
         "! {}; echo ok",
+        "set -u; {} & wait $! || true; true & wait; true & wait %+; (true & wait); wait; echo ok",
+        "true & cat <(true) <(true); sleep 0.1; wait; echo ok",
         "command -v absent && echo no; echo ok",
         "set +e; {} && echo no; echo ok",
         "cd . && for i in 1; do {0} || true; if {0}; then true; fi; done && echo ok",
@@ -78,10 +82,9 @@ def test_each_repeat_of_a_timed_command_has_to_write_its_outputs(zoo):
         return {"run": [{"command": command, "outputs": [output], "metrics": {"time": {"wall_time": True}}}]}
 
     zoo.case("file", processes=3, commands=timing("[ -e model ] || echo work | tee model >>calls", "model"))
-    zoo.run("run", "file")
-    assert (zoo.out / "file/cpu/calls").read_text() == "work\n" * 3
     zoo.case("folder", processes=2, commands=timing("[ -e b ] || { mkdir b; echo work >b/model; }", "b"))
-    assert "exit code 0, but it did not write output/folder/cpu/b" in zoo.error("run", "folder", code=1)
+    assert "exit code 0, but it did not write b" in zoo.error("run", "--full", code=1)
+    assert (zoo.out / "file/cpu/calls").read_text() == "work\n" * 3
 
 
 ROWS = [("", 9), ("", 11), ("mean", 10), ("median", 10), ("stddev", 1.4), ("cv", 0.14)]

@@ -56,7 +56,7 @@ def test_a_step_has_its_workers_environment_and_python_and_shows_its_log(zoo, fa
     (tmp_path / "elsewhere").symlink_to(sys.prefix)
     python = tmp_path / "elsewhere/bin" / Path(sys.executable).name
     speak = "from tpu_bench.monitoring import *; import sys; record_scalar('/said', 7); print(sys.executable)"
-    line = f'$(python) -c "{speak}"; echo "$WHO $MINE [$CLIENTS] $MY_TOKEN $THEIR_TOKEN"; exit 3'
+    line = f'$(python) -c "{speak}"; echo "$WORKER_NAME $MINE [$CLIENTS] $MY_TOKEN $THEIR_TOKEN"; exit 3'
     add_commands(zoo, "m", line, build_env=["MINE=config", "MY_TOKEN=hunter2a"])
     farm.scheduler()
     farm.worker("a", tpu_bench=[python, "-m", "tpu_bench"], THEIR_TOKEN="hunter2b")

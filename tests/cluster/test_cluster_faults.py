@@ -16,9 +16,9 @@ pytestmark = pytest.mark.thorough
 # Until there is a file `go`, it writes its worker's name and the time, and has a daemon that does nothing.
 WRITER = """#!/bin/sh
 echo "key=$THEIR_TOKEN"
-cd "$STATE"; [ -e go ] || { setsid sleep 300 & echo $! $$ >"pids-$WHO"; }
-until echo "$WHO $(date +%s.%N)" >>beats; [ -e go ]; do sleep 0.1; done
-echo "$WHO" >"$1"
+cd "$STATE"; [ -e go ] || { setsid sleep 300 & echo $! $$ >"pids-$WORKER_NAME"; }
+until echo "$WORKER_NAME $(date +%s.%N)" >>beats; [ -e go ]; do sleep 0.1; done
+echo "$WORKER_NAME" >"$1"
 """
 
 
@@ -117,7 +117,7 @@ def test_the_next_invocation_outwaits_the_steps_of_a_killed_client(zoo, farm):
     pids = running_on(zoo, "a")
     client.kill()
     client.communicate()
-    zoo.env["WHO"] = "b"
+    zoo.env["WORKER_NAME"] = "b"
     local = zoo.start("build")
     running_on(zoo, "b")
     assert not any(map(is_alive, pids))

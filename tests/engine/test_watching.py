@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 import toy
 from support import needs, wait_for
 from tpu_bench.engine.watching.strace import read_trace
+from tpu_bench.engine.watching.variables import named_in
 
 thorough = pytest.mark.thorough
 
@@ -186,6 +187,7 @@ def test_cmake_and_ninja_see_a_header_with_an_old_time_stamp(zoo):
     assert (models(zoo), built(zoo)) == ({"a": "2"}, set())
 
 
+@thorough
 def test_a_folder_goes_with_the_files_of_later_commands_but_those_of_others_stay(zoo):
     zoo.write("w", "1")
     build = [
@@ -203,7 +205,7 @@ def test_a_folder_goes_with_the_files_of_later_commands_but_those_of_others_stay
     assert [(zoo.out / "a/cpu" / file).read_text().strip() for file in files] == ["2", "1", "1", "1"]
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=thorough)])
 def test_a_file_that_a_kill_cut_short_is_not_taken_for_done(zoo, stop):
     def slow(name):
         line = f"[ -e {name} ] || {{ echo half >{name}; until [ -e ../go ]; do sleep 0.02; done; echo 1 >{name}; }}"
@@ -223,6 +225,7 @@ def test_a_file_that_a_kill_cut_short_is_not_taken_for_done(zoo, stop):
     assert {(folder / file).read_text().strip() for file in ("x", "y", "first", "notes")} == {"1"}
 
 
+@thorough
 def test_files_outside_the_workdir_are_never_removed_and_keeping_them_gets_a_warning(zoo):
     zoo.program("mycc", "#!/bin/sh\necho 1")
     add_builds(zoo, {"kept": "[ -e $(home)/m ] || mycc >$(home)/m", "fresh": "mycc >$(home)/m"})
@@ -281,6 +284,20 @@ def test_a_variable_counts_if_the_command_a_script_or_the_loader_names_it(zoo, t
         shutil.rmtree(zoo.root / name)
     lines = {"loader": f"{tmp_path}/bin/mycc >model"}
     assert_follows(zoo, lines, lambda: zoo.env.update(LD_LIBRARY_PATH=f"{tmp_path}/new"))
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        (b"echo $DATE ${CC} $BUILD_ID $OPT_LEVEL", ["BUILD_ID", "CC", "DATE", "OPT_LEVEL"]),
+        (b"UPDATE GCC NT_GNU_BUILD_ID MY_OPT_LEVEL", []),
+        (b"\x7fELF\0GCC\0$DATE/bin\0", ["CC", "DATE"]),  # C
+        (b"\x7fELF\0not foundOPT_LEVELno such file", ["OPT_LEVEL"]),  # Go or Rust
+        (b"\x7fELF\0BUILD_ID\0\x90CC\x90 UPDATE x\0", []),
+    ],
+)
+def test_a_file_names_a_variable_as_its_language_spells_one(content, named):
+    assert named_in(content, ["BUILD_ID", "CC", "DATE", "OPT_LEVEL"]) == named
 
 
 def test_a_source_that_a_script_takes_away_counts_when_a_new_one_comes(zoo):

@@ -9,13 +9,19 @@ import shutil
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.system.redaction import shorten
 
-# `set -e` misses a failure in `$(...)`, in a job that a bare `wait` waits for, and before the end of an `&&` list.
+# `set -e` misses a failure in `$(...)`, in a job that `wait` waits for among others, and before an `&&`.
 _ON_ERROR = """trap '__status=$?; [[ $- != *e* ]] || printf "%s %s\\0" $__status "$BASH_COMMAND" >&{0}' ERR"""
-_WAIT = (
-    'wait() {{ case ${{1-}} in -*) command wait "$@"; return;; esac; '
-    "local __job; for __job in ${{@:-$(jobs -p)}}; do command wait $__job || return; done; (($#)) || command wait; }}"
+_REPORT_LAST = '((!__s)) || [[ $- != *e* ]] || printf "?%s %s\\0" $__s "$__last" >&{0}; __last=$BASH_COMMAND'
+# `jobs` leaves out one that has ended, so each shell notes its own as they start.
+_NOTE_JOB = (
+    "[[ ${{__shell-}} = $BASHPID ]] || __shell=$BASHPID __job=${{!:-}} __jobs=; "
+    '[[ $__job = "${{!:-}}" ]] || __job=$! __jobs+=" $! "'
 )
-_AFTER_EACH = """trap '__s=$?; ((!__s)) || [[ $- != *e* ]] || printf "?%s %s\\0" $__s "$__last" >&{0}; __last=$BASH_COMMAND' DEBUG"""
+_WAIT = (
+    'wait() {{ case ${{1-}} in -*) __jobs=; command wait "$@"; return;; %*) __jobs=;; esac; local __each; '
+    "for __each in $(jobs -p); do (($#)) || __jobs=${{__jobs/ $__each /}}' '$__each' '; done; "
+    "for __each in ${{@:-$__jobs}}; do __jobs=${{__jobs/ $__each /}}; command wait $__each || return; done; }}"
+)
 _CONDITION = re.compile(r"[\s({]*((do|then|else)\s+|.*&&\s*)?((el)?if|while|until|!)\s")
 _QUESTIONS = frozenset({"[", "[[", "test", "command", "which", "type", "read"})
 _GROUP = re.compile(r"[;\n](\s*(done|fi|esac|\})|[^()]*\))[^;\n]*&&|\w\s*\(\)")  # of several commands, or a function
@@ -28,7 +34,9 @@ def strict(line: str, reports: int) -> list[str]:
         return ["/bin/sh", "-c", line]
     if not (bash := shutil.which("bash")):
         return ["/bin/sh", "-eo", "pipefail", "-c", line]
-    traps = [_ON_ERROR, _WAIT, *[_AFTER_EACH] * bool(_unguarded(line))]
+    waits = bool(re.search(r"\bwait\b", line))
+    before_each = "; ".join([_REPORT_LAST] * bool(_unguarded(line)) + [_NOTE_JOB] * waits)
+    traps = [_ON_ERROR, *[_WAIT] * waits, *[f"trap '__s=$?; {before_each}' DEBUG"] * bool(before_each)]
     echo = ["-O", "xpg_echo"] * os.path.realpath("/bin/sh").endswith("dash")  # so that `echo` works as it does there
     return [bash, "--posix", *echo, "-eETo", "pipefail", "-c", f"{'; '.join(traps).format(reports)}; {line}", "sh"]
 
@@ -38,7 +46,7 @@ def failed_part(line: str, reports: bytes) -> tuple[int, str] | None:
     for report in filter(None, reports.decode(errors="replace").split("\0")):
         status, _, part = report.partition(" ")
         if not status.startswith("?") or part.partition(" ")[0].strip("\"'") in _unguarded(line):
-            code = int(status.removeprefix("?"))
+            code, part = int(status.removeprefix("?")), "wait" if part == "return" else part  # see _WAIT
             hint = "; a `wall_time` counts only if every part works, so add `|| true` to one that may fail"
             return code, f"{exit_text(code)} at `{shorten(part, 100)}`{hint}"
     return None

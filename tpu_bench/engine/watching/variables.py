@@ -19,7 +19,12 @@ from tpu_bench.system.redaction import is_secret_name
 # These describe a login or a job, and many programs name them. What PATH leads to is checked by itself.
 _IGNORED = re.compile(
     r"(?i)_|PATH|(OLD)?PWD|SHLVL|SHELL|USER|LOGNAME|MAIL|HOSTNAME|CI|TMPDIR|PS\d|(COLOR)?TERM.*|COLUMNS|LINES|DISPLAY"
+    r"|STY|WINDOW(ID)?"
     r"|(NO|FORCE)_COLOR|LS_COLORS|.*_PROXY|(SSH|DBUS|XDG_SESSION|XDG_RUNTIME|TMUX|VIRTUAL_ENV_|SLURM|DASK|TPU_BENCH).*"
+)
+# A CI server sets these anew for each job. A script may read one, but a compiled program has it by chance.
+_OF_A_CI_JOB = re.compile(
+    r"BUILD_(ID|NUMBER|TAG|URL)|WORKSPACE|NODE_NAME|GIT_(COMMIT|BRANCH)|(CI|GITHUB|JOB|RUNNER)_.*"
 )
 _MAX_SCRIPT_BYTES = MIB
 
@@ -51,9 +56,18 @@ def is_code(file: str) -> bool:
 
 
 def named_in(content: bytes | mmap.mmap, names: Iterable[str]) -> list[str]:
-    """A linker stores one name as the tail of another, so only a name's end is checked."""
+    is_compiled = content[:4] == b"\x7fELF"
+    names = (name for name in names if not (is_compiled and _OF_A_CI_JOB.fullmatch(name)))
     found = (name for name in names if content.find(os.fsencode(name), 0) >= 0)
-    return [name for name in found if re.search(re.escape(os.fsencode(name)) + rb"(?!\w)", content)]
+    return [name for name in found if re.search(_spelling(name, is_compiled), content)]
+
+
+def _spelling(name: str, is_compiled: bool) -> bytes:
+    """A linker stores one string as the tail of another, and Go and Rust put nothing between theirs."""
+    word = re.escape(os.fsencode(name))
+    if not is_compiled:
+        return rb"%s(?!\w)(?<!\w%s)" % (word, word)
+    return word if "_" in name else rb"%s(\0|(?<=[${]%s)(?!\w))" % (word, word)
 
 
 def named_by(files: Iterable[str], names: Collection[str]) -> list[str]:
