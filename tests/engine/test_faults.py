@@ -91,11 +91,11 @@ def test_exit_on_error_stops_the_rest(zoo):
 
 
 def test_retries_rerun_a_step_and_mark_it_flaky(zoo):
-    zoo.case("m", mlir_transform="echo >>tries; [ `wc -l <tries` = 3 ]", retries=2)
+    zoo.case("m", mlir_transform="echo >>../tries; [ `wc -l <../tries` = 3 ]", retries=2)
     assert "FLAKY m/mlir_transform" in zoo.run(*BUILD).stderr
-    zoo.case("n", mlir_transform="echo >>tries; false", retries=1)
+    zoo.case("n", mlir_transform="echo >>../failures; false", retries=1)
     zoo.run(*BUILD, "n", code=1)
-    assert (zoo.out / "n/tries").read_text() == "\n\n"
+    assert (zoo.out / "failures").read_text() == "\n\n"
 
 
 def test_xfail_expects_a_failure_and_reports_a_surprise_pass(zoo):

@@ -61,7 +61,7 @@ def test_when_steps_outgrow_the_budget_the_newest_is_stopped_and_queued_again(zo
 
 
 def test_a_step_killed_for_memory_is_retried_once_alone(zoo):
-    zoo.case("a", mlir_transform="[ -e tried ] || { touch tried; kill -9 $$; }", memory_hint=1024)
+    zoo.case("a", mlir_transform="[ -e ../tried ] || { touch ../tried; kill -9 $$; }", memory_hint=1024)
     zoo.case("b", mlir_transform="sleep 1", memory_hint=1024)
     assert "trying once more, alone" in zoo.run(*BUILD).stderr
     *_, (retried, start, _) = spans(zoo)
