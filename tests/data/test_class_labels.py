@@ -65,6 +65,9 @@ def test_without_a_class_file_names_are_sorted_or_given(zoo, images):
 @pytest.mark.parametrize(
     ("text", "classes", "message"),
     [
+        ("id,label\nimg_7,tiger cat\na,tiger", CLASSES, "val.txt:2: there is no image img_7"),
+        ("id,label\ngone,n02123159\na,n02129604", CLASSES, "val.txt:2: there is no image gone"),
+        ("gone tiger\na tiger", CLASSES, "val.txt:1: there is no image gone"),
         ("a.jpg lion", CLASSES, "no line names the class 'lion'"),
         ("a.jpg crane", "n02012849 crane\nn03126707 crane\n", "classes 0 and 1 both name the class 'crane'"),
         ("a.jpg n02129604 1 1 2 2 n01484850 1 1 2 2", CLASSES, "val.txt:1: expected an image's name and its class"),
@@ -87,6 +90,9 @@ def test_a_label_with_no_one_reading_is_refused(zoo, images, text, classes, mess
         ("id,text,label\n1,good,1\n2,bad,0\nTotal,,1\n", 1, 2),
         ("s1,s2,score\na,b,1.5\nc,d,2\nTotal,,3.5\n", 2, 2),
         ("good,1\nbad,0\nfine,1\ntotal,1\n", 1, 4),
+        ("label,text\n1,good\n0,bad\n1,fine\n2,Total\n", 1, 3),
+        ("good,1\nbad,0\nfine,1\nSubtotal,2\nTotal,2\n", 1, 3),
+        ("text,label,topic\ngood,1,x\nbad,0,sum\n", 1, 2),
         ("a,b,1.5\ntotal,sum,4\n", 2, 2),
     ],
 )

@@ -44,7 +44,7 @@ class LabelLine(NamedTuple):
 def read_labels(path: Path, exists: Callable[[str], bool] = lambda name: False) -> list[LabelLine]:
     """`exists` says whether there is an image of some name, which tells an entry from a header or a total."""
     lines: dict[str, LabelLine] = {}
-    header_lines = 0
+    headers: list[tuple[str, int | str | None, Location]] = []
     for number, written in _name_and_label_lines(read_text(path, MAX_LABEL_FILE_BYTES), path):
         if not (text := written.strip(_AROUND)) or text.startswith("#"):
             continue
@@ -52,9 +52,9 @@ def read_labels(path: Path, exists: Callable[[str], bool] = lambda name: False) 
         name, label = _split(text, exists)
         if TOTAL.fullmatch(text.rstrip(f"{_AROUND}0123456789.")) and not exists(name):
             continue
-        may_be_header = not lines and header_lines < _MAX_HEADER_LINES
+        may_be_header = not lines and len(headers) < _MAX_HEADER_LINES
         if may_be_header and not (exists(name or text) or _is_first_entry(text, name, label)):
-            header_lines += 1
+            headers.append((name, label, where))
             continue
         first = next(iter(lines.values()), None)
         if not name or label is None or (first and type(first.label) is not type(label)):
@@ -68,6 +68,11 @@ def read_labels(path: Path, exists: Callable[[str], bool] = lambda name: False) 
             raise InputError(f"{name} has the label {earlier.label} on line {earlier.where.line}", where)
     if not lines:
         raise InputError("no line gives an image's name and its class number, name or synset", Location(str(path)))
+    # Among classes that are words, a first entry whose image is missing looks like a header.
+    words = {line.label for line in lines.values() if isinstance(line.label, str)}
+    for name, label, where in headers if words else ():
+        if name and (label in words or SYNSET.fullmatch(str(label)) or (label and re.fullmatch(r"\S*[0-9]\S*", name))):
+            raise InputError(f"there is no image {name}", where)
     return list(lines.values())
 
 

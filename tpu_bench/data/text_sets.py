@@ -59,10 +59,11 @@ def read_table(
         message = "no line has a number for its label; if the labels are words, give `label_names`"
         raise InputError(message, lines[-1].where if lines else Location(file))
     header, rows = _split_off_header(lines, start, options)
-    total = rows.pop() if len(rows) > 1 and TOTAL.fullmatch(rows[-1].cells[0]) else None
+    totals: list[Line] = []
+    while len(rows) > 1 and any(TOTAL.fullmatch(cell) and not is_label(cell) for cell in rows[-1].cells):
+        totals.insert(0, rows.pop())
     text_columns, label_column = _columns(header, rows, options, sentences, is_label)
-    if total and _is_a_sample(total, rows, text_columns, label_column):
-        rows.append(total)
+    rows += [line for line in totals if _is_a_sample(line, rows, text_columns, label_column)]
     width = Counter(len(row.cells) for row in ([header] if header else rows)).most_common(1)[0][0]
 
     table = []
@@ -88,9 +89,12 @@ def _is_a_sample(last: Line, rows: list[Line], text_columns: list[int], label_co
     def number(line: Line) -> float:
         return float(label.replace(",", ".")) if _NUMBER.fullmatch(label := cell(line, label_column)) else 0
 
-    if not all(cell(last, column) for column in (*text_columns, label_column)) or 0 not in text_columns:
+    if TOTAL.fullmatch(last.cells[0]) and 0 not in (*text_columns, label_column):
         return False
-    if len(text_columns) > 1 or not _NUMBER.fullmatch(cell(last, label_column)):
+    if not all(cell(last, column) for column in (*text_columns, label_column)):
+        return False
+    is_text = any(TOTAL.fullmatch(cell(last, column)) for column in text_columns)
+    if not is_text or len(text_columns) > 1 or not _NUMBER.fullmatch(cell(last, label_column)):
         return True
     return number(last) <= max(map(number, rows)) and not 0 < number(last) == sum(map(number, rows))
 
