@@ -173,6 +173,15 @@ def test_an_incremental_tool_does_not_keep_last_nights_files(zoo):
 
 
 @thorough
+def test_a_command_starts_afresh_in_a_copy_of_its_outdir_and_leaves_the_original_alone(zoo):
+    add_builds(zoo, {"a": "[ -e model ] || echo $(n) >model"}, n=1)
+    zoo.run("build")
+    shutil.copytree(zoo.out, zoo.root / "copy")
+    zoo.run("build", "--outdir", "copy", "--set", "n=2")
+    assert (models(zoo), (zoo.root / "copy/a/cpu/model").read_text()) == ({"a": "1"}, "2\n")
+
+
+@thorough
 def test_cmake_and_ninja_see_a_header_with_an_old_time_stamp(zoo):
     for program in ("cmake", "ninja", "cc"):
         needs(program)

@@ -22,7 +22,10 @@ class Update(Protocol):
 
 
 class Remains:
-    """Keeps three facts of a step: its `earlier` steps, the paths that it `made`, and while it runs what it `found`."""
+    """Keeps three facts of a step: its `earlier` steps, the paths that it `made`, and while it runs what it `found`.
+
+    The paths are kept from the outdir on, since that may be moved or copied.
+    """
 
     def __init__(self, outdir: str, steps: Mapping[str, dict[str, Any]], update: Update) -> None:
         self._outdir, self._steps, self._update = outdir, steps, update
@@ -43,8 +46,8 @@ class Remains:
             self._running[step.id] = step.folder
         if starts_clean(step):
             if made := self._steps.get(step.id, {}).get("made"):
-                self._remove(step.folder, made, self._neighbours(step.folder, but_after=step.id))
-            found = [step.folder, *paths_under(step.folder)]
+                self._remove(step.folder, self._absolute(made), self._neighbours(step.folder, but_after=step.id))
+            found = self._relative([step.folder, *paths_under(step.folder)])
             self._update(step.id, earlier=[*step.needs, *step.after], found=found)
 
     def finish(self, step: Step, written: Collection[str] | None) -> None:
@@ -52,17 +55,23 @@ class Remains:
         if starts_clean(step):
             if written is None:
                 written = () if step.id in self._had_company else list(paths_under(step.folder))
-            made = set(written).difference(self._steps[step.id]["found"])
-            made -= {self._outdir + step.id + ending for ending in _OURS}
+            made = set(self._relative(written)).difference(self._steps[step.id]["found"])
+            made -= {step.id + ending for ending in _OURS}
             self._update(step.id, made=sorted(made), found=None)
         with self._lock:
             del self._running[step.id]
+
+    def _relative(self, paths: Iterable[str]) -> list[str]:
+        return [path.removeprefix(self._outdir) for path in paths]
+
+    def _absolute(self, paths: Iterable[str]) -> list[str]:
+        return [self._outdir + path for path in paths]
 
     def _remove_after_kill(self) -> None:
         killed = {step: facts["found"] for step, facts in list(self._steps.items()) if facts.get("found")}
         for step in killed:
             self._update(step, made=[], found=None)
-        for folder, *found in killed.values():
+        for folder, *found in map(self._absolute, killed.values()):
             self._remove(folder, set(paths_under(folder)).difference(found), self._neighbours(folder))
 
     def _neighbours(self, folder: str, but_after: str = "") -> dict[str, dict[str, Any]]:
@@ -80,7 +89,8 @@ class Remains:
         for facts in neighbours.values():
             done = facts.get("done") or {"outputs": (), "leftovers": ()}
             files = [*done["outputs"], *done["leftovers"]]
-            kept.update(facts["made"] if "made" in facts else (*files, *(x for f in files for x in paths_under(f))))
+            below = (path for file in files for path in paths_under(file))
+            kept.update(self._absolute(facts["made"]) if "made" in facts else (*files, *below))
         for path in list(kept):
             while (path := path.rpartition("/")[0]) and path not in kept:
                 kept.add(path)
