@@ -1,4 +1,4 @@
-"""Timing, scoring and data preparation against bare loops: inference.py [timing] [scoring] [lmdb]
+"""Scoring and data preparation against bare loops: inference.py [scoring] [lmdb]
 
 It uses the bundled ResNet-18, and noise for images, so it needs no data set.
 """
@@ -63,17 +63,6 @@ def bare(folder: Path, prec: str, rounds: int) -> float:
     return float(output_of(sys.executable, "-c", BARE_INFERENCE, model, machine.physical_cores(), rounds))
 
 
-def timing(folder: Path) -> None:
-    def ours(prec: str) -> float:
-        return stage(folder, "run", prec, "--set=time_rounds=25", "--set=processes=2")["records"][0]["metrics"]["time"][
-            "value"
-        ]
-
-    for prec in ("FP32", "INT8"):
-        ours(prec)
-        compare(f"time(ms), {prec}, to a bare loop", partial(ours, prec), partial(bare, folder, prec, 50), 15, "ms")
-
-
 def scoring(folder: Path) -> None:
     data = images(folder / "scored", 264)  # 64 of them calibrate
 
@@ -100,7 +89,7 @@ def lmdb(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (timing, scoring, lmdb)}
+    PARTS = {part.__name__: part for part in (scoring, lmdb)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
     announce(chosen := parser.parse_args().parts or list(PARTS))

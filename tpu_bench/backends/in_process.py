@@ -11,7 +11,7 @@ from tpu_bench.backends import Backend, BuildArgs, Finding, Inference, Model, Va
 from tpu_bench.data.layout import database_files
 from tpu_bench.engine.needs import Need
 from tpu_bench.engine.step import ALL_CORES, call
-from tpu_bench.errors import install_line
+from tpu_bench.errors import InputError, install_line
 from tpu_bench.plan import Plan, installed_version, versions
 from tpu_bench.results.record import Record
 from tpu_bench.results.sampling import DEFAULT_BUDGET
@@ -31,6 +31,7 @@ def runtime(*packages: str) -> str:
 class InProcessBackend(Backend):
     packages: tuple[str, ...]
     extra = ""  # the extra of tpu-bench that installs them
+    threads_option = ""  # the runtime's own name for a case's `threads`
 
     @abstractmethod
     def session(self, plan: Plan) -> dict[str, Any]:
@@ -61,10 +62,15 @@ class InProcessBackend(Backend):
 
     def time(self, plan: Plan, model: Model, variant: Variant, blank: Record) -> None:
         case = plan.case
+        usual = case.target.options.get(self.threads_option, "")
+        if usual and "threads" in case:
+            message = f"the target's option {self.threads_option} would override `threads`; give only one"
+            raise InputError(message, case.where("threads"))
+        session = {**self.session(plan), "artifact": variant.artifact}
         for threads in case.get("threads", [None]):
             args = TimeSessionArgs(
                 blank=replace(blank, details={"threads": str(threads)}) if threads else blank,
-                session={**self.session(plan), "artifact": variant.artifact, "threads": threads},
+                session={**session, "threads": int(usual) if usual.isdecimal() else threads},
                 facts=model.facts,
                 peak_tops=case.target.tops.get(variant.prec),
                 time_rounds=case.get("time_rounds"),

@@ -71,7 +71,7 @@ def prove_it_runs(session: Session, facts: str | Path, prec: str) -> None:
     feed = load_feed(facts)
     print(f"trying it on {feed.text}", flush=True)
     session.infer(feed.arrays)
-    print(f"it runs, in {ran_as(session, prec) or prec}")
+    print(f"it runs, in {ran_as(session, prec) or prec}", *session.notes, sep="\n")
 
 
 def check_outputs(session: Session, feed: Feed) -> list[str]:

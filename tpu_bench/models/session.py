@@ -40,6 +40,7 @@ class Session(ABC):
     outputs: Sequence[Tensor]
     tools: Mapping[str, str]  # the runtime's name and version first
     board: str | None = None  # its address, if it is reached over ssh
+    notes: Sequence[str] = ()  # for each row that it measures
 
     @abstractmethod
     def infer(self, arrays: Arrays) -> Arrays:
@@ -81,6 +82,7 @@ def ran_as(session: Session, prec: str) -> str:
 def with_provenance(record: Record, session: Session) -> Record:
     """Return the record with what measured it, and how."""
     tools = {name: str(each) for name, each in session.tools.items()}
+    record = record.noting(*session.notes)
     return replace(record, ran_as=ran_as(session, record.prec), machine=machine.describe(session.board), tools=tools)
 
 

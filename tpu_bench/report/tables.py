@@ -69,7 +69,7 @@ def overview_cells(record: Record) -> list[str]:
 
 def fed_in_brief(fed: str) -> str:
     """Return only the kinds, as in `samples + given`."""
-    return " + ".join(dict.fromkeys(re.findall("(?:^|; )(samples|given|noise|made up): ", fed))) or fed
+    return " + ".join(dict.fromkeys(re.findall("(?:^|; )(samples|given|noise|made up|no data): ", fed))) or fed
 
 
 def record_json(record: Record) -> dict[str, Any]:

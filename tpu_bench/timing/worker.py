@@ -37,7 +37,7 @@ class Turn(NamedTuple):
 
 
 _WINDOW = Turn(0.1, 200)  # of the warm-up
-_METERED = Turn(2.0, sys.maxsize)
+_METERED = Turn(1.0, sys.maxsize)
 
 
 class Worker:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tpu_bench.errors import InputError, Location, suggestion
+from tpu_bench.errors import InputError, Location, suggestion, warn
 
 CPU_PROVIDER = "CPUExecutionProvider"
 
@@ -59,6 +59,9 @@ class Targets:
             if known is None and "backend" not in row:
                 raise InputError(f"the new target {name!r} needs a `backend`", where)
             target = replace(known, **row, where=where) if known else Target(name, **row, where=where)
+            if target.options and target.backend in ("sophgo", "command"):
+                unknown = f"unknown options of the target {name!r}: {', '.join(target.options)}"
+                warn(f"{unknown}; the backend {target.backend} takes none", where)
             self._targets[name.lower()] = target
         self.lower_case_names = frozenset(self._targets)
 

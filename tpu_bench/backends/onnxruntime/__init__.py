@@ -7,21 +7,24 @@ from typing import Any
 
 from tpu_bench.backends import Finding, Model, Variant
 from tpu_bench.backends.in_process import ONNX_RUNTIME_BUILDS, InProcessBackend, runtime
+from tpu_bench.backends.onnxruntime.provider_options import GPUS
 from tpu_bench.backends.probe import ask
 from tpu_bench.engine.needs import Need
 from tpu_bench.plan import Plan, installed_version
 from tpu_bench.tree.targets import CPU_PROVIDER
 
-_GPUS = ("CUDA", "Tensorrt", "NvTensorRT", "ROCM", "MIGraphX")
 _GPU_FIX = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]' nvidia-ml-py"
+_CUDA_VERSIONS = "that brings CUDA 13; add `<1.27` after the `]` for CUDA 12"
 
 
 class OnnxRuntime(InProcessBackend):
+    threads_option = "intra_op_num_threads"
+
     def supports(self, plan: Plan, prec: str) -> bool:
         """A provider takes any graph, and works out in FP32 what it has no arithmetic for."""
         if (provider := plan.case.target.provider) == CPU_PROVIDER:
             return prec in ("FP32", "INT8")
-        return prec == "FP32" or (prec == "FP16" and (provider.startswith(_GPUS) or "FP16" in plan.case.target.tops))
+        return prec == "FP32" or (prec == "FP16" and (provider.startswith(GPUS) or "FP16" in plan.case.target.tops))
 
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
         variants = [Variant(prec, plan.case.workdir / f"{prec}.onnx") for prec in precisions]
@@ -31,7 +34,8 @@ class OnnxRuntime(InProcessBackend):
 
     def session(self, plan: Plan) -> dict[str, Any]:
         target = plan.case.target
-        return {"open": f"{__name__}.session:Session", "provider": target.provider, "options": target.options}
+        session = {"open": f"{__name__}.session:Session", "provider": target.provider, "options": target.options}
+        return session | ({"options_at": target.where} if target.options else {})
 
     def devices(self, plan: Plan) -> tuple[str, ...]:
         return () if plan.case.target.provider == CPU_PROVIDER else tuple(map(str, plan.options.devices))
@@ -41,7 +45,9 @@ class OnnxRuntime(InProcessBackend):
         if provider != CPU_PROVIDER:
             others = plan.find("ONNX Runtime's providers", providers, beside=[plan.measurer]).answer or ()
             hint = (
-                f"swap it: {_GPU_FIX}" if provider.startswith(("CUDA", "Tensorrt")) else "install a build that has it"
+                f"swap it: {_GPU_FIX} ({_CUDA_VERSIONS})"
+                if provider.startswith(("CUDA", "Tensorrt"))
+                else "install a build that has it"
             )
             message = f"this ONNX Runtime has no {provider}, only {', '.join(others)}; {hint}"
         return plan.find(provider, runtime_with, provider, beside=[plan.measurer], or_else=message)
@@ -53,7 +59,10 @@ class OnnxRuntime(InProcessBackend):
             return [Finding("ONNX Runtime", False, problem)]
         has_cuda = "CUDAExecutionProvider" in providers()
         found = f"{builds[0]}: {', '.join(providers())}" if builds else "pip install onnxruntime"
-        cuda = "installed; a build shows whether it starts" if has_cuda else _GPU_FIX
+        cuda = f"{_GPU_FIX} ({_CUDA_VERSIONS})"
+        if has_cuda:
+            built_for = ask("onnxruntime", "[getattr(onnxruntime, 'cuda_version', '')]")
+            cuda = f"built for CUDA {''.join(built_for) or 'of an unknown version'}; a build shows whether it starts"
         return [Finding("ONNX Runtime", bool(builds), found), Finding("CUDA provider", has_cuda, cuda)]
 
 

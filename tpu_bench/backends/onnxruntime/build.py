@@ -16,7 +16,7 @@ def build(args: BuildArgs) -> None:
         if args.calibration:
             from tpu_bench.backends.onnxruntime.quantize import quantize
 
-            quantize(args.source, partial, args.calibration)
+            quantize(args.source, partial, args.calibration, args.facts)
         elif args.prec == "FP16":
             convert_to_fp16(args.source, partial)
         else:

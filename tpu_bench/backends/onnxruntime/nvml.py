@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import importlib
 import os
+import statistics
+import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 from tpu_bench.results.record import Metric
 from tpu_bench.system.files import MIB
+
+_POLL_SECONDS = 0.004
 
 
 class Gpu:
@@ -38,13 +44,29 @@ class Gpu:
     @contextmanager
     def metering(self) -> Iterator[dict[str, Metric]]:
         metrics: dict[str, Metric] = {}
-        started, before = time.perf_counter(), self._ask("TotalEnergyConsumption")
-        yield metrics
-        after, seconds = self._ask("TotalEnergyConsumption"), time.perf_counter() - started
-        # The counter gives the mean. GPUs before Volta have none, and report the last moment's draw.
-        milliwatts = (after - before) / seconds if after and after != before else self._ask("PowerUsage")
+        stop = threading.Event()
+        with ThreadPoolExecutor(1) as pool:
+            mean = pool.submit(self._mean_milliwatts, stop)
+            try:
+                yield metrics
+            finally:
+                stop.set()
+        milliwatts = mean.result()
         metrics["power"] = Metric(milliwatts and milliwatts / 1000, "W")
         metrics["device_memory"] = Metric((held := self._held_memory()) and held / MIB, "MiB")
+
+    def _mean_milliwatts(self, stop: threading.Event) -> float | None:
+        """The energy counter moves only every 20 to 100 ms, so measure from its first move to its last."""
+        readings, draws = [], []
+        while self._handle is not None and not stop.wait(_POLL_SECONDS):
+            if millijoules := self._ask("TotalEnergyConsumption"):
+                readings.append((millijoules, time.perf_counter()))
+            elif draw := self._ask("PowerUsage"):  # GPUs before Volta have no counter
+                draws.append(draw)
+        moves = [later for earlier, later in pairwise(readings) if later[0] != earlier[0]]
+        if len(moves) > 1:
+            return float((moves[-1][0] - moves[0][0]) / (moves[-1][1] - moves[0][1]))
+        return statistics.fmean(draws) if draws else None
 
     def _held_memory(self) -> int | None:
         """Return this process's GPU memory. In a container its PID differs, so use the growth of the device's."""

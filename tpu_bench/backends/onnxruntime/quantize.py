@@ -16,7 +16,7 @@ from tpu_bench.data.database import Database
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError
 from tpu_bench.models.onnx_file import graph_inputs, opset_of, tensor_of
-from tpu_bench.models.session import Tensor
+from tpu_bench.models.session import Tensor, inputs_in
 from tpu_bench.models.simplify import simplified
 
 _PER_CHANNEL_OPSET = 13
@@ -36,7 +36,7 @@ class _CalibrationFeed:
         return dict(zip(self._names, arrays, strict=True)) if (arrays := next(self._batches, None)) else None
 
 
-def quantize(source: Path, destination: Path, calibration: Path) -> None:
+def quantize(source: Path, destination: Path, calibration: Path, facts: Path) -> None:
     # The quantiser writes beside its input, so that has to be a copy of our own.
     scratch = destination.with_name(".partial.quantize")
     scratch.mkdir(exist_ok=True)
@@ -48,7 +48,9 @@ def quantize(source: Path, destination: Path, calibration: Path) -> None:
         for number, node in enumerate(model.graph.node):
             node.name = f"{node.op_type}_{number}"  # `nodes_to_exclude` needs unique names
         onnx.save(model, scratch / "model.onnx")
-        feed = _CalibrationFeed(list(map(tensor_of, graph_inputs(model))), Database(calibration))
+        shapes = {tensor.name: tensor.shape for tensor in map(tensor_of, graph_inputs(model))}  # some may be open
+        inputs = [tensor._replace(shape=shapes[tensor.name]) for tensor in inputs_in(facts) if tensor.name in shapes]
+        feed = _CalibrationFeed(inputs, Database(calibration))
         choice = _transformer_options(model)
         del model
         quantization.quantize_static(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tempfile
 from collections import Counter
@@ -12,9 +13,12 @@ from typing import Any
 
 import onnxruntime
 
+from tpu_bench.backends.onnxruntime import placement
 from tpu_bench.backends.onnxruntime.nvml import Gpu
+from tpu_bench.backends.onnxruntime.provider_options import CUDA, TENSORRT, caveats, provider_list, refuse_precision
+from tpu_bench.backends.onnxruntime.settings import apply_options, unread_options
 from tpu_bench.engine.child import granted_cores, granted_device
-from tpu_bench.errors import BenchError
+from tpu_bench.errors import BenchError, InputError, Location
 from tpu_bench.models import session
 from tpu_bench.models.session import OPEN, Arrays, Tensor
 from tpu_bench.results.record import Metric
@@ -22,8 +26,6 @@ from tpu_bench.system import machine
 from tpu_bench.system.files import read_json
 from tpu_bench.tree.targets import CPU_PROVIDER
 
-_CUDA, _TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
-_COMPUTE_OPS = re.compile("Conv|MatMul|Gemm|Attention|LSTM|GRU|RNN|Einsum")
 _TOO_NEW = re.compile("ValidateOpsetForDomain|Unsupported model IR version")
 _INTEGER = re.compile("^Q|Integer|Quantize")
 _PRECISIONS = {"float": "FP32", "double": "FP64", "float16": "FP16", "bfloat16": "BF16"}
@@ -32,31 +34,43 @@ _PRECISIONS |= dict.fromkeys(("int8", "uint8"), "INT8")
 
 class Session(session.Session):
     def __init__(
-        self, artifact: str, provider: str = CPU_PROVIDER, options: Mapping[str, str] = {}, threads: int | None = None
+        self,
+        artifact: str,
+        provider: str = CPU_PROVIDER,
+        options: Mapping[str, str] = {},
+        threads: int | None = None,
+        options_at: tuple[str, int] | None = None,
     ) -> None:
-        self._provider = provider
-        self._gpu = Gpu(int(granted_device())) if provider in (_CUDA, _TENSORRT) else None
+        prec = next((each for each in ("FP16", "INT8") if artifact.endswith(f"{each}.onnx")), "FP32")
+        self._provider, self._device = provider, options.get("device_id", granted_device())
         # The first inference is profiled, to see where and how each operator runs.
         self._scratch = tempfile.TemporaryDirectory(prefix="tpu-bench-")
-        self._kernels: list[dict[str, Any]] | None = None
+        self._kernels: list[placement.Kernel] | None = None
         settings = onnxruntime.SessionOptions()
         settings.enable_profiling, settings.profile_file_prefix = True, f"{self._scratch.name}/profile"
         # Its own default counts the host's cores, whatever share of them a container has.
         settings.intra_op_num_threads = threads or min(granted_cores(), machine.physical_cores())
+        try:
+            refuse_precision(provider, options, os.environ, prec)
+            providers = provider_list(provider, apply_options(settings, options, provider), self._device, prec)
+        except InputError as error:
+            raise InputError(error.message, Location(*options_at) if options_at else None) from error
+        self.notes = [*caveats(*providers[0], granted_device(), prec), *unread_options(options, provider)]
+        self._gpu = Gpu(int(self._device)) if provider in (CUDA, TENSORRT) else None
         if self._gpu and hasattr(onnxruntime, "preload_dlls"):
             onnxruntime.preload_dlls()  # finds CUDA and cuDNN where pip puts them
         # This fusion turns a quantised product with a float bias back into a float one.
-        unwanted = ["MatMulAddFusion"] if artifact.endswith("INT8.onnx") else []
+        unwanted = ["MatMulAddFusion"] if prec == "INT8" else []
         try:
             self._session = onnxruntime.InferenceSession(
-                artifact, settings, self._providers(options), disabled_optimizers=unwanted
+                artifact, settings, providers, disabled_optimizers=unwanted, enable_fallback=False
             )
         except Exception as error:  # its errors have no common type
             if not _TOO_NEW.search(str(error)):
                 raise
             message = f"the model's opset or IR version is newer than ONNX Runtime {onnxruntime.__version__} reads"
             raise BenchError(f"{message}; export it at a lower one, or upgrade") from error
-        self._session.disable_fallback()
+        self._session.disable_fallback()  # older releases pass over `enable_fallback`
         if provider not in self._session.get_providers():
             raise BenchError(f"{provider} did not start, and ONNX Runtime fell back to the CPU; the log says why")
 
@@ -66,41 +80,25 @@ class Session(session.Session):
         if provider != CPU_PROVIDER:
             self.tools |= {"provider": provider, **(self._gpu.describe() if self._gpu else {})}
 
-    def _providers(self, options: Mapping[str, str]) -> list[tuple[str, dict[str, str]]]:
-        if not self._gpu:
-            return [(self._provider, dict(options))]
-        device = {"device_id": granted_device()}
-        cuda = {**device, "use_tf32": "0"}  # TF32 keeps only 10 bits, which is no FP32
-        if self._provider == _CUDA:
-            return [(_CUDA, cuda | dict(options))]
-        return [(_TENSORRT, device | dict(options)), (_CUDA, cuda)]
+        # A CUDA graph that was captured from these passing buffers would be replayed in place of every later run.
+        self._uncaptured = onnxruntime.RunOptions()
+        self._uncaptured.add_run_config_entry("gpu_graph_id", "-1")
 
     def infer(self, arrays: Arrays) -> Arrays:
         feed = {tensor.name: array for tensor, array in zip(self.inputs, arrays, strict=True)}
-        outputs: Arrays = self._session.run(None, feed)
+        outputs: Arrays = self._session.run(None, feed, self._uncaptured)
         if self._kernels is None:
-            events = read_json(self._session.end_profiling())
-            self._kernels = [event["args"] for event in events if "provider" in event.get("args", {})]
+            self._kernels = placement.kernels_in(read_json(self._session.end_profiling()))
             self._scratch.cleanup()
-            self._refuse_fallback(self._kernels)
+            self.notes = [*self.notes, *placement.report_fallbacks(self._kernels, self._provider)]
         return outputs
-
-    def _refuse_fallback(self, kernels: list[dict[str, Any]]) -> None:
-        """Small operators on shapes belong on the CPU. The arithmetic does not."""
-        if self._provider == CPU_PROVIDER:
-            return
-        on_cpu = {kernel["op_name"] for kernel in kernels if kernel["provider"] == CPU_PROVIDER}
-        if heavy := sorted(filter(_COMPUTE_OPS.search, on_cpu)):
-            raise BenchError(f"{self._provider} left {', '.join(heavy)} to the CPU, so this would not measure it")
-        if all(kernel["provider"] != self._provider for kernel in kernels):
-            raise BenchError(f"{self._provider} ran no operator of this model, so this would not measure it")
 
     def bind(self, arrays: Arrays) -> Callable[[], object]:
         self.infer(arrays)
         if any(tensor.dtype == "object" for tensor in (*self.inputs, *self.outputs)):  # only numbers can be bound
             feed = {tensor.name: array for tensor, array in zip(self.inputs, arrays, strict=True)}
             return partial(self._session.run, None, feed)
-        device = ("cuda", int(granted_device())) if self._gpu else ("cpu", 0)
+        device = ("cuda", int(self._device)) if self._gpu else ("cpu", 0)
         binding = self._session.io_binding()
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(array, *device) for array in arrays]
         for tensor, value in zip(self.inputs, values, strict=True):
@@ -116,7 +114,9 @@ class Session(session.Session):
         return run
 
     def precisions(self) -> Counter[str]:
-        heavy = [kernel for kernel in self._kernels or () if _COMPUTE_OPS.search(kernel["op_name"])]
+        """The nodes that fell back say nothing about a graph that the provider fused."""
+        own = (kernel for kernel in self._kernels or () if kernel["provider"] == self._provider)
+        heavy = [kernel for kernel in own if placement.COMPUTE_OPS.search(kernel["op_name"])]
         types = (
             "int8" if _INTEGER.search(kernel["op_name"]) else next(iter(kernel["input_type_shape"][0]))
             for kernel in heavy

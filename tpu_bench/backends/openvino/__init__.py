@@ -15,6 +15,7 @@ from tpu_bench.tree import Case
 
 class OpenVino(InProcessBackend):
     packages, extra = ("openvino",), "openvino"
+    threads_option = "INFERENCE_NUM_THREADS"
 
     def supports(self, plan: Plan, prec: str) -> bool:
         question = f"openvino.Core().get_property({_device(plan.case)!r}, 'OPTIMIZATION_CAPABILITIES')"
@@ -35,7 +36,9 @@ class OpenVino(InProcessBackend):
         return {"open": f"{__name__}.session:Session", "device": _device(plan.case), "properties": properties}
 
     def devices(self, plan: Plan) -> tuple[str, ...]:
-        return () if _device(plan.case) == "CPU" else (_device(plan.case),)
+        if (device := _device(plan.case)) == "CPU":
+            return ()
+        return (device.partition(".")[2],) if "." in device else tuple(map(str, plan.options.devices))
 
 
 def _device(case: Case) -> str:

@@ -20,7 +20,7 @@ def build(args: BuildArgs) -> None:
     quantised = args.artifact.with_name(".partial.INT8.onnx")
     try:
         if args.calibration:
-            quantize(args.source, quantised, args.calibration)
+            quantize(args.source, quantised, args.calibration, args.facts)
         model = openvino.Core().read_model(quantised if args.calibration else args.source)
         _restore_names(model, args.source)
         model.set_rt_info(args.prec, PRECISION_NOTE)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import openvino
 
-from tpu_bench.engine.child import granted_cores
+from tpu_bench.backends.devices import numbered_device
+from tpu_bench.engine.child import granted_cores, granted_device
 from tpu_bench.errors import BenchError
 from tpu_bench.models import session
 from tpu_bench.models.session import OPEN, Arrays, Tensor
@@ -23,7 +24,7 @@ _COMPUTE_OPS = ("convolution", "deconvolution", "fullyconnected", "matmul", "gem
 
 class Session(session.Session):
     def __init__(self, artifact: str, device: str, properties: Mapping[str, str], threads: int | None = None) -> None:
-        core = openvino.Core()
+        core, device = openvino.Core(), numbered_device(device, granted_device())
         model = core.read_model(artifact)
         # By default, OpenVINO runs an FP32 model in BF16 or FP16 wherever the hardware has those.
         hint = _HINTS[model.get_rt_info(PRECISION_NOTE).astype(str)]

@@ -22,7 +22,8 @@ _QUANTIZE = {ours: theirs for theirs, ours in PRECISION_NAMES.items()}
 
 class SamplesArgs(StepArgs):
     model: Model
-    listing: Path
+    listing: Path  # of the calibration's files
+    example: Path  # the batch that validates the builds
 
 
 def bmodel_of(case: Case, prec: str) -> Bmodel:
@@ -45,10 +46,10 @@ def build(plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
         return plan.add_build(title, line, setup=setup, tools=[tool], owns_folder=True, **fields)
 
     samples, mlir, table = workdir / "samples" / "list.txt", workdir / "model.mlir", workdir / "calibration_table"
-    example, answer = samples.with_name("0.npz"), workdir / "model_top_outputs.npz"
+    example, answer = samples.with_name("example.npz"), workdir / "model_top_outputs.npz"
     plan.add_build(
         "samples",
-        call(f"{__package__}.samples:write_samples", SamplesArgs(model, samples)),
+        call(f"{__package__}.samples:write_samples", SamplesArgs(model, samples, example)),
         folder=samples.parent,
         inputs=[*model.feed_files, *(database_files(model.calibration) if model.calibration else [])],
         outputs=[samples, example],

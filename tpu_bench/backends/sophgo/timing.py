@@ -38,6 +38,7 @@ def _timed(args: TimeBmodelArgs) -> list[Record]:
             raise BenchError(f"there is no compiler profile in {short_path(model.profile_folder)} to estimate from")
         return [replace(_row(record, args, profile, profile.runtime_ms, ()), repeats=())]
 
+    record = replace(record, fed="no data: bmrt_test times a bmodel without any") if args.facts else record
     rounds = round_count(args.time_rounds, model.batch, profile)
     if args.source == "cache":
         rows = _rows(record.noting("read from a saved log"), args, profile, _cached_log(model, args), rounds, None)
