@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from iree import runtime
@@ -17,6 +21,20 @@ from tpu_bench.plan import installed_version
 from tpu_bench.system import machine
 from tpu_bench.system.files import read_json
 
+_LOADED: WeakValueDictionary[int, memoryview] = WeakValueDictionary()  # the bytes of each module that IREE holds
+
+
+@atexit.register
+def wait_until_unloaded() -> None:
+    """One of IREE's threads may be the last to let go of a module, and it takes the GIL to free the bytes.
+
+    A Python that is shutting down ends any thread that asks for the GIL, at which IREE's C++ aborts the process.
+    """
+    gc.collect()  # IREE's contexts hold themselves
+    deadline = time.monotonic() + 5
+    while _LOADED and time.monotonic() < deadline:
+        time.sleep(0.001)
+
 
 class Session(session.Session):
     def __init__(self, artifact: str, threads: int | None = None) -> None:
@@ -24,6 +42,7 @@ class Session(session.Session):
         runtime.flags.parse_flags(f"--task_topology_group_count={threads}", "--task_worker_stack_size=1048576")
         config = runtime.Config("local-task")
         module = runtime.VmModule.copy_buffer(config.vm_instance, Path(artifact).read_bytes())
+        _LOADED[id(module.stashed_flatbuffer_blob)] = module.stashed_flatbuffer_blob
         name = next(name for name in module.function_names if "$" not in name and not name.startswith("__"))
         self._device, self._function = config.device, runtime.load_vm_module(module, config)[name]
 
