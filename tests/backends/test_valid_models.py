@@ -7,6 +7,7 @@ from onnx import TensorProto, helper
 
 import toy
 from support import Zoo
+from tpu_bench.backends.onnxruntime.session import Session
 from tpu_bench.errors import InputError
 from tpu_bench.models import FixShapesArgs
 from tpu_bench.models.graph import fix_shapes
@@ -77,6 +78,14 @@ def test_scalars_empty_inputs_and_a_batch_on_the_second_axis(zoo, target):
     zoo.case("m", **QUICK, shapes=[[[5, 1, 2], [0, 1, 2], []]], batch_axis=1, batch_sizes=3)
     zoo.run("run", "-t", target)
     assert [(row["shape"], row["batch"]) for row in zoo.table()] == [("5x3x2:0x3x2:", "3")]
+
+
+def test_an_output_may_have_another_size_in_each_round(tmp_path):
+    steps = [("RandomNormalLike", "x", "r"), ("Greater", "rx", "g"), ("Compress", "xg", "c"), ("Relu", "c", "y")]
+    model = toy.save_graph(tmp_path / "m.onnx", [helper.make_node(*step) for step in steps], {"x": [999]}, {"y": ["n"]})
+    one_round = Session(str(model)).bind([np.zeros(999, "f4")])
+    for _ in range(9):
+        one_round()
 
 
 def test_an_axis_named_batch_is_the_one_that_is_fixed(tmp_path):

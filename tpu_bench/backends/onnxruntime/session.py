@@ -94,7 +94,7 @@ class Session(session.Session):
         return outputs
 
     def bind(self, arrays: Arrays) -> Callable[[], object]:
-        self.infer(arrays)
+        outputs = self.infer(arrays)
         if any(tensor.dtype == "object" for tensor in (*self.inputs, *self.outputs)):  # only numbers can be bound
             feed = {tensor.name: array for tensor, array in zip(self.inputs, arrays, strict=True)}
             return partial(self._session.run, None, feed)
@@ -106,8 +106,12 @@ class Session(session.Session):
         for tensor in self.outputs:
             binding.bind_output(tensor.name, *device)
         binding.synchronize_inputs()
+        # A bound output keeps its first buffer. One of an open size, as of sampled speech, may not fit that again.
+        varying = [x.name for x, output in zip(self.outputs, outputs, strict=True) if x.shape != output.shape]
 
         def run(_kept_alive: object = (arrays, values)) -> None:
+            for name in varying:
+                binding.bind_output(name, *device)
             self._session.run_with_iobinding(binding)
             binding.synchronize_outputs()
 
