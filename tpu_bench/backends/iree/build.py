@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import subprocess
 import sys
@@ -70,5 +71,6 @@ def _run(program: str, module: str, *arguments: str) -> None:
     lines = [shorten(line, 300) for line in done.stderr.splitlines()[:200]]  # it may quote whole weights
     print(*lines, sep="\n")
     if done.returncode:
-        cause = next((line.partition("error: ")[2] for line in lines if "error: " in line), lines[-1] if lines else "")
+        found = (re.search("error: (.*)|(Unknown command line argument '.*?')", line) for line in lines)
+        cause = next((match[1] or match[2] for match in found if match), lines[-1] if lines else "")
         raise BenchError(f"{program} failed ({exit_text(done.returncode)}): {cause}")
