@@ -163,6 +163,10 @@ class Plan:
         self._logs.add(step.log)
         return self.steps.setdefault(step.id, step)
 
+    def hold_readers(self, file: Path, until: Step) -> None:
+        """Make the later steps that read a file wait for a step that has read it."""
+        self._producers[str(file)] = until.id
+
     @cached_property
     def _limits(self) -> dict[str, Any]:
         kibibytes = self.case.get("memory_hint")

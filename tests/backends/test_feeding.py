@@ -6,8 +6,14 @@ from onnx import helper
 
 import toy
 from support import Zoo
-from tpu_bench.data import FeedArgs
+from tpu_bench.backends import Model
+from tpu_bench.backends.onnxruntime import OnnxRuntime
+from tpu_bench.backends.sophgo.portable import SamplesArgs
+from tpu_bench.backends.sophgo.samples import write_samples
+from tpu_bench.cli.main import main
+from tpu_bench.data import FeedArgs, PrepareArgs
 from tpu_bench.data.feed import write_feed
+from tpu_bench.data.prepare import prepare
 from tpu_bench.errors import InputError
 from tpu_bench.models import FEED_FILE, FixShapesArgs
 from tpu_bench.models.feed import load_feed
@@ -72,6 +78,31 @@ def test_without_its_data_set_a_case_is_timed_on_its_values_and_noise_and_says_s
     assert "not fed its samples: m/data does not exist; the output 'y' holds NaN on made-up inputs" in printed
     error = zoo.error("run", "--set", "input_values={lenght: 4}")
     assert "the model has no input 'lenght'; did you mean 'length'?" in error
+
+
+def test_a_plugins_step_that_names_only_the_facts_waits_for_the_samples(zoo, monkeypatch):
+    needs = set()
+
+    def build(self, plan, model, precisions):
+        needs.update(plan.add_build("build", "true", inputs=[model.facts]).needs)
+        return []
+
+    toy.add_scored_case(zoo)
+    monkeypatch.setattr(OnnxRuntime, "build", build)
+    monkeypatch.chdir(zoo.root)
+    assert main(["check"]) == 0 and needs == {"toy/cpu/feed"}
+
+
+@pytest.mark.parametrize(("samples", "expected"), [([{"x": [7.0]}], 7), ([], 3)])
+def test_a_chips_build_is_validated_on_the_timed_sample_or_else_on_calibration_data(tmp_path, samples, expected):
+    feed_of(tmp_path, {"x": [1, 1]}, samples=samples)
+    save_samples(other := Zoo(tmp_path / "other").root, {"x": [3.0]})
+    options = {"preprocess": "arrays", "source": {}}
+    prepare(PrepareArgs(tmp_path / "db", other / "data", options, ""))
+    model = Model(tmp_path / "graph.onnx", tmp_path / "graph.json", tmp_path / "db")
+    write_samples(SamplesArgs(model, tmp_path / "list.txt", tmp_path / "example.npz"))
+    (listed,) = (tmp_path / "list.txt").read_text().splitlines()
+    assert (np.load(tmp_path / "example.npz")["x"].item(), np.load(listed)["x"].item()) == (expected, 3)
 
 
 def test_made_up_whole_numbers_are_named(tmp_path):
