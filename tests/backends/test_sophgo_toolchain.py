@@ -45,6 +45,7 @@ def test_a_portable_case_is_built_estimated_and_simulated(zoo, target, cores, to
     zoo.program("bmrt_test", '#!/bin/sh\necho "$3" >>calls; echo "INFO:calculate  time(s): 0.001"\n')
     zoo.run("run", *chip)
     assert {(row["time(ms)"], row["shape"]) for row in zoo.table()} == {("1.000", "1x3x16x16")}
+    assert all(row["fed"].startswith("no data") for row in zoo.table())
     assert (zoo.out / "toy" / target / "calls").read_text().split() == ["--context", "--loopnum"] * len(tolerances)
 
     assert "simulated" in zoo.run("precision", *chip, "--limit", 8).stdout

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from timings import MACHINE, accuracy, compared, timing
-from tpu_bench.results.record import Metric
+from tpu_bench.results.record import NOT_FED, Metric
 from tpu_bench.results.sampling import instability, is_enough, pooled
 from tpu_bench.verdict import significance
 from tpu_bench.verdict.step_changes import step_changes
@@ -142,6 +142,11 @@ def test_rows_that_were_fed_differently_can_show_a_slowdown_but_cannot_pass(ms, 
     comparison = compared(timing(fed="made up: n = 1"), timing(ms=ms, fed="given: n = 9 #0123abcd")).comparison
     assert comparison.changes[0].verdict == expected and "1 row: they were fed different inputs" in comparison.warnings
     assert comparison.changes[0].note == "fed differently: made up: n = 1 against given: n = 9 #0123abcd"
+
+
+def test_a_chips_row_is_compared_with_one_that_was_fed_samples_with_a_warning():
+    comparison = compared(timing(fed="samples: a.npy of set #0123abcd"), timing(fed=NOT_FED)).comparison
+    assert comparison.changes[0].verdict == "same" and "were fed different inputs" in comparison.warnings[0]
 
 
 def test_a_row_that_does_not_say_what_it_was_fed_is_compared_with_a_warning():

@@ -13,8 +13,9 @@ from tpu_bench.data import PREPROCESSORS, FeedArgs
 from tpu_bench.data.database import UNNAMED
 from tpu_bench.data.prepare import report_outside_files
 from tpu_bench.errors import InputError, Location, counted
+from tpu_bench.models import batch_in
 from tpu_bench.models.feed import save_samples
-from tpu_bench.models.session import Tensor, batch_of, inputs_in
+from tpu_bench.models.session import Tensor, inputs_in
 from tpu_bench.system.files import read_json
 
 CANDIDATES = 15
@@ -38,7 +39,7 @@ def write_feed(args: FeedArgs) -> None:
 
 def _batch(args: FeedArgs) -> tuple[dict[int, NDArray[Any]], str]:
     graph, inputs = read_json(args.facts), inputs_in(args.facts)
-    preprocessor, size = PREPROCESSORS.get(args.options["preprocess"]), batch_of(inputs) or 1
+    preprocessor, size = PREPROCESSORS.get(args.options["preprocess"]), batch_in(graph) or 1
     dataset = preprocessor.open_dataset(args.location, args.options)
     # This choice is spread over the set, and seldom changes when the set grows.
     entries = sorted(dataset.entries, key=lambda entry: zlib.crc32(entry.name.encode(errors="replace")))

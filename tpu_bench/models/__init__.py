@@ -1,5 +1,6 @@
 """Models as files and as loaded Sessions: reading them, fixing their shapes, and counting their operations."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,3 +21,8 @@ class FixShapesArgs(StepArgs):
     values_at: tuple[str, int] = ("", 0)
     has_samples: bool = False  # then a later step writes FEED_FILE
     why_no_samples: str = ""
+
+
+def batch_in(facts: Mapping[str, Any]) -> int | None:
+    axes = zip(facts["inputs"], facts["batch_axes"], strict=True)
+    return next((shape[axis] for (_, shape, _), axis in axes if axis is not None), None)

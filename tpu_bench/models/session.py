@@ -95,10 +95,6 @@ def inputs_in(facts: str | Path) -> list[Tensor]:
     ]
 
 
-def batch_of(inputs: Sequence[Tensor]) -> int | None:
-    return next((tensor.shape[tensor.batch_axis] for tensor in inputs if tensor.batch_axis is not None), None)
-
-
 def example_inputs(inputs: Sequence[Tensor], seed: int = 0) -> list[NDArray[Any]]:
     """Return the case's values, else seeded noise. Integers are often indexes or masks, for which 1 is the safest."""
     random = np.random.default_rng(seed)

@@ -21,6 +21,7 @@ from tpu_bench.system.files import read_json, write_json
 
 RECORDS_VERSION = 1
 MEASURED, SIMULATED, ESTIMATED = "measured", "simulated", "estimated"
+NOT_FED = "no data: bmrt_test times a bmodel without any"  # a row's `fed`
 OK, FAILED, UNSUPPORTED, SKIPPED = "ok", "failed", "unsupported", "skipped"
 _PROVENANCE = ("version", "dataset", "content", "threads", "prec")  # the `details` that are not loop variables
 

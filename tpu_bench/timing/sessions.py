@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError, short_path
+from tpu_bench.models import batch_in
 from tpu_bench.results.record import Metric, Record, save_records
 from tpu_bench.results.sampling import is_enough, pooled
 from tpu_bench.results.statistics import mac_utilization, with_timing
@@ -34,8 +35,6 @@ def time_session(args: TimeSessionArgs) -> None:
     if against and read_json(against["facts"])["inputs"] != graph["inputs"]:
         raise BenchError(f"--against: {short_path(against['artifact'])} takes other inputs")
     gops = record.value("gops") if record.value("gops") is not None else graph["gops"]
-    axes = zip(graph["inputs"], graph["batch_axes"], strict=True)
-    batch = next((shape[axis] for (_, shape, _), axis in axes if axis is not None), None)
 
     artifact = Path(session["artifact"])
     weights = sum(file.stat().st_size for file in artifact.parent.glob(f"{artifact.stem}.*"))
@@ -56,7 +55,7 @@ def time_session(args: TimeSessionArgs) -> None:
             "rounds": Metric(len(rounds)),
             "least_traffic": Metric(weights / MIB, "MiB"),
         }
-        timings.append(with_timing(timing, mean, rounds, batch, metrics))
+        timings.append(with_timing(timing, mean, rounds, batch_in(graph), metrics))
         print(f"process {len(timings)}: {len(rounds)} rounds, median {statistics.median(rounds):.4g} ms", flush=True)
         report_progress(len(timings), processes or 0, "processes")
 

@@ -22,7 +22,7 @@ from tpu_bench.results.outcomes import (
     Change,
 )
 from tpu_bench.results.owed import Rules
-from tpu_bench.results.record import OK, UNSUPPORTED, Record
+from tpu_bench.results.record import NOT_FED, OK, UNSUPPORTED, Record
 from tpu_bench.verdict import significance
 from tpu_bench.verdict.common_samples import on_common_samples
 from tpu_bench.verdict.pairing import pair_up
@@ -218,7 +218,8 @@ class Comparer:
 def _on_other_inputs(compared: Compared, old: str, new: str) -> Compared:
     """Other inputs may be other work. That excuses no slowdown, but it cannot rule one out either."""
     change, note = compared.change, f"fed differently: {old or 'unknown'} against {new or 'unknown'}"
-    verdict = NOT_COMPARABLE if old and new and change.verdict in (SAME, IMPROVEMENT, INCONCLUSIVE) else change.verdict
+    is_known = {old, new}.isdisjoint(("", NOT_FED))  # a chip is timed in the one way that it can be
+    verdict = NOT_COMPARABLE if is_known and change.verdict in (SAME, IMPROVEMENT, INCONCLUSIVE) else change.verdict
     return compared._replace(change=replace(change, verdict=verdict, note="; ".join(filter(None, [change.note, note]))))
 
 

@@ -19,7 +19,8 @@ from tpu_bench.backends.sophgo.toolchain import own_board
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.engine.child import granted_device
 from tpu_bench.errors import BenchError, short_path
-from tpu_bench.results.record import SHARE, Metric, Record, save_records, shape_text
+from tpu_bench.models import batch_in
+from tpu_bench.results.record import NOT_FED, SHARE, Metric, Record, save_records, shape_text
 from tpu_bench.results.statistics import ddr_utilization, mac_utilization, with_timing
 from tpu_bench.system import machine
 from tpu_bench.system.files import MIB, read_json
@@ -38,7 +39,7 @@ def _timed(args: TimeBmodelArgs) -> list[Record]:
             raise BenchError(f"there is no compiler profile in {short_path(model.profile_folder)} to estimate from")
         return [replace(_row(record, args, profile, profile.runtime_ms, ()), repeats=())]
 
-    record = replace(record, fed="no data: bmrt_test times a bmodel without any") if args.facts else record
+    record = replace(record, fed=NOT_FED) if args.facts else record
     rounds = round_count(args.time_rounds, model.batch, profile)
     if args.source == "cache":
         rows = _rows(record.noting("read from a saved log"), args, profile, _cached_log(model, args), rounds, None)
@@ -158,4 +159,5 @@ def _row(
     metrics = utilization("", milliseconds) | {"traffic": Metric(traffic and traffic / MIB, "MiB")}
     if profile and "estimated_time" in record.metrics:
         metrics |= {"estimated_time": Metric(profile.runtime_ms, "ms"), **utilization("estimated_", profile.runtime_ms)}
-    return with_timing(record, milliseconds, samples, record.batch and record.batch * args.copies, metrics)
+    batch = batch_in(read_json(args.facts)) if args.facts else record.batch
+    return with_timing(record, milliseconds, samples, batch and batch * args.copies, metrics)
