@@ -17,8 +17,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from common import announce, output_of
-from inference import TPU_BENCH, images
+from common import TPU_BENCH, announce, output_of
+from inference import images
 from tpu_bench.results.record import STATS, Record
 from tpu_bench.results.statistics import mean_interval
 from tpu_bench.system import machine
@@ -26,6 +26,7 @@ from tpu_bench.timing.sessions import start_yardstick, time_process
 from tpu_bench.timing.worker import Turn, Worker
 
 BLANK = Record(STATS, "resnet18", "resnet18", "cpu", "FP32")
+MILLISECONDS = 1500  # of our rounds in each process: more turns than `run` takes, for a tighter interval
 BARE_LOOP = """
 import sys, time, numpy, onnxruntime
 options = onnxruntime.SessionOptions()
@@ -52,7 +53,7 @@ class BareTurns:
         command = [sys.executable, "-c", BARE_LOOP, str(model), str(threads)]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.yardstick, self.rounds = yardstick, []
-        self.process.stdout.readline()
+        self.usual = statistics.median(json.loads(self.process.stdout.readline()))
         self.process.send_signal(signal.SIGSTOP)  # or its idle threads would spin during our turns
 
     def take(self, turn: Turn) -> list[float]:
@@ -69,7 +70,7 @@ def one_pair(model: Path, yardstick: Worker, threads: int) -> tuple[list[float],
     bare = BareTurns(model, threads, yardstick)
     try:
         worker = Worker(replace(BLANK, prec=model.stem), session, model.with_name("graph.json"))
-        return time_process([worker], bare).samples[0], bare.rounds
+        return time_process([worker], bare, math.ceil(MILLISECONDS / bare.usual)).samples[0], bare.rounds
     finally:
         bare.process.kill()
         bare.process.wait()
