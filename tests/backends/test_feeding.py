@@ -154,6 +154,13 @@ def test_a_sample_that_the_model_cannot_take_is_not_forced_in(tmp_path):
     assert feed.text == "noise: x" and "0.npz: it is [3], but the input 'x' is [1, 4]" in feed.notes[0]
 
 
+def test_an_integer_input_is_fed_pixels_and_not_what_rounding_leaves_of_them(tmp_path):
+    feed_of(tmp_path, {"x": [1, 3, 16, 16]}, integers="x", samples=[{"x": 0}])
+    options = {"preprocess": "image", "source": {}, "resize": [16, 16]}
+    write_feed(FeedArgs(tmp_path / FEED_FILE, tmp_path / "graph.json", toy.save_images(tmp_path / "i"), options, "set"))
+    assert load_feed(tmp_path / "graph.json").arrays[0].min() >= 20
+
+
 def test_samples_are_stacked_along_the_batch_axis(tmp_path):
     samples = [{"x": np.full(3, value)} for value in (1.0, 2.0)]
     (array,) = feed_of(tmp_path, {"x": [3, "batch"]}, ((3, 4),), samples).arrays

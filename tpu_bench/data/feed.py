@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpu_bench.data import PREPROCESSORS, FeedArgs
+from tpu_bench.data.casting import as_input, gives_pixels
 from tpu_bench.data.database import UNNAMED
 from tpu_bench.data.prepare import report_outside_files
 from tpu_bench.errors import InputError, Location, counted
@@ -52,7 +53,7 @@ def _batch(args: FeedArgs) -> tuple[dict[int, NDArray[Any]], str]:
         try:
             tensors = preprocessor.convert(dataset.read(entry.name), args.options)
             feed = {UNNAMED: tensors} if isinstance(tensors, np.ndarray) else tensors[0]
-            samples.append(sample := _fit(entry.name, feed, inputs, graph))
+            samples.append(sample := _fit(entry.name, feed, inputs, graph, gives_pixels(args.options)))
             size = 1 if all(part.shape == inputs[place].shape for place, part in sample.parts.items()) else size
         except InputError as error:
             errors.append(InputError(error.message, error.where or Location(str(dataset.origin / entry.name))))
@@ -86,7 +87,9 @@ def _typical(samples: list[_Fitted], size: int) -> list[_Fitted]:
     return ranked[max(0, len(ranked) - size + 1) // 2 :][:size]
 
 
-def _fit(name: str, feed: Mapping[str, NDArray[Any]], inputs: Sequence[Tensor], graph: Mapping[str, Any]) -> _Fitted:
+def _fit(
+    name: str, feed: Mapping[str, NDArray[Any]], inputs: Sequence[Tensor], graph: Mapping[str, Any], are_pixels: bool
+) -> _Fitted:
     wanted = {place: tensor for place, tensor in enumerate(inputs) if tensor.given is None}
     if UNNAMED in feed and len(wanted) > 1:
         message = f"it is one tensor, but the model takes {counted(len(wanted), 'input')}"
@@ -94,7 +97,7 @@ def _fit(name: str, feed: Mapping[str, NDArray[Any]], inputs: Sequence[Tensor], 
     parts, resized = {}, {}
     for place, tensor in wanted.items():
         if (array := feed.get(tensor.name, feed.get(UNNAMED))) is not None:
-            array, shape = _aligned(_converted(array, tensor), tensor, graph["open_axes"][place])
+            array, shape = _aligned(as_input(array, tensor, are_pixels), tensor, graph["open_axes"][place])
             for axis, (old, new) in enumerate(zip(array.shape, shape, strict=True)):
                 if old != new:
                     array, resized[old] = array.take(np.arange(new), axis, mode="wrap"), new
@@ -128,14 +131,3 @@ def _aligned(array: NDArray[Any], tensor: Tensor, open_axes: Sequence[int]) -> t
         if all(size == shape[each] or (size and each in open_axes) for each, size in enumerate(full.shape)):
             return full, shape
     raise InputError(f"it is {list(array.shape)}, but the input {tensor.name!r} is {list(tensor.shape)}")
-
-
-def _converted(array: NDArray[Any], tensor: Tensor) -> NDArray[Any]:
-    kind = np.dtype(tensor.dtype).kind
-    if (kind == "O") != (array.dtype.kind in "OSU"):
-        raise InputError(
-            f"it is {array.dtype}, but the input {tensor.name!r} is {'text' if kind == 'O' else tensor.dtype}"
-        )
-    if kind in "iu" and array.dtype.kind == "f":
-        array = np.clip(np.round(array), np.iinfo(tensor.dtype).min, np.iinfo(tensor.dtype).max)
-    return np.asarray(array, str if kind == "O" else tensor.dtype)
