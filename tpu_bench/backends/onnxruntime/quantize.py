@@ -49,6 +49,7 @@ def quantize(source: Path, destination: Path, calibration: Path, facts: Path) ->
             node.name = f"{node.op_type}_{number}"  # `nodes_to_exclude` needs unique names
         onnx.save(model, scratch / "model.onnx")
         shapes = {tensor.name: tensor.shape for tensor in map(tensor_of, graph_inputs(model))}  # some may be open
+        shapes |= {x.name: x.shape for x in inputs_in(facts) if x.name in shapes and x.given is not None}
         inputs = [tensor._replace(shape=shapes[tensor.name]) for tensor in inputs_in(facts) if tensor.name in shapes]
         feed = _CalibrationFeed(inputs, Database(calibration))
         choice = _transformer_options(model)
