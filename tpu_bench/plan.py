@@ -82,6 +82,7 @@ class Plan:
     skipped: str = ""  # what the case `requires` of the user, if that is missing
     programs: tuple[str, ...] = ()  # that it `requires`
     gates: list[Gate] = field(default_factory=list)
+    thresholds: dict[str, float | None] = field(default_factory=dict)  # its own, by key
     requirements: tuple[Need, ...] = ()  # the packages that it `requires`
     listed_inputs: list[tuple[str, Location]] = field(default_factory=list)  # under its commands' `inputs`
     _producers: dict[str, str] = field(default_factory=dict)

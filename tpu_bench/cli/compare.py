@@ -18,7 +18,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exit codes: 0 passed; 1 something got worse, or NEW has failed; 2 NEW cannot be judged."
     add = parser.add_argument
     add(
-        "old", metavar="OLD", nargs="?", help="a run id, a tag, `latest`, `previous` (default), a folder or a stats.csv"
+        "old",
+        metavar="OLD",
+        nargs="?",
+        help="a run id, a tag, `latest`, `previous` (default), `accepted`, a folder or a stats.csv",
     )
     add("new", metavar="NEW", nargs="*", help="the same (default: latest); several, such as shards, read as one")
     flags.add_review_flags(add)

@@ -15,6 +15,7 @@ COMMANDS = {
     "run": "time each variant, and write stats.csv",
     "precision": "check each variant's accuracy",
     "compare": "say what got worse between two runs, or two targets",
+    "accept": "make the newest results those that later runs are held to",
     "report": "write a run as HTML, xlsx, Markdown, JUnit or JSON",
     "history": "list the runs that are kept",
     "assert": "gate a training run on its metrics file",

@@ -34,6 +34,7 @@ def add_stage_flags(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="say what would run, and why")
     add("--rerun-failed", action="store_true", help="continue the last run, with the cases that have not passed")
     add("--strict", action="store_true", help="fail on a skipped case, and on an undecided comparison")
+    add("--no-strict", action="store_true", help="do without the root's `strict: true`")
     add("--events", metavar="FILE", help="write every monitoring event, as JSON Lines")
     add("--exit-on-error", action="store_true", help="stop everything at the first failure")
     add("--report", metavar="FILE", help="write the lists of cases that succeeded and failed, as JSON")
@@ -45,7 +46,8 @@ def add_history_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("history").add_argument
     add("--tag", action="append", help="label this run; may be repeated")
     add("--group", metavar="ID", help="with --shard: only shards with this id join, such as a CI job's")
-    add("--baseline", metavar="OLD", help="compare with a run, a tag, `previous`, a folder or a stats.csv")
+    add("--baseline", metavar="OLD", help="compare with `accepted`, `previous`, a run, a tag, a folder or a stats.csv")
+    add("--no-baseline", action="store_true", help="do without the root's `baseline`")
     flags.add_comparison_flags(add)
 
 

@@ -9,7 +9,11 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
+from msgspec import structs
+
 from tpu_bench.errors import InputError, warn
+from tpu_bench.pipeline.accepted.ledger import Ledger
+from tpu_bench.pipeline.best_levels import best_levels
 from tpu_bench.results.group_results import GroupResults, read_group
 from tpu_bench.results.groups import RunGroup, grouped, label_of
 from tpu_bench.results.history import PREVIOUS, History, Side
@@ -35,10 +39,13 @@ def baseline_for(
     """`old` is None for `previous`. With `may_be_itself`, a side that holds nothing else gives the new one's rows."""
     search = _Search(new)
     if old is None:
-        if not (found := search.last_results(search.earlier(history.around(new.runs) if new.runs else history.runs))):
+        earlier = search.earlier(history.around(new.runs) if new.runs else history.runs)
+        if not (found := search.last_results(earlier)):
             return Baseline(PREVIOUS, problem=f"there is no run of the same stage and target before {new.label}")
         label = label_of([run for group, rows in found[::-1] if rows for run in group.runs] or found[0].group.runs)
-        return _joined(label, found, new, any_target)
+        return structs.replace(_joined(label, found, new, any_target), used_to_be=best_levels(earlier, new))
+    if old.is_accepted:
+        return Ledger(history, new.runs).baseline(new)
     if not old.runs:
         return _joined(old.label, [_Found(group, group.records) for group in old.read()], new, any_target)
 
@@ -60,7 +67,7 @@ def further_rows(
 ) -> Baseline:
     """Return a rerun's part of its group's baseline. A case that was broken or skipped may now owe other rows."""
     pairs, keys = {case.id[:2] for case in cases}, {row.key for row in stored.rows}
-    part = Baseline("", outside=stored.outside, problem=stored.problem, is_stored=True)
+    part = Baseline("", outside=stored.outside, problem=stored.problem, is_stored=True, adopts=stored.adopts)
     try:
         found = baseline_for(new, None if name == PREVIOUS else history.side(name), history)
         part.rows = [row for row in found.rows if _pair(row) in pairs and row.key not in keys]
@@ -132,7 +139,7 @@ class _Search:
             passed = keys = {self._key(row) for row in rows if not has_left(row, results)}
             verdict = cache(partial(judge, [replace(results, rules=replace(results.rules, partial=True))]))
             if keys and len(groups) > 1:
-                passed = keys - set(map(self._key, _failed_rows(verdict(), results)))
+                passed = keys - set(map(self._key, failed_rows(verdict(), results)))
             tagged += [(results, verdict)] if side.label in results.runs[-1].tags else []
             good |= passed
             best |= dict.fromkeys(taken := passed | (keys - best.keys()), results)
@@ -222,7 +229,7 @@ def _read(group: RunGroup, side: Side | None = None) -> GroupResults:
     return results
 
 
-def _failed_rows(verdict: Verdict, results: GroupResults) -> list[Record]:
+def failed_rows(verdict: Verdict, results: GroupResults) -> list[Record]:
     """If a case has failed and none of its rows shows why, none of them is trusted."""
     failures = [each for each in verdict.judgements if each.outcome == FAILED]
     cases = {case for each in failures if each.kind in (STEP, CASE) for case in each.cases}

@@ -71,6 +71,7 @@ def _owed_case(stage: str, plan: Plan, root: str, digest: Callable[[str], str] |
         plan.skipped,
         data_digest(environment)[:8] if environment else "",
         _programs(plan, root, digest) if digest else {},
+        {key: value for key in ("threshold", "accuracy_threshold") if (value := plan.thresholds.get(key)) is not None},
     )
 
 

@@ -26,11 +26,14 @@ _SELECTION = (
     *("models", "full", "list", "exclude", "with_tag", "without_tag", "model_name", "mlir", "ignore_missing"),
     *("shard", "balance_by", "target", "devices", "num_core"),
 )
-_EXECUTION = ("jobs", "memory", "timeout", "force", "dry_run", "rerun_failed", "strict", "events", "exit_on_error")
+_EXECUTION = (
+    *("jobs", "memory", "timeout", "force", "dry_run", "rerun_failed", "strict", "no_strict", "events"),
+    "exit_on_error",
+)
 _CLUSTER = ("cluster", "cluster_timeout", "tls_ca_file", "tls_cert", "tls_key", "insecure")
 _STAGE = (*_ZOO, *_SELECTION, *_EXECUTION, *_CLUSTER, "report")
 RULES = ("threshold", "accuracy_threshold", "metric", "across_machines")
-_JUDGED = (*_STAGE, *RULES, "tag", "group", "baseline", "board")
+_JUDGED = (*_STAGE, *RULES, "tag", "group", "baseline", "no_baseline", "board")
 OPTIONS_OF = {
     "build": (*_STAGE, "time", "clear_if_success"),
     "lmdb": _STAGE,
@@ -109,6 +112,7 @@ class Options:
     tag: Sequence[str] = ()
     group: str | None = None
     baseline: str | None = None
+    no_baseline: bool = False
     against: Path | None = None
     threshold: float | None = None
     accuracy_threshold: float | None = None
@@ -116,6 +120,7 @@ class Options:
     across_machines: bool = False
     across_targets: bool = False
     strict: bool = False
+    no_strict: bool = False
     partial: bool = False
 
     def zoo(self) -> Zoo:
@@ -130,7 +135,8 @@ class Options:
     def history(self) -> History:
         from tpu_bench.results.history import History  # `list` has no use for it
 
-        return History(cache(lambda: self.zoo().outdir))
+        zoo = cache(self.zoo)
+        return History(lambda: zoo().outdir, lambda: zoo().acceptances)
 
     def rules(self) -> Rules:
         from tpu_bench.results.owed import Rules

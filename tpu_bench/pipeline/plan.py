@@ -93,6 +93,7 @@ def _plan_each(stage: str, selected: Selected, options: Options) -> tuple[Work, 
             gates = gates_of(case, stage)
             plan = plan_stage(stage, case, options)
             plan.gates = gates
+            plan.thresholds = {key: case.get(key) for key in ("threshold", "accuracy_threshold") if key in case}
             if plan.unmet_requirement:
                 raise plan.unmet_requirement
         except InputError as error:

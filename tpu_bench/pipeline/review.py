@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from tpu_bench.errors import InputError, suggestion
+from tpu_bench.pipeline.accepted.ledger import Ledger
 from tpu_bench.pipeline.baselines import baseline_for
 from tpu_bench.pipeline.options import RULES, Options
 from tpu_bench.pipeline.result import Result
@@ -154,6 +155,9 @@ def _as_it_was_compared(group: GroupResults, history: History, options: Options)
     if len(shards) > 1 and all(run.compared_with == PREVIOUS for run in shards):
         parts = [group.baseline or Baseline(PREVIOUS, problem="none"), baseline_for(group, None, history)]
         group = replace(group, baseline=joined_baseline(parts)) if not parts[1].problem else group
+    if len(shards) > 1 and group.baseline and group.baseline.adopts:
+        parts = [group.baseline, Ledger(history, group.runs, before=group.runs).baseline(group)]
+        group = replace(group, baseline=joined_baseline(parts))
     return _with_rules(group, options)
 
 

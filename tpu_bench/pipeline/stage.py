@@ -18,6 +18,8 @@ from tpu_bench.engine.forecast import forecast
 from tpu_bench.engine.lock import locked_outdir
 from tpu_bench.engine.needs import Hosts
 from tpu_bench.errors import InputError, counted, note, warn
+from tpu_bench.pipeline.accepted.acceptance_file import read_acceptances
+from tpu_bench.pipeline.accepted.adoption import adopt
 from tpu_bench.pipeline.baselines import baseline_for, further_rows
 from tpu_bench.pipeline.begin import new_run, owed_by
 from tpu_bench.pipeline.cluster import check_workers, cluster_of
@@ -56,6 +58,7 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
             rerun = rerun_of(stage, options, zoo.outdir, zoo.root)
             options = _checked(rerun.options)
         zoo = (tree := options.tree()).zoo
+        options = options if rerun else _with_defaults(stage, options, zoo)
         selected = select_failures(rerun, tree) if rerun else tree.select(options.selection())
         cluster = stack.enter_context(cluster_of(options))
         work = plan_work(stage, selected, _for_planning(options, cluster), may_be_empty=bool(rerun or selected.shard))
@@ -70,8 +73,8 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
 
         # A rerun's group has its own copy of the baseline. A mistyped one is an error before any file is written.
         stored = rerun.results.baseline if rerun else None
-        if options.baseline and options.baseline != PREVIOUS and not stored:
-            History(lambda: zoo.outdir).side(options.baseline)
+        if (name := options.baseline) and name != PREVIOUS and not stored and _history(zoo).side(name).is_accepted:
+            read_acceptances(zoo.acceptances)
         stack.enter_context(listening(zoo, options.events))
         lock = stack.enter_context(locked_outdir(zoo.outdir, stage)) if lock is None else lock
         run = new_run(stage, tree, selected, owed, options, command, rerun)
@@ -81,7 +84,7 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
 
         group = RunGroup([*(rerun.group.runs if rerun else ()), run])
         planned = planned_results(group, owed, rerun.results if rerun else None)
-        baseline = _baseline(options.baseline, stored, planned, owed, zoo.outdir) if options.baseline else None
+        baseline = _baseline(options.baseline, stored, planned, owed, _history(zoo)) if options.baseline else None
         cache = Cache(zoo.outdir, cluster)
         site = partial(cluster.site, cache, zoo.outdir) if cluster else lambda: this_machine(options.limits(), lock)
         executor = Executor(work, options, cache, site, _begin(run, owed, baseline, options), supervisor)
@@ -107,10 +110,21 @@ def _concluded(group: RunGroup, zoo: Zoo, options: Options, executor: Executor |
     result = Result(verdict, last.id if is_kept else None, files, group=results, root=zoo.root, outdir=zoo.outdir)
     if not executor:
         return result
+    adopt(results, verdict, _history(zoo))
     if options.clear_if_success:
         clear_npz_files(zoo.outdir, results, executor.cache)
     files += [last.folder] if is_kept else []
     return replace(result, steps=executor.work.steps, step_outcomes=executor.outcomes)
+
+
+def _history(zoo: Zoo) -> History:
+    return History(lambda: zoo.outdir, lambda: zoo.acceptances)
+
+
+def _with_defaults(stage: str, options: Options, zoo: Zoo) -> Options:
+    has_its_own = options.baseline or options.against or options.no_baseline or stage not in KEPT_STAGES
+    strict = options.strict or (zoo.strict and not options.no_strict)
+    return _checked(replace(options, baseline=options.baseline if has_its_own else zoo.baseline, strict=strict))
 
 
 def _checked(options: Options) -> Options:
@@ -120,6 +134,8 @@ def _checked(options: Options) -> Options:
         raise InputError(
             "--against times both builds now, so it goes with none of --baseline, --estimate and --use-cache"
         )
+    if (options.baseline and options.no_baseline) or (options.strict and options.no_strict):
+        raise InputError("--no-baseline and --no-strict do not go with --baseline and --strict")
     if options.group and not (options.shard or options.rerun_failed):
         raise InputError("--group goes with --shard")
     if (baseline := options.baseline) is None:
@@ -129,8 +145,7 @@ def _checked(options: Options) -> Options:
     return replace(options, baseline=PREVIOUS if baseline == LATEST else baseline)
 
 
-def _baseline(name: str, stored: Baseline | None, new: GroupResults, owed: Owed, outdir: Path) -> Baseline:
-    history = History(lambda: outdir)
+def _baseline(name: str, stored: Baseline | None, new: GroupResults, owed: Owed, history: History) -> Baseline:
     if stored:
         return further_rows(stored, new, owed.cases, name, history)
     old = None if name == PREVIOUS else history.side(name)

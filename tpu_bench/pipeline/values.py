@@ -6,6 +6,7 @@ import math
 import os
 import re
 from contextlib import suppress
+from datetime import date
 from pathlib import Path
 
 from tpu_bench.errors import InputError
@@ -83,6 +84,12 @@ def percentage(text: str) -> float:
     if not re.fullmatch(r"[0-9]{0,4}\.?[0-9]{1,9}%?", text) or (0 < float(text.rstrip("%")) < 1 and "%" not in text):
         raise InputError(f"expected a percentage, such as 5% or 0.5%, not {text!r}")
     return float(text.rstrip("%")) / 100
+
+
+def day(text: str) -> date:
+    with suppress(ValueError):
+        return date.fromisoformat(text)
+    raise InputError(f"expected a date such as 2027-01-31, not {text!r}")
 
 
 def ssh_address(text: str) -> str:

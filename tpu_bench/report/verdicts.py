@@ -65,6 +65,8 @@ def flips(change: Change, most: int | None = _MOST_FLIPS) -> Iterator[str]:
 def tally(comparison: Comparison) -> str:
     counts = comparison.counts
     text = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in CHANGE_KINDS if counts[verdict])
+    if counts.keys() == {NEW} and not comparison.exit_code:
+        return text
     return f"nothing to compare ({text or 'no row in common'})" if counts.keys() <= {NEW, NOT_COMPARABLE} else text
 
 

@@ -279,4 +279,7 @@ def joined_baseline(parts: Sequence[Baseline]) -> Baseline:
         {case: why for part in parts for case, why in part.unknown.items()},
         parts[0].problem if all(part.problem for part in parts) else "",
         parts[0].is_stored,
+        parts[0].adopts,
+        list(dict.fromkeys(text for part in parts for text in part.notes)),
+        {series: value for part in parts for series, value in part.used_to_be.items()},
     )

@@ -15,7 +15,7 @@ from tpu_bench.results.replacement import holds_news
 from tpu_bench.results.run import RUN_FILE, RUNS_FOLDER, Run, in_order, looks_like_a_run, open_run, runs_in
 from tpu_bench.results.stats_file import read_records
 
-LATEST, PREVIOUS = "latest", "previous"
+LATEST, PREVIOUS, ACCEPTED = "latest", "previous", "accepted"
 _MOST_FOLDERS_DOWN = 3
 
 
@@ -27,6 +27,7 @@ class Side:
     runs: Sequence[Run] = ()
     table: Sequence[Record] = ()  # in place of runs
     is_outdir: bool = False  # it stands for how things are there now, and not for a run
+    is_accepted: bool = False  # it stands for each row's accepted result, and has no runs
 
     @cached_property
     def groups(self) -> list[RunGroup]:
@@ -34,6 +35,8 @@ class Side:
 
     def read(self) -> list[GroupResults]:
         """Leave out the groups that later ones replace."""
+        if self.is_accepted:
+            raise InputError(f"`{ACCEPTED}` is no run, and can only be the old side")
         if not self.runs:
             return [table_results(self.label, self.table)]
         wanted, later = [], dict[object, list[RunGroup]]()
@@ -49,18 +52,26 @@ class Side:
 
 
 class History:
-    def __init__(self, outdir: Callable[[], Path]) -> None:
-        """`outdir` is asked only when needed, so that two files can be compared outside any zoo."""
-        self._outdir = outdir
+    def __init__(self, outdir: Callable[[], Path], acceptances: Callable[[], Path] | None = None) -> None:
+        """The folders are asked for only when needed, so that two files can be compared outside any zoo."""
+        self._outdir, self._acceptances = outdir, acceptances
         self._runs: dict[Path, list[Run]] = {}
 
     @property
+    def folder(self) -> Path:
+        return self._outdir() / RUNS_FOLDER
+
+    @property
+    def acceptances(self) -> Path:
+        return self._acceptances() if self._acceptances else self.folder
+
+    @property
     def runs(self) -> list[Run]:
-        return self._runs_in(self._outdir() / RUNS_FOLDER)
+        return self._runs_in(self.folder)
 
     def side(self, name: str) -> Side:
         if name in (LATEST, PREVIOUS):
-            groups = self._groups()
+            groups = self.groups()
             if name == PREVIOUS:
                 groups = [x for x in groups[:-1] if x.runs[0].kind == groups[-1].runs[0].kind and not x.unfinished]
             if not groups:
@@ -70,8 +81,10 @@ class History:
         if "/" not in name and not path.is_file() and not (path / RUN_FILE).exists():
             if named := [run for run in self.runs if name in (run.id, run.folder.name, *run.tags)]:
                 return Side(name, _with_reruns(named, self.runs))
+            if name == ACCEPTED and not path.exists():  # a tag or a folder of that name is older than the word
+                return Side(ACCEPTED, is_accepted=True)
             if not path.exists():
-                known = [LATEST, PREVIOUS, *(word for run in self.runs for word in (run.id, *run.tags))]
+                known = [LATEST, PREVIOUS, ACCEPTED, *(word for run in self.runs for word in (run.id, *run.tags))]
                 raise InputError(f"{name!r} is no run, tag, folder or file{suggestion(name, known, cutoff=0.5)}")
         if path.is_dir() or path.name == RUN_FILE:
             return self._in_folder(path if path.is_dir() else path.parent)
@@ -91,11 +104,11 @@ class History:
         """With `targets`, the newest on each of those, if there is any."""
         newest = {
             (group.stage, target): group
-            for group in self._groups()
+            for group in self.groups()
             for target in [*map(str.lower, targets)] or [""]
             if not target or not group.scope.targets or target in map(str.lower, group.scope.targets)
         }
-        runs = in_order(run for group in newest.values() or self._groups()[-1:] for run in group.runs)
+        runs = in_order(run for group in newest.values() or self.groups()[-1:] for run in group.runs)
         return Side(label_of(runs), runs, is_outdir=True)
 
     def around(self, runs: Iterable[Run]) -> list[Run]:
@@ -117,7 +130,7 @@ class History:
             seconds[folder] = seconds.get(folder, 0.0) + taken
         return seconds
 
-    def _groups(self) -> list[RunGroup]:
+    def groups(self) -> list[RunGroup]:
         if not self.runs:
             raise InputError(f"there is no run in {short_path(self._outdir())} yet")
         return grouped(self.runs)

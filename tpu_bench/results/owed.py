@@ -91,6 +91,7 @@ class OwedCase(msgspec.Struct, omit_defaults=True):
     skipped: str = ""  # what it `requires`, if that is missing
     environment: str = ""  # a digest of its `build_env` and `run_env`, which may choose another toolchain
     programs: dict[str, str] = {}  # in a shard: the digest of each that its commands name
+    thresholds: dict[Literal["threshold", "accuracy_threshold"], float] = {}  # its own, which win over the Rules
 
     @property
     def id(self) -> CaseId:
@@ -129,3 +130,6 @@ class Baseline(msgspec.Struct):
     unknown: dict[str, str] = {}  # by case: why the baseline may lack its results
     problem: str = ""  # why there is none
     is_stored: bool = False  # the run itself asked for it
+    adopts: bool = False  # a row that it lacks joins it, so a first night passes
+    notes: list[str] = []  # shown with the comparison
+    used_to_be: dict[str, tuple[float, str]] = {}  # by series: a better value than the baseline's, and its run

@@ -120,7 +120,7 @@ class Run(msgspec.Struct, dict=True):
         return [*(f"--set {text}" for text in dict.fromkeys(assignments)), *(x.removesuffix(" True") for x in flags)]
 
     def read(self, name: str, model: type[T]) -> T:
-        return _decode(self.folder / name, model)
+        return decode_file(self.folder / name, model)
 
     def step_results(self) -> list[StepResult]:
         file = self.folder / "records.jsonl"
@@ -152,7 +152,7 @@ def runs_folder(outdir: Path, stage: str) -> Path:
 
 def open_run(folder: Path) -> Run:
     file = folder / RUN_FILE
-    data = _decode(file, dict[str, Any])
+    data = decode_file(file, dict[str, Any])
     if data.get("version") not in (1, RUN_VERSION):
         message = f"a newer tpu-bench wrote this run (format {data.get('version')}), or it is damaged"
         raise DamagedRun(message, Location(str(folder)))
@@ -246,7 +246,7 @@ class RunWriter:
         path = self.run.folder / "records.jsonl"
         try:
             with path.open("ab") as file:
-                file.write(b"".join(_encode(result) + b"\n" for result in results))
+                file.write(b"".join(encode(result) + b"\n" for result in results))
                 if any(result.records for result in results):
                     file.flush()
                     os.fsync(file.fileno())
@@ -264,12 +264,12 @@ class RunWriter:
         self._write(RUN_FILE, self.run)
 
     def _write(self, name: str, content: object) -> None:
-        data = _encode(content)
+        data = encode(content)
         with atomic_write(self.run.folder / name, durable=self.run.stage in KEPT_STAGES) as partial:
             partial.write_bytes((msgspec.json.format(data, indent=1) if name == RUN_FILE else data) + b"\n")
 
 
-def _encode(content: object) -> bytes:
+def encode(content: object) -> bytes:
     try:
         return msgspec.json.encode(content)
     except UnicodeEncodeError:  # a file's name need not be UTF-8
@@ -284,7 +284,7 @@ def _trend(results: Iterable[StepResult]) -> dict[str, float]:
     return {row.series: value for row in _records(results) if (value := row.value(row.trend_metric)) is not None}
 
 
-def _decode(file: Path, model: type[T]) -> T:
+def decode_file(file: Path, model: type[T]) -> T:
     with _reading(file):
         return msgspec.json.decode(read_text(file, MAX_FILE_BYTES), type=model)
 

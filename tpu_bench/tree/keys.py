@@ -49,6 +49,8 @@ class Key(NamedTuple):
 ROOT = {
     "default_cases": Key(list_of(text), "The models to take when the command line names none."),
     "default_target": Key(text, "The target when `--target` is not given."),
+    "baseline": Key(text, "The default for `--baseline`, such as [`accepted`](accepted.md)."),
+    "strict": Key(flag, "The default for `--strict`."),
     "data_dir": Key(path, "Where databases go. It defaults to `$(root)/data`."),
     "listeners": Key(
         fields(dict.fromkeys(("event", "duration", "time_span", "scalar"), list_of(text))),
@@ -88,6 +90,8 @@ EVERY_CASE = {
     "time_rounds": Key(count, "The number of rounds to [time](results.md#how-a-model-is-timed) in each process."),
     "processes": Key(checks.whole(1, 1000), "The number of fresh processes that a timing is repeated in."),
     "expect": Key(list_of(expectation), "[Gates](gates.md) on any metric."),
+    "threshold": Key(values.threshold, "A percentage such as `10%`. It wins over `--threshold`."),
+    "accuracy_threshold": Key(values.threshold, "The same for `--accuracy-threshold`."),
     "input": Key(
         fields({"preprocess": text}, required=["preprocess"], others=anything),
         "The [data](data.md) to calibrate and to score on.",
@@ -114,8 +118,9 @@ EVERY_CASE = {
     "parallel": Key(flag, "On BM1688: `true` also times a copy on each core, as `--parallel` does."),
 }
 
-# A zoo written for tpu-perf may use these names for variables of its own.
-NEW_TO_TPU_PERF = frozenset({"tags", "inputs", "timeout", "retries", "xfail", "processes", "expect"})
+# A zoo written for an earlier release, or for tpu-perf, may use these names for variables of its own.
+NEW_SINCE_FIRST_RELEASE = frozenset({"threshold", "accuracy_threshold"})
+NEW_TO_TPU_PERF = NEW_SINCE_FIRST_RELEASE | ({"tags", "inputs", "timeout", "retries", "xfail", "processes", "expect"})
 
 NOT_TPU_PERF = {
     "downloads": Key(

@@ -60,7 +60,7 @@ class Resolver:
         if "name" in settings and settings["name"].file == root.path != file.file.path:
             del settings["name"]  # the zoo's own name
         settings = _overridden(settings, self._zoo.overrides)
-        variables = _users_variables(settings, chain) if file.family.is_tpu_perf else frozenset()
+        variables = _users_variables(settings, chain, file.family.is_tpu_perf)
         presets = self._presets | {"target": target.name}
         root_variables, known_targets = self._root_variables(target.name), self._zoo.targets.lower_case_names
         return Config(file.file.path, settings, root_variables, presets, variables, known_targets)
@@ -101,8 +101,8 @@ def _overridden(settings: Settings, overrides: Sequence[tuple[str, Node]]) -> Se
     return override(settings, [(f"downloads.{key}" if key in names else key, value) for key, value in overrides])
 
 
-def _users_variables(settings: Settings, files: Sequence[ConfigFile]) -> frozenset[str]:
-    names = keys.NEW_TO_TPU_PERF.intersection(settings)
-    if "input" in settings and not isinstance(settings["input"].data, dict):
+def _users_variables(settings: Settings, files: Sequence[ConfigFile], is_tpu_perf: bool) -> frozenset[str]:
+    names = (keys.NEW_TO_TPU_PERF if is_tpu_perf else keys.NEW_SINCE_FIRST_RELEASE).intersection(settings)
+    if is_tpu_perf and "input" in settings and not isinstance(settings["input"].data, dict):
         names |= {"input"}
     return frozenset(name for name in names if any(f"$({name})" in file.text for file in files))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
-from tpu_bench.errors import InputError
+from tpu_bench.errors import InputError, warn
 from tpu_bench.system.redaction import remember_secrets
 from tpu_bench.tree import checks
 from tpu_bench.tree.checks import fields, like, list_of, map_of, path, positive, some_of, text
@@ -103,6 +104,15 @@ def expected_failures(node: Node, key: str) -> dict[str, str]:
     if isinstance(node.data, dict):
         return fields(dict.fromkeys(STAGES, reason))(node, key)
     return dict.fromkeys(STAGES, reason(node, key))
+
+
+@like(text)
+def threshold(node: Node, key: str) -> float | None:
+    """A bare number may be a detector's threshold, which a config of 0.1.0 could have as a variable."""
+    if re.fullmatch(r"[0-9]{0,4}\.?[0-9]{1,9} ?%", str(node.data)):
+        return float(node.data.rstrip("% ")) / 100
+    warn(f"`{key}` is no percentage such as 10%, so comparisons do not use it", node.where)
+    return None
 
 
 @like(map_of(positive))

@@ -51,6 +51,11 @@ class Zoo:
             frozenset(),
             frozenset(),
         )
+        self.acceptances = (found or Path.cwd()) / "acceptances"
+        self.strict: bool = config.get("strict", False)
+        self.baseline: str | None = config.get("baseline")
+        if self.baseline and (self.root / self.baseline).exists():
+            self.baseline = str(self.root / self.baseline)
         self.data_dir = Path(config.get("data_dir", self.root / "data"))
         self.presets = presets
         self.listeners: dict[str, list[str]] = config.get("listeners", {})

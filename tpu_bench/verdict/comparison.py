@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tpu_bench.errors import counted
+from tpu_bench.results.group_results import CaseResult
 from tpu_bench.results.metrics import LOAD, LOWER, STATS, Metric, assumed_direction, definition, direction, on_one_scale
 from tpu_bench.results.outcomes import (
     IMPROVEMENT,
@@ -22,7 +23,7 @@ from tpu_bench.results.outcomes import (
     Change,
 )
 from tpu_bench.results.owed import Rules
-from tpu_bench.results.record import NOT_FED, OK, UNSUPPORTED, Record
+from tpu_bench.results.record import NOT_FED, OK, UNSUPPORTED, Record, RowKey
 from tpu_bench.verdict import significance
 from tpu_bench.verdict.common_samples import on_common_samples
 from tpu_bench.verdict.pairing import pair_up
@@ -45,13 +46,24 @@ class Compared(NamedTuple):
 @dataclass
 class Comparer:
     rules: Rules
-    # The rows of one family are corrected for their number together. A shard is one, so joining shards changes nothing.
-    family: Callable[[Record], object] = lambda row: None
+    case_of: Callable[[Record], CaseResult | None] = lambda row: None
     warnings: Counter[str] = field(default_factory=Counter)  # how many rows each is about
+    _own_thresholds: dict[RowKey, float] = field(default_factory=dict)
+
+    def threshold(self, row: Record) -> float:
+        usual = self.rules.accuracy_threshold if row.is_accuracy else self.rules.threshold
+        return self._own_thresholds.get(row.key, usual)
+
+    def _look_up_thresholds(self, rows: Sequence[Record]) -> None:
+        for row in rows:
+            own = case.owed.thresholds if (case := self.case_of(row)) else {}
+            if (threshold := own.get("accuracy_threshold" if row.is_accuracy else "threshold")) is not None:
+                self._own_thresholds[row.key] = threshold
 
     def compare(self, old: Sequence[Record], new: Sequence[Record], unknown: Mapping[str, str] = {}) -> list[Compared]:
         """Each old row is owed a new one. `unknown` says, by case, why the old side may lack rows."""
         found: list[Compared] = []
+        self._look_up_thresholds(new)
         feeds: dict[int, tuple[str, str]] = {}  # where they differ, by the new row's id
         for a, b in pair_up(old, new, self.rules.across_targets):
             if a and b and a.status == b.status == OK:
@@ -70,10 +82,11 @@ class Comparer:
     def compare_alternated(self, new: Sequence[Record]) -> list[Compared]:
         """For `run --against`, whose rows hold the other build's values, and their ratios to its times."""
         found: list[Compared] = []
+        self._look_up_thresholds(new)
         for row in (row for row in new if row.status == OK):
             theirs = {x: row.metrics[x]._replace(value=y) for x, y in row.against_values.items() if x in row.metrics}
             old, count = replace(row, metrics=theirs), len(found)
-            names = [name for name in self._judged(old, row) if name in theirs and not (name == "time" and row.against)]
+            names = [name for name in self.judged(old, row) if name in theirs and not (name == "time" and row.against)]
             found += [Compared(self._by_threshold(old, row, name), row) for name in names]
             if row.against and row.repeats:
                 ratio, median = statistics.geometric_mean(row.against), statistics.median(row.repeats)
@@ -82,7 +95,7 @@ class Comparer:
                     basis = f"{len(row.against)} pairs of processes"
                     found.append(Compared(replace(change, basis=basis), row, significance.paired(row.against)))
                 else:
-                    verdict = _past(ratio - 1, self.rules.threshold)
+                    verdict = _past(ratio - 1, self.threshold(row))
                     found.append(Compared(replace(change, verdict=verdict, basis=_THRESHOLD_ALONE), row))
             elif len(found) == count:
                 note = "its backend did not time the other build"
@@ -94,7 +107,7 @@ class Comparer:
         obstacle = self._obstacle(old, new)
         other_data = "" if obstacle else _other_data(old, new)
         common = on_common_samples(old, new) if other_data else None
-        for name in self._judged(old, new):
+        for name in self.judged(old, new):
             if name == "time" and not obstacle and min(len(old.repeats), len(new.repeats)) > 1:
                 yield Compared(self._timing(old, new), row, significance.unpaired(old, new))
             elif common and common[0].value(name) is not None:
@@ -134,7 +147,7 @@ class Comparer:
             self.warnings["their loop variables differ"] += 1
         return ""
 
-    def _judged(self, old: Record, new: Record) -> Iterator[str]:
+    def judged(self, old: Record, new: Record) -> Iterator[str]:
         for name in {**old.metrics, **new.metrics}:
             known = definition(new.table, name)
             # Rows from a table, or of format 1, do not say what was declared. With no `time`, all was.
@@ -168,8 +181,7 @@ class Comparer:
 
         known, assumed = direction(new.table, name, b) or a.better, assumed_direction(new.table, name, b)
         share = (b.value - a.value) / abs(a.value) if a.value else math.copysign(math.inf, b.value) if b.value else 0
-        threshold = self.rules.accuracy_threshold if new.is_accuracy else self.rules.threshold
-        verdict, note = _past(share if (known or assumed) == LOWER else -share, threshold), ""
+        verdict, note = _past(share if (known or assumed) == LOWER else -share, self.threshold(new)), ""
         if verdict != SAME and not known:
             verdict = NOT_COMPARABLE if not assumed else verdict if verdict == REGRESSION else INCONCLUSIVE
             note = f"taken to be better when {assumed}; " * (verdict == REGRESSION) + _NO_DIRECTION
@@ -187,7 +199,7 @@ class Comparer:
             usual = statistics.median(old.yardstick)
             drift = statistics.median(new.yardstick) / usual - 1
             # That may be its neighbours, but also a new kernel or firmware, which may be just what is being tested.
-            if min(b / a, min(new.yardstick) / usual) > 1 + self.rules.threshold:
+            if min(b / a, min(new.yardstick) / usual) > 1 + self.threshold(new):
                 note = f"the machine itself ran {drift:.0%} slower, and never as fast as before"
                 return replace(change, verdict=INCONCLUSIVE, note=note)
             if abs(drift) > 0.02:
@@ -199,12 +211,13 @@ class Comparer:
         """Decide the timings that have samples. `same` needs an interval that excludes a slowdown."""
         families: dict[object, list[tuple[int, significance.Estimate]]] = defaultdict(list)
         for place, (_, row, estimate) in enumerate(found):
-            families[self.family(row)] += [(place, estimate)] if estimate else []
+            # A shard's rows are corrected for their number together, so joining shards changes nothing.
+            families[(case := self.case_of(row)) and case.first_run] += [(place, estimate)] if estimate else []
         for tests in families.values():
             for (place, estimate), holds in zip(tests, significance.supported([x.p for _, x in tests]), strict=True):
-                change, interval = found[place].change, estimate.interval
-                verdict = _past(estimate.change, self.rules.threshold) if holds else SAME
-                if verdict != REGRESSION and (interval[1] > self.rules.threshold or change.verdict == INCONCLUSIVE):
+                change, interval, threshold = found[place].change, estimate.interval, self.threshold(found[place].row)
+                verdict = _past(estimate.change, threshold) if holds else SAME
+                if verdict != REGRESSION and (interval[1] > threshold or change.verdict == INCONCLUSIVE):
                     verdict = INCONCLUSIVE
                 change = replace(change, verdict=verdict, change=estimate.change, interval=interval)
                 found[place] = found[place]._replace(change=change)
@@ -212,6 +225,10 @@ class Comparer:
             self.warnings["the threshold alone decides, since a side has no samples from several processes"] = len(
                 alone
             )
+        for place, (change, row, _) in enumerate(found):
+            if row.key in self._own_thresholds and change.change is not None:
+                note = "; ".join(filter(None, [change.note, f"its case's threshold is {self.threshold(row) * 100:g}%"]))
+                found[place] = found[place]._replace(change=replace(change, note=note))
         return found
 
 

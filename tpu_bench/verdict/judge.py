@@ -124,7 +124,9 @@ def _whole_comparison(
     judged = {"time" if change.interval else change.metric for change in changes if change.old is not None}
     judged |= {change.metric for change in changes if change.old is not None}
     problem = ""
-    if not _has_compared(judgements):
+    if last.baseline and last.baseline.adopts and last.compared_itself and {x.verdict for x in changes} <= {NEW}:
+        pass  # a first night
+    elif not _has_compared(judgements):
         problem = "there is nothing to compare"
         judgements = [x._replace(outcome=UNDECIDED, exit_code=2) if x.exit_code else x for x in judgements]
     elif lacking := [name for name in last.rules.metrics if name not in judged]:

@@ -15,6 +15,7 @@ from tpu_bench.results.owed import BrokenConfig, CaseId
 from tpu_bench.results.record import OK, SKIPPED, STATS, UNSUPPORTED, Record
 from tpu_bench.verdict import judgements as kinds
 from tpu_bench.verdict.comparison import Comparer
+from tpu_bench.verdict.drift import worse_than_they_were
 from tpu_bench.verdict.gates import CheckedGate, check_gates
 from tpu_bench.verdict.judgements import EXCUSED, FAILED, PASSED, UNDECIDED, Judgement
 from tpu_bench.verdict.toolchains import stale_cases
@@ -70,7 +71,7 @@ def judge_changes(group: GroupResults, targets: Collection[str]) -> tuple[list[J
         return [_change(x, rows.get((x.table, x.row)), group) for x in group.recorded.changes], group.recorded.warnings
 
     new = [row for row in group.records if not targets or row.target.lower() in ("", *targets)]
-    comparer = Comparer(group.rules, lambda row: case.first_run if (case := group.case_of(row)) else None)
+    comparer = Comparer(group.rules, group.case_of)
     try:
         if baseline and baseline.problem and new:
             raise InputError(baseline.problem)
@@ -92,6 +93,7 @@ def judge_changes(group: GroupResults, targets: Collection[str]) -> tuple[list[J
         for shard, why in baseline.missing_shards.items():
             change = Change(shard, outcomes.VANISHED, STATS, note=f"in {baseline.label}, it {why}")
             judged.append(_change(change, None, group))
+    warnings += [*baseline.notes, *worse_than_they_were(found, baseline, comparer)]
     if baseline.outside:
         warnings.append(
             f"{counted(baseline.outside, 'row')}: not compared, since they lie outside the new side's selection"

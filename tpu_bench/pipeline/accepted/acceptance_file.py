@@ -1,0 +1,171 @@
+"""What `accept` writes for people to review and commit."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tpu_bench.errors import InputError
+from tpu_bench.results.metrics import HIGHER, LOWER, STATS
+from tpu_bench.results.record import MEASURED, SKIPPED, Metric, Record
+from tpu_bench.system.files import MIB, data_digest, read_text, write_text
+from tpu_bench.system.redaction import redact
+from tpu_bench.tree import checks
+from tpu_bench.tree.checks import fields, list_of, map_of, number, text
+from tpu_bench.tree.loader import Node, parse
+
+VERSION = 1
+MAX_BYTES = 16 * MIB
+_WORDS = ("case", "name", "table", "target", "prec", "shape", "artifact", "config", "measurement", "fed")
+
+
+@dataclass(frozen=True)
+class AcceptedRow:
+    """Its Records hold only the values that the file shows."""
+
+    old: Record | None
+    new: Record  # its status is `skipped` if the row may be gone
+    run: str
+    flags: Sequence[str] = ()  # of that run, such as `--limit 50`
+
+    @property
+    def id(self) -> str:
+        return data_digest([self.run, self.new.key, _values(self.new)])[:12]
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    why: str
+    day: date
+    until: date | None  # its last day
+    rows: Sequence[AcceptedRow]
+    file: Path = Path()
+
+    def has_expired(self) -> bool:
+        return bool(self.until and self.until < date.today())
+
+
+def as_written(record: Record, metrics: Sequence[str]) -> Record:
+    """Return what the file can hold of a row."""
+    kept = {
+        name: Metric(float(f"{metric.value:.6g}"), metric.unit, better=metric.better, declared=name != "samples")
+        for name, metric in record.metrics.items()
+        if name in (*metrics, "samples") and metric.value is not None
+    }
+    return Record(
+        **{name: getattr(record, name) for name in _WORDS},
+        metrics=kept,
+        details={name: value for name, value in record.details.items() if name != "version"},
+        machine={name: value for name, value in record.machine.items() if name in ("processor", "cores")},
+        tools={name: value for name, value in record.tools.items() if name in ("device", "threads")},
+    )
+
+
+def gone(record: Record) -> Record:
+    return replace(record, status=SKIPPED, metrics={})
+
+
+def write_acceptance(folder: Path, acceptance: Acceptance) -> Path:
+    cases = list(dict.fromkeys(row.new.case for row in acceptance.rows))
+    subject = re.sub(r"[^\w.-]", "_", cases[0])[:60] + (f"-and-{len(cases) - 1}-more" if cases[1:] else "")
+    names = (f"{acceptance.day}-{subject}{f'-{n}' * (n > 1)}.yaml" for n in itertools.count(1))
+    file = next(folder / name for name in names if not (folder / name).exists())
+    head = {"version": VERSION, "why": redact(acceptance.why), "date": acceptance.day, "until": acceptance.until}
+    data = {name: value for name, value in head.items() if value} | {"rows": list(map(_row_data, acceptance.rows))}
+    write_text(file, yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120))
+    return file
+
+
+def read_acceptances(folder: Path) -> list[Acceptance]:
+    files = (x for x in sorted(folder.glob("*")) if x.suffix.lower() in (".yaml", ".yml") and x.name[0] != ".")
+    return list(map(_read, files))
+
+
+def _values(record: Record | None) -> dict[str, float]:
+    return {name: x.value for name, x in record.metrics.items() if x.value is not None} if record else {}
+
+
+def _row_data(row: AcceptedRow) -> dict[str, Any]:
+    record, usual = row.new, {"name": row.new.case, "table": STATS, "measurement": MEASURED}
+    metrics = {**(row.old.metrics if row.old else {}), **record.metrics}
+    data = {name: value for name in _WORDS if (value := getattr(record, name)) != usual.get(name)}
+    data |= {
+        "old": _values(row.old),
+        "new": _values(record) or "gone",
+        "units": {name: metric.unit for name, metric in metrics.items() if metric.unit},
+        "better": {name: metric.better for name, metric in metrics.items() if metric.better},
+        "run": row.run,
+        "flags": list(row.flags),
+        **{name: dict(getattr(record, name)) for name in ("details", "machine", "tools")},
+    }
+    return {name: value for name, value in data.items() if value}
+
+
+def _day(node: Node, key: str) -> date:
+    try:
+        return date.fromisoformat(text(node, key))
+    except ValueError:
+        raise checks.mismatch(node, key, "a date such as 2027-01-31") from None
+
+
+def _new_values(node: Node, key: str) -> dict[str, float]:
+    if str(node.data).lower() == "gone":
+        return {}
+    if not isinstance(node.data, dict) or not node.data:
+        raise checks.mismatch(node, key, "a map of metrics to values, or `gone`")
+    return map_of(number)(node, key)
+
+
+def _row(node: Node, key: str) -> AcceptedRow:
+    row = _ROW(node, key)
+    words = {"name": row["case"], "table": STATS, "prec": ""} | {x: row[x] for x in _WORDS if x in row}
+    blank = Record(**words, **{name: row.get(name, {}) for name in ("details", "machine", "tools")})
+
+    def holding(values: Mapping[str, float]) -> Record:
+        units, better = row.get("units", {}), row.get("better", {})
+        metrics = {
+            x: Metric(int(y)) if x == "samples" else Metric(y, units.get(x, ""), "", better.get(x, ""), declared=True)
+            for x, y in values.items()
+        }
+        return replace(blank, metrics=metrics)
+
+    old, new = holding(row["old"]) if row.get("old") else None, holding(row["new"]) if row["new"] else gone(blank)
+    return AcceptedRow(old, new, row["run"], row.get("flags", ()))
+
+
+_ROW = fields(
+    {
+        **dict.fromkeys((*_WORDS, "run"), text),
+        **dict.fromkeys(("units", "details", "machine", "tools"), map_of(text)),
+        "old": map_of(number),
+        "new": _new_values,
+        "flags": list_of(text),
+        "better": map_of(checks.one_of(HIGHER, LOWER)),
+    },
+    required=["case", "target", "new", "run"],
+)
+_FILE = fields(
+    {
+        "version": checks.matching(str(VERSION), f"{VERSION} for this tpu-bench"),
+        "why": checks.matching(r".*\S.*", "the reason"),
+        "date": _day,
+        "until": _day,
+        "rows": list_of(_row),
+    },
+    required=["version", "why", "date", "rows"],
+)
+
+
+def _read(file: Path) -> Acceptance:
+    document, repeated = parse(read_text(file, MAX_BYTES), str(file))
+    for key, where in repeated:
+        raise InputError(f"`{key}` is given twice", where)
+    data = _FILE(document, "an acceptance")
+    return Acceptance(data["why"], data["date"], data.get("until"), data["rows"], file)
