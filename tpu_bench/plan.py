@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from msgspec import structs
 
@@ -18,6 +18,7 @@ from tpu_bench.engine.needs import Hosts, Need, Question, names_no_target, names
 from tpu_bench.engine.programs import package_digest
 from tpu_bench.engine.step import Command, Step, call, is_call
 from tpu_bench.errors import InputError, Location
+from tpu_bench.models import TOOLCHAIN_VARIABLE
 from tpu_bench.registry import Registry
 from tpu_bench.results.owed import Gate
 from tpu_bench.results.record import LOAD, MEASURED, STATS, Record, shape_text
@@ -26,6 +27,11 @@ from tpu_bench.timing import MeasureArgs, RepeatArgs
 from tpu_bench.tree import Case
 
 PAIRS_OF_PROGRAMS = 10
+
+
+class ToolchainContents(NamedTuple):
+    facts: Mapping[str, str] = {}  # a Record's `toolchain`
+    packages: Mapping[str, str] = {}  # of its own Python, if it has one: each version
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,7 @@ class Options:
     renew_references: bool = False
     strict: bool = False  # for plugins
     against: Path | None = None  # another outdir, whose builds are timed in alternation with ours
+    toolchain: ToolchainContents = field(default_factory=ToolchainContents)
     hosts: Hosts = field(default_factory=Hosts)
 
 
@@ -134,13 +141,20 @@ class Plan:
         tools: Sequence[Need] = (),
         requires: Sequence[Need] = (),
         programs: Sequence[str] = (),
+        in_toolchain: bool = True,
         **fields: Any,
     ) -> Step:
         """Add a step, under the case's limits. It needs whichever earlier steps write its inputs.
 
         Its machine must have what it `requires`, and its `tools`, a new version of which runs it again.
+        A step that prepares the model or the data is not `in_toolchain`: it is the same for all of them.
         """
         case = self.case
+        answers = [str(tool.answer) for tool in tools if tool.answer]
+        if in_toolchain and case.toolchain:
+            answers.append(self.options.toolchain.facts.get("identity", ""))
+            fields["env"] = {**case.toolchain.env, **fields.get("env", {})}
+        is_watched = fields.pop("watched", False) or Registry.has_given_plugin or not is_call(command)
         home = str(folder or case.workdir)
         stem = f"{home}/{title.replace('/', '-')}"
         read = tuple(map(str, inputs))
@@ -154,10 +168,10 @@ class Plan:
             outputs=tuple(map(str, outputs)),
             needs=tuple(dict.fromkeys(needed)),
             after=tuple(step.id for step in after),
-            tool=" ".join(str(tool.answer) for tool in tools if tool.answer),
+            tool=" ".join(answers),
             requires=tuple(need for need in (*tools, *requires, *self.requirements) if need.answer),
             programs=(*programs, *self.programs),
-            watched=self._watches_files and (Registry.has_given_plugin or not is_call(command)),
+            watched=self._watches_files and is_watched,
             **(self._limits | fields),
         )
         self._producers.update(dict.fromkeys(step.outputs, step.id))
@@ -185,7 +199,16 @@ class Plan:
     def add_shared(self, title: str, command: Command, **fields: Any) -> Step:
         """Add a step that several cases may ask for; it runs once. Without `tools`, as for a download, none counts."""
         fields |= {} if fields.get("tools") else {"outdir": ""}
-        return self.add(title, command, folder=self.case.outdir / "logs", shared=True, **fields)
+        return self.add(title, command, folder=self.case.outdir / "logs", shared=True, in_toolchain=False, **fields)
+
+    def runtime_fields(self, env_key: str) -> dict[str, Any]:
+        """Return the fields of a built-in step whose Sessions open in the toolchain, while it stays outside."""
+        env, toolchain = self.case.get(env_key, {}), self.case.toolchain
+        if not toolchain:
+            return {"env": env}
+        chosen = {**toolchain.for_its_python, **{name: env[name] for name in env if name in toolchain.for_its_python}}
+        way = {"python": toolchain.python, "env": chosen, "identity": self.options.toolchain.facts.get("identity")}
+        return {"env": env | {TOOLCHAIN_VARIABLE: json.dumps(way)}, "in_toolchain": False, "watched": True}
 
     def add_build(self, title: str, command: Command, **fields: Any) -> Step:
         fields.setdefault("env", self.case.get("build_env", {}))

@@ -74,7 +74,7 @@ def test_a_rerun_confirms_no_improvement(zoo):
 def test_a_gain_of_one_metric_forgives_no_drift_of_another(zoo):
     def run(ms, size, code=0):
         metrics = {"time": {"regex": r"(\S+) ms", "unit": "ms"}, "size": {"regex": r"(\S+) MB", "unit": "MB"}}
-        zoo.case("a", commands={"run": [{"command": f"echo {ms} ms {size} MB", "metrics": metrics}]})
+        zoo.case("a", commands={"run": [{"command": f"echo {ms} ms {size} MB", "prec": "FP32", "metrics": metrics}]})
         changes = zoo.json("run", code=code)["comparison"]["changes"]
         return {each["metric"]: (each["verdict"], each["old"]) for each in changes}
 
@@ -98,7 +98,7 @@ def test_an_experiment_changes_nothing(zoo, kind):
     zoo.write("a/config.yaml", config + "# a trial\n" * (kind == "uncommitted"))
     zoo.write("a/FP32.txt", "5")
     for _ in range(2):
-        zoo.run("run", "--full", *{"--set": ["--set", "level=3"], "uncommitted": []}.get(kind, [kind]))
+        zoo.run("run", "--full", *{"--set": ["--set", "retries=3"], "uncommitted": []}.get(kind, [kind]))
     shutil.rmtree(zoo.root / "b")
     zoo.write("a/config.yaml", config)
     assert night(zoo, 10) == 10
@@ -106,8 +106,8 @@ def test_an_experiment_changes_nothing(zoo, kind):
 
 @thorough
 def test_a_setting_that_changes_every_night_or_goes_away_makes_no_first_night(zoo):
-    night(zoo, 10, "--set", "build=1")
-    assert [night(zoo, 20, "--set", "build=2", code=1), night(zoo, 20, code=1)] == [10, 10]
+    night(zoo, 10, "--set", "retries=1")
+    assert [night(zoo, 20, "--set", "retries=2", code=1), night(zoo, 20, code=1)] == [10, 10]
 
 
 @thorough

@@ -6,6 +6,7 @@ from typing import Any
 
 from tpu_bench.engine.step import StepArgs
 
+TOOLCHAIN_VARIABLE = "TPU_BENCH_TOOLCHAIN"  # JSON: the `python` and the `env` that a step's Sessions open in
 FEED_FILE = "feed.arrays"  # beside a model's facts: an .npz of its samples, under a name that --clear-npz spares
 
 

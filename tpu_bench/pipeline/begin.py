@@ -28,6 +28,7 @@ from tpu_bench.results.run import KEPT_STAGES, RUN_VERSION, About, Run, next_id,
 from tpu_bench.results.scope import Scope
 from tpu_bench.system import machine
 from tpu_bench.system.files import data_digest, file_digest
+from tpu_bench.system.git import commit_of
 from tpu_bench.system.redaction import redact
 from tpu_bench.tree import BuildTree, Selected
 from tpu_bench.tree.config_file import ConfigFile
@@ -49,11 +50,11 @@ def owed_by(work: Work, tree: BuildTree, selected: Selected, rerun: Rerun | None
     ]
     digest = cache(file_digest) if selected.shard or (rerun and rerun.group.shards) else None
     return Owed(
-        [_owed_case(work.stage, plan, root, digest) for plan in work.plans], broken, rerun.retried if rerun else []
+        [_owed_case(work.stage, plan, root, tree.zoo.outdir, digest) for plan in work.plans], broken, rerun.retried if rerun else []
     )
 
 
-def _owed_case(stage: str, plan: Plan, root: str, digest: Callable[[str], str] | None) -> OwedCase:
+def _owed_case(stage: str, plan: Plan, root: str, outdir: Path, digest: Callable[[str], str] | None) -> OwedCase:
     case, xfail = plan.case, plan.case.get("xfail", {}).get(stage)
     environment = [case.settings[key].plain() for key in ("build_env", "run_env") if key in case]
     return OwedCase(
@@ -62,7 +63,7 @@ def _owed_case(stage: str, plan: Plan, root: str, digest: Callable[[str], str] |
         case.shape_key,
         case.file.removeprefix(root),
         case.kind.value,
-        case.presets["workdir"].removeprefix(f"{case.presets['outdir']}/"),
+        case.presets["workdir"].removeprefix(f"{outdir}/"),
         list(plan.steps),
         [OwedRow(each.blank, each.step.id if each.step else "", each.report_name or "") for each in plan.measurements],
         plan.gates,
@@ -98,7 +99,7 @@ def new_run(
     about = About(
         command=redact(command),
         machine=machine.describe(),
-        commit=_commit(tree.zoo.root) if is_kept else None,
+        commit=commit_of(tree.zoo.root) if is_kept else None,
         peaks={name: {"tops": dict(x.tops), "bandwidth": x.bandwidth} for name, x in targets.items() if x.tops},
         tools={"tpu-bench": __version__, "python": platform.python_version()},
     )
@@ -151,9 +152,3 @@ def _row_digests(owed: Owed) -> dict[str, str]:
     return {case: data_digest(sorted(own))[:8] for case, own in keys.items()}
 
 
-def _commit(root: Path) -> str | None:
-    """Return the zoo's commit, with `-dirty` if a tracked file has changed since."""
-    with suppress(OSError, subprocess.SubprocessError):
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        return subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=20, check=True).stdout.strip()
-    return None

@@ -66,7 +66,7 @@ def feed_arguments(plan: Plan, facts: Path) -> tuple[tuple[FeedArgs, list[Path]]
 def add_feed(plan: Plan, args: FeedArgs, inputs: list[Path]) -> None:
     tool = plan.software("numpy", *PREPROCESSORS.get(args.options["preprocess"]).packages)
     command = call("tpu_bench.data.feed:write_feed", args)
-    step = plan.add("feed", command, inputs=inputs, outputs=[args.destination], tools=[tool])
+    step = plan.add("feed", command, inputs=inputs, outputs=[args.destination], tools=[tool], in_toolchain=False)
     plan.hold_readers(args.facts, until=step)  # a plugin's step may name only the facts, and then load the feed
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from tpu_bench.engine.programs import has_program
 from tpu_bench.errors import InputError, short_path
 from tpu_bench.plan import Plan, installed_version
+from tpu_bench.tree import Kind
 
 
 def why_skipped(plan: Plan, stage: str) -> str:
@@ -31,11 +33,14 @@ def _missing(plan: Plan, requirement: Mapping[str, Any]) -> str:
         node = case.settings.get(name) or case.root_variables.get(name)
         return "" if node and case.expand(node).data not in (None, "") else f"`{name}` is not set"
     if program := requirement.get("program"):
-        env = case.get("build_env", {}) | case.get("run_env", {})
+        env = case.environment("build_env", "run_env")
         plan.programs += (program,)
         need = plan.find(program, has_program, program, env.get("PATH"))
         return "" if need.answer else plan.options.hosts.lack(need, f"{program} is not on PATH")
     if package := requirement.get("package"):
+        if case.toolchain and case.toolchain.python and case.kind is not Kind.PORTABLE:
+            is_there = re.sub(r"[-_.]+", "-", package).lower() in plan.options.toolchain.packages
+            return "" if is_there else f"{package} is not in the toolchain {case.toolchain.name}"
         plan.requirements += (need := plan.find(package, installed_version, package),)
         return "" if need.answer else plan.options.hosts.lack(need, f"{package} is not installed")
     if os.path.exists(path := requirement.get("path", "")):

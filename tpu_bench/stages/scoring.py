@@ -80,6 +80,7 @@ def _add_references(plan: Plan, data: ScoredData) -> Path:
         env=case.get("run_env", {}),
         cores=ALL_CORES,
         cacheable=not renew,
+        in_toolchain=False,
     )
     return listing
 

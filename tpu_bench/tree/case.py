@@ -23,6 +23,7 @@ from tpu_bench.tree.loader import Node
 from tpu_bench.tree.merging import Settings, merge
 from tpu_bench.tree.targets import Target
 from tpu_bench.tree.templates import Expansion, Splice
+from tpu_bench.tree.toolchains import Toolchain
 from tpu_bench.tree.values import Shape
 
 MAX_COMBINATIONS = 100_000
@@ -36,7 +37,7 @@ _SWEPT_KEYS: dict[Kind, list[tuple[str, ...]]] = {
     Kind.NNTC: [("fp_loops", "fp_batch_sizes"), ("int8_loops", "bmnetu_batch_sizes"), ("harness",)],
 }
 Axes = tuple[int | None, ...]
-_DEFAULT_VARIABLES = {"python": Node(sys.executable, "tpu-bench")}
+_DEFAULT_VARIABLES = {"python": Node(sys.executable, "tpu-bench"), "toolchain": Node("", "tpu-bench")}
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Config:
     presets: Mapping[str, Any]
     users_variables: frozenset[str]  # named like keys of ours, but not meant as them
     known_targets: frozenset[str]  # in lower case
+    toolchain: Toolchain | None
 
     def __contains__(self, key: str) -> bool:
         return key in self.settings and self.settings[key].data is not None and key not in self.users_variables
@@ -64,7 +66,13 @@ class Config:
         return replace(self, settings=self.root_variables | self.settings).get(key, default)
 
     def expand(self, node: Node) -> Node:
-        return Expansion(self.presets, self.settings, self.root_variables, _DEFAULT_VARIABLES).expand(node)
+        env = self.toolchain.env if self.toolchain else {}
+        return Expansion(self.presets, self.settings, self.root_variables, _DEFAULT_VARIABLES, env=env).expand(node)
+
+    def environment(self, *keys: str) -> dict[str, str]:
+        """Return the variables that the toolchain and these keys set."""
+        own = {name: value for key in keys for name, value in self.get(key, {}).items()}
+        return {**(self.toolchain.env if self.toolchain else {}), **own}
 
     def where(self, key: str, *inner_keys: str) -> Location:
         """Return the place of a value, or of the nearest thing around it that is written somewhere."""
@@ -146,7 +154,7 @@ def cases_of(
         workdir = os.path.join(presets["outdir"], _short_enough(folder))
         presets["workdir"] = workdir if kind.is_tpu_perf else os.path.join(workdir, target.name)
         settings = config.file, config.settings, config.root_variables, presets, config.users_variables
-        case = Case(*settings, config.known_targets, kind, name, target, shape, operations, data_dir, plugins, axes)
+        case = Case(*settings, config.known_targets, config.toolchain, kind, name, target, shape, operations, data_dir, plugins, axes)
         if not kind.is_tpu_perf and "downloads" in case:
             for key in case.get("downloads").keys() & {"home", *presets, *config.settings}:
                 message = f"`{key}` names both a download and a variable; rename one"

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from tpu_bench.tree import checks, sources, values
 from tpu_bench.tree.checks import Check, anything, count, fields, flag, list_of, map_of, path, positive, some_of, text
 from tpu_bench.tree.expectations import expectation
+from tpu_bench.tree.toolchains import TOOLCHAIN
 
 PRESETS = ("root", "home", "outdir", "target", "devices", "workdir", "lmdb_out")
 # Only a root sets these, so they mark it.
@@ -51,6 +52,7 @@ ROOT = {
     "default_target": Key(text, "The target when `--target` is not given."),
     "baseline": Key(text, "The default for `--baseline`, such as [`accepted`](accepted.md)."),
     "strict": Key(flag, "The default for `--strict`."),
+    "toolchains": Key(map_of(TOOLCHAIN), "The [software](toolchains.md) that `--toolchain` can choose, by name."),
     "data_dir": Key(path, "Where databases go. It defaults to `$(root)/data`."),
     "listeners": Key(
         fields(dict.fromkeys(("event", "duration", "time_span", "scalar"), list_of(text))),

@@ -63,7 +63,12 @@ class Resolver:
         variables = _users_variables(settings, chain, file.family.is_tpu_perf)
         presets = self._presets | {"target": target.name}
         root_variables, known_targets = self._root_variables(target.name), self._zoo.targets.lower_case_names
-        return Config(file.file.path, settings, root_variables, presets, variables, known_targets)
+        if toolchain := self._zoo.toolchain:
+            # A portable case's `export` makes the model, which is the same for every toolchain.
+            python = {"python": toolchain.python} if toolchain.python and file.family is not Kind.PORTABLE else {}
+            defaults = {key: Node(text, root.path) for key, text in {"toolchain": toolchain.name, **python}.items()}
+            root_variables = defaults | root_variables
+        return Config(file.file.path, settings, root_variables, presets, variables, known_targets, toolchain)
 
     def names(self, file: CaseFile) -> set[str]:
         """Return the names that a file goes by, as far as they can be told."""

@@ -37,8 +37,8 @@ class Splice(Node):
 class Expansion:
     """Expands one value. Presets are literal; variables are expanded in their turn."""
 
-    def __init__(self, presets: Mapping[str, Any], *scopes: Mapping[str, Node]) -> None:
-        self._presets = presets
+    def __init__(self, presets: Mapping[str, Any], *scopes: Mapping[str, Node], env: Mapping[str, str] = {}) -> None:
+        self._presets, self._env = presets, env  # that wins over our own environment
         self._scopes = scopes  # the first that has a name wins
         self._chain: list[str] = []
         self._values = self._characters = 0
@@ -90,7 +90,7 @@ class Expansion:
             return self._variable(name, node, depth)
         if match["escape"]:
             return node.holding("$(")
-        value = os.environ.get(match["env"])
+        value = self._env.get(match["env"], os.environ.get(match["env"]))
         if match["default"] is not None and not value:
             return self.expand(node.holding(match["default"]), depth + 1)
         if value is None:

@@ -6,9 +6,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from tpu_bench.errors import InputError, note, short_path
+from tpu_bench.errors import InputError, Location, note, short_path, suggestion
 from tpu_bench.system.redaction import remember_secrets
-from tpu_bench.tree import checks, keys
+from tpu_bench.tree import checks, keys, toolchains
 from tpu_bench.tree.case import Config
 from tpu_bench.tree.config_file import CONFIG_NAME, ConfigFile
 from tpu_bench.tree.loader import Node
@@ -21,7 +21,7 @@ from tpu_bench.tree.targets import Targets
 class Zoo:
     """Anything wrong with the root config is raised here, before any case is read."""
 
-    def __init__(self, root: str | None = None, outdir: str | None = None, overrides: Sequence[str] = ()) -> None:
+    def __init__(self, root: str | None = None, outdir: str | None = None, overrides: Sequence[str] = (), toolchain: str | None = None) -> None:
         found = given_root(root) if root else find_root(Path.cwd())
         self.root = found or bundled_root()
         self.outdir = Path(os.path.abspath((found or Path.cwd()) / os.path.expanduser(outdir or "output")))
@@ -50,6 +50,7 @@ class Zoo:
             presets,
             frozenset(),
             frozenset(),
+            None,
         )
         self.acceptances = (found or Path.cwd()) / "acceptances"
         self.strict: bool = config.get("strict", False)
@@ -57,13 +58,35 @@ class Zoo:
         if self.baseline and (self.root / self.baseline).exists():
             self.baseline = str(self.root / self.baseline)
         self.data_dir = Path(config.get("data_dir", self.root / "data"))
-        self.presets = presets
+        self._config = config
+        self.toolchain = self.toolchain_named(toolchain) if toolchain else None
+        self.presets = presets | {"outdir": str(self.builds_of(toolchain))}
         self.listeners: dict[str, list[str]] = config.get("listeners", {})
         self.listeners_at = config.where("listeners")
         self.targets = Targets(config.get("targets", {}), config.where("targets"))
         default = config.get("default_target")
         self.default_target = self.targets.get(default, config.where("default_target")) if default else None
         self.default_cases: list[Pattern] = config.get("default_cases", [], check=checks.list_of(_pattern))
+
+    @property
+    def builds(self) -> Path:
+        """The folder of the workdirs, which cases know as `$(outdir)`. The history and the tables are in `outdir`."""
+        return Path(self.presets["outdir"])
+
+    def builds_of(self, toolchain: str | None) -> Path:
+        return self.outdir / toolchains.FOLDER / toolchain if toolchain else self.outdir
+
+    @property
+    def toolchain_names(self) -> list[str]:
+        node = self._config.settings.get("toolchains")
+        return list(node.data) if node and isinstance(node.data, dict) else []
+
+    def toolchain_named(self, name: str) -> toolchains.Toolchain:
+        """Only this one is expanded, so another's variables need not be set."""
+        if name not in (names := self.toolchain_names):
+            hint = suggestion(name, names) or (f"; there is {', '.join(names)}" if names else "")
+            raise InputError(f"`toolchains` has no {name!r}{hint}", Location(self.file.path))
+        return toolchains.toolchain_of(name, self._config.expand(self._config.settings["toolchains"].data[name]))
 
 
 def _pattern(node: Node, key: str) -> Pattern:
@@ -78,4 +101,4 @@ def lone_config(path: str, overrides: Sequence[str]) -> Config:
     given = [parse_override(assignment) for assignment in overrides]
     for key, value in given:
         remember_secrets(key, value.plain())
-    return Config(file.path, override(merge({}, file.settings), given), {}, {}, frozenset(), frozenset())
+    return Config(file.path, override(merge({}, file.settings), given), {}, {}, frozenset(), frozenset(), None)

@@ -33,10 +33,10 @@ class Compiler(NamedTuple):
         return self.version
 
 
-def find_compiler() -> Compiler | None:
-    """Look in $TPU_BENCH_TPU_MLIR, else on PATH, else where the install script puts it."""
-    named = os.environ.get("TPU_BENCH_TPU_MLIR")
-    if not named and (found := shutil.which(_DEPLOY)):
+def find_compiler(toolchains_path: str | None = None) -> Compiler | None:
+    """Look on a toolchain's PATH, else in $TPU_BENCH_TPU_MLIR, else on PATH, else where the install script puts it."""
+    named, found = os.environ.get("TPU_BENCH_TPU_MLIR"), shutil.which(_DEPLOY, path=toolchains_path)
+    if found and (not named or found != shutil.which(_DEPLOY)):
         programs, activation = Path(found).absolute().parent, ""
     else:
         programs = Path(named or user_cache() / "tpu-mlir").absolute() / "bin"
@@ -56,7 +56,8 @@ def _version(programs: Path) -> str:
 
 
 def compiler(plan: Plan, or_else: str = "") -> Need:
-    return plan.find("TPU-MLIR", find_compiler, or_else=or_else and f"{or_else}; {HOW_TO_INSTALL}")
+    path = plan.case.environment().get("PATH")
+    return plan.find("TPU-MLIR", find_compiler, path, or_else=or_else and f"{or_else}; {HOW_TO_INSTALL}")
 
 
 def own_board() -> str:

@@ -1,0 +1,77 @@
+"""What a toolchain holds: its identity by content, its versions and its commit."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import subprocess
+from functools import partial
+from typing import Any
+
+from tpu_bench.engine import programs
+from tpu_bench.engine.contents import stamps_under
+from tpu_bench.engine.memo import remembered
+from tpu_bench.errors import InputError, short_path
+from tpu_bench.plan import ToolchainContents
+from tpu_bench.system.files import data_digest
+from tpu_bench.system.git import commit_of
+from tpu_bench.system.redaction import redact
+from tpu_bench.tree.toolchains import Toolchain
+
+_LIST_PACKAGES = """
+import json, platform
+from importlib import metadata
+found = {x.metadata["Name"]: [x.version, x.read_text("direct_url.json")] for x in metadata.distributions()}
+print(json.dumps([platform.python_version(), found]))
+"""
+_RUNTIMES = re.compile("onnxruntime.*|openvino|iree-base-.*|tpu-mlir|tensorrt|torch|jaxlib|numpy")
+
+
+def contents_of(toolchain: Toolchain) -> ToolchainContents:
+    if missing := [path for path in toolchain.inputs if not os.path.exists(path)]:
+        raise InputError(f"the toolchain {toolchain.name}: {short_path(missing[0])} does not exist", toolchain.where)
+    python, found = _ask_its_python(toolchain) if toolchain.python else ("", {})
+    packages = {_normal(name): version for name, (version, _) in found.items()}
+    named = {_normal(word) for line in toolchain.pip for word in re.findall(r"[\w.-]+", line)[:1]}
+    direct = {_normal(name): json.loads(origin) for name, (_, origin) in found.items() if origin}
+    shown = [x for x in sorted(packages, key=lambda x: (x == "numpy", x)) if x in (*named, *direct) or _RUNTIMES.fullmatch(x)]
+    versions = [*(f"{name} {packages[name]}" for name in shown), *[f"Python {python}"] * bool(python)]
+
+    # Neither a secret nor what each machine inherits by itself makes another toolchain.
+    root = os.path.dirname(toolchain.where.file)
+    env = [redact(f"{x}={y}".replace(os.environ.get(x) or "\0", "").replace(root or "\0", "")) for x, y in toolchain.given_env]
+    inputs = [
+        remembered(f"toolchain {x}", data_digest(list(stamps_under(x))), partial(programs.contents.digest, x))
+        for x in toolchain.inputs
+    ]
+    identity = data_digest([toolchain.python and programs.identity(toolchain.python, None), env, inputs])[:12]
+    facts = {"name": toolchain.name, "identity": identity, "versions": ", ".join(versions)}
+    facts["commit"] = _commit(toolchain, [direct[name] for name in shown if name in direct], root)
+    return ToolchainContents({name: text for name, text in facts.items() if text}, packages)
+
+
+def _normal(package: str) -> str:
+    return re.sub(r"[-_.]+", "-", package).lower()
+
+
+def _ask_its_python(toolchain: Toolchain) -> tuple[str, dict[str, Any]]:
+    env = {**os.environ, **toolchain.for_its_python}
+    try:
+        done = subprocess.run([toolchain.python, "-c", _LIST_PACKAGES], capture_output=True, text=True, env=env, cwd="/")
+        problem = done.stderr.strip().rpartition("\n")[2] or "it is no Python"
+        version, found = json.loads(done.stdout.strip().rpartition("\n")[2])
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else problem
+        raise InputError(f"the toolchain {toolchain.name}: cannot run {toolchain.python}: {cause}", toolchain.where) from None
+    return version, {name: each for name, each in found.items() if name != "null"}
+
+
+def _commit(toolchain: Toolchain, origins: list[dict[str, Any]], root: str) -> str:
+    """Return that of a package from Git, or of a checkout among its folders that is not the zoo's own."""
+    if from_git := next((each["vcs_info"]["commit_id"] for each in origins if "vcs_info" in each), None):
+        return str(from_git)
+    editable = [each["url"].removeprefix("file://") for each in origins if each.get("dir_info", {}).get("editable")]
+    folders = [path if os.path.isdir(path) else os.path.dirname(path) for path in (*toolchain.inputs, *editable)]
+    zoos = commit_of(root) if folders and root else None
+    return next((commit for commit in map(commit_of, folders) if commit and commit != zoos), "")
