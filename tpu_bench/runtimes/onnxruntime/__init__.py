@@ -1,0 +1,1 @@
+"""ONNX Runtime, from 1.19.2 on."""
