@@ -9,7 +9,7 @@ from support import PROJECT
 # Each may import those after it.
 LAYERS = [
     *("__main__", "cli", "worker", "pipeline", "stages", "compat", "report", "verdict", "harness", "load", "backends"),
-    *("data", "training", "plan", "timing", "models", "results", "engine", "tree"),
+    *("data", "training", "plan", "timing", "models", "runtimes", "results", "engine", "tree"),
     *("registry", "monitoring", "system", "errors", "__init__"),
 ]
 GROUND = {"tree", "engine", "results"}

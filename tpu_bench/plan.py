@@ -23,7 +23,7 @@ from tpu_bench.registry import Registry
 from tpu_bench.results.owed import Gate
 from tpu_bench.results.record import LOAD, MEASURED, STATS, Record, shape_text
 from tpu_bench.system.files import data_digest
-from tpu_bench.timing import MeasureArgs, RepeatArgs
+from tpu_bench.timing import REPEAT, MeasureArgs, RepeatArgs
 from tpu_bench.tree import Case
 
 PAIRS_OF_PROGRAMS = 10
@@ -88,6 +88,7 @@ class Plan:
     unmet_requirement: InputError | None = None  # what the zoo or the machines lack; no fault of the config
     skipped: str = ""  # what the case `requires` of the user, if that is missing
     programs: tuple[str, ...] = ()  # that it `requires`
+    compiling: set[str] = field(default_factory=set)  # the steps whose time and memory are what a build costs
     gates: list[Gate] = field(default_factory=list)
     thresholds: dict[str, float | None] = field(default_factory=dict)  # its own, by key
     requirements: tuple[Need, ...] = ()  # the packages that it `requires`
@@ -212,7 +213,10 @@ class Plan:
 
     def add_build(self, title: str, command: Command, **fields: Any) -> Step:
         fields.setdefault("env", self.case.get("build_env", {}))
-        return self.add(title, command, alone=self.case.get("build_single_process", False), **fields)
+        step = self.add(title, command, alone=self.case.get("build_single_process", False), **fields)
+        is_the_toolchains = fields.get("in_toolchain", True) or TOOLCHAIN_VARIABLE in step.env
+        self.compiling |= {step.id} if is_the_toolchains and step.cacheable and not title.startswith("lmdb-") else set()
+        return step
 
     def add_users_command(
         self, title: str, command: Command, *, inputs: Iterable[str | Path] = (), **fields: Any
@@ -259,7 +263,7 @@ class Plan:
         against = self.of_other_build({key: arguments[key] for key in of_the_build})
         processes = self.case.get("processes", PAIRS_OF_PROGRAMS if against else 1)
         args = RepeatArgs(function, arguments, against, processes, blank=blank)
-        return self.add_measuring_call(title, "tpu_bench.timing.programs:repeat", args, **fields)
+        return self.add_measuring_call(title, REPEAT, args, **fields)
 
     def of_other_build(self, paths: dict[str, Any]) -> dict[str, Any] | None:
         """With --against, return the same paths in the other outdir."""

@@ -13,13 +13,13 @@ import pytest
 
 import toy
 from support import wait_for
-from tpu_bench.backends.devices import numbered_device
-from tpu_bench.backends.onnxruntime import nvml
 from tpu_bench.backends.onnxruntime.build import convert_to_fp16
-from tpu_bench.backends.onnxruntime.session import Session
 from tpu_bench.errors import BenchError
 from tpu_bench.models.session import example_inputs, ran_as, with_provenance
 from tpu_bench.results.record import Record
+from tpu_bench.runtimes.devices import numbered_device
+from tpu_bench.runtimes.onnxruntime import nvml
+from tpu_bench.runtimes.onnxruntime.session import Session
 
 
 @pytest.mark.thorough

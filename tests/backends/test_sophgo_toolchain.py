@@ -5,11 +5,11 @@ import pytest
 
 import toy
 from support import Zoo
-from tpu_bench.backends.onnxruntime.session import Session as OnnxSession
 from tpu_bench.backends.sophgo.session import Session
 from tpu_bench.backends.sophgo.toolchain import find_compiler
 from tpu_bench.data.database import Database
 from tpu_bench.harness.samples import answers_to
+from tpu_bench.runtimes.onnxruntime.session import Session as OnnxSession
 
 pytestmark = pytest.mark.slow
 

@@ -7,8 +7,8 @@ import pytest
 
 import toy
 from support import Zoo
-from tpu_bench.backends.onnxruntime.session import Session
 from tpu_bench.errors import InputError
+from tpu_bench.runtimes.onnxruntime.session import Session
 
 
 @pytest.fixture

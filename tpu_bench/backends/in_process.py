@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from tpu_bench.backends import Backend, BuildArgs, Finding, Inference, Model, Variant
+from tpu_bench.backends.probe import ask, where_to_ask
 from tpu_bench.data.layout import database_files
 from tpu_bench.engine.needs import Need
 from tpu_bench.engine.step import ALL_CORES, call
 from tpu_bench.errors import InputError, install_line
+from tpu_bench.models import runtime_file
 from tpu_bench.plan import Plan, installed_version, versions
 from tpu_bench.results.record import Record
 from tpu_bench.results.sampling import DEFAULT_BUDGET
 from tpu_bench.system import machine
-from tpu_bench.timing import TimeSessionArgs
+from tpu_bench.timing import TIME_SESSION, TimeSessionArgs
 
 # Each of these installs the folder `onnxruntime`, over whichever other one is there.
 ONNX_RUNTIME_BUILDS = tuple(f"onnxruntime{end}" for end in ("", "-gpu", "-openvino", "-rocm", "-migraphx", "-qnn"))
@@ -31,6 +33,7 @@ def runtime(*packages: str) -> str:
 class InProcessBackend(Backend):
     packages: tuple[str, ...]
     extra = ""  # the extra of tpu-bench that installs them
+    module = ""  # that a toolchain must be able to import
     threads_option = ""  # the runtime's own name for a case's `threads`
 
     @abstractmethod
@@ -43,9 +46,19 @@ class InProcessBackend(Backend):
 
     def tool(self, plan: Plan) -> Need:
         """Name the runtime and the processor, on both of which the artifacts and their answers depend."""
+        if plan.case.toolchain:
+            is_there = not self.module or plan.find(self.module, ask, self.module, "[1]", *where_to_ask(plan)).answer
+            return self.tool_of_a_toolchain(plan, bool(is_there))
         what = " and ".join(self.packages)
         message = f"the target {plan.case.target.name} takes {what}; {install_line(self.extra, *self.packages)}"
         return plan.find(what, runtime, *self.packages, beside=[plan.measurer], or_else=message)
+
+    def tool_of_a_toolchain(self, plan: Plan, is_there: bool) -> Need:
+        """The runtime is the toolchain's, and the quantiser ours."""
+        if (toolchain := plan.case.toolchain) and not is_there:
+            message = f"the toolchain {toolchain.name} cannot import {self.module}, which {plan.case.target.name} takes"
+            plan.unmet_requirement = plan.unmet_requirement or InputError(message, toolchain.where)
+        return plan.find("onnxruntime", runtime, beside=[plan.measurer], or_else="ONNX Runtime is not installed")
 
     def add_build(self, plan: Plan, model: Model, variant: Variant, function: str, *more_outputs: Path) -> None:
         """Add a step that calls `function` with BuildArgs, to convert or quantise the graph and run it once."""
@@ -56,8 +69,10 @@ class InProcessBackend(Backend):
             call(function, args),
             inputs=[model.onnx, *model.feed_files, *(database_files(calibration) if calibration else [])],
             outputs=[variant.artifact, *more_outputs],
+            optional_outputs=(str(runtime_file(variant.artifact)),),
             devices=self.devices(plan),
             tools=[self.tool(plan)],
+            **plan.runtime_fields("build_env"),
         )
 
     def time(self, plan: Plan, model: Model, variant: Variant, blank: Record) -> None:
@@ -78,23 +93,25 @@ class InProcessBackend(Backend):
                 budget=case.get("time_budget", DEFAULT_BUDGET),
                 on_cpu=not self.devices(plan),
                 against=plan.of_other_build({"artifact": variant.artifact, "facts": model.facts}),
+                env_names=list(case.get("run_env", {})),
             )
             plan.add_measuring_call(
                 f"run-{variant.prec}" + (f"-{threads}t" if threads else ""),
-                "tpu_bench.timing.sessions:time_session",
+                TIME_SESSION,
                 args,
                 inputs=[variant.artifact, *model.feed_files],
                 cores=ALL_CORES,
                 devices=self.devices(plan),
                 alone=True,
                 tools=[self.tool(plan)],
+                **plan.runtime_fields("run_env"),
             )
 
     def inference(self, plan: Plan) -> Inference:
         # The same software on the same processor gives the same answers. A device's driver version is unknown.
         devices = self.devices(plan)
         fields = {"cores": ALL_CORES, "devices": devices, "cacheable": not devices, "tools": [self.tool(plan)]}
-        return Inference(self.session(plan), fields)
+        return Inference(self.session(plan), fields | plan.runtime_fields("run_env"))
 
     def diagnose(self) -> list[Finding]:
         found = [(package, installed_version(package)) for package in self.packages]

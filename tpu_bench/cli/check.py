@@ -10,6 +10,7 @@ from tpu_bench.cli import flags
 from tpu_bench.cli.diagnostics import has_warned
 from tpu_bench.cli.output import broken_lines, print_json, report_broken
 from tpu_bench.errors import InputError, counted
+from tpu_bench.pipeline.accepted.acceptance_file import read_acceptances
 from tpu_bench.stages import check_case
 
 
@@ -31,6 +32,15 @@ def main(args: argparse.Namespace) -> int:
         tree.check_default_cases(args.ignore_missing)
     except InputError as error:
         broken[tree.zoo.file.path] = error
+    for name in tree.zoo.toolchain_names:
+        try:
+            tree.zoo.toolchain_named(name)
+        except InputError as error:
+            broken[tree.zoo.file.path] = error
+    try:
+        read_acceptances(tree.zoo.acceptances)
+    except InputError as error:
+        broken[str(tree.zoo.acceptances)] = error
     for case in selected.cases:
         try:
             check_case(case)

@@ -17,8 +17,13 @@ from tpu_bench.cli import flags
 from tpu_bench.cli.output import print_json
 from tpu_bench.engine.watching import strace
 from tpu_bench.errors import InputError, counted, size_text
+from tpu_bench.pipeline.kept import store_of
+from tpu_bench.pipeline.toolchains import making
+from tpu_bench.pipeline.toolchains.contents import contents_of
 from tpu_bench.report.terminal import aligned
 from tpu_bench.system import machine
+from tpu_bench.system.files import folder_size
+from tpu_bench.system.redaction import redact
 from tpu_bench.tree.sources import user_cache
 from tpu_bench.tree.zoo import Zoo
 
@@ -34,11 +39,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     zoo = flags.options_from(args).zoo()
     essential = list(_essentials(zoo))
-    findings = [*essential, _watching(), *_toolchains(zoo)]
+    findings = [*essential, _watching(), *_backends(zoo), *_toolchains(zoo)]
     if args.json:
         print_json([finding._asdict() for finding in findings])
     else:
-        print(aligned([("ok" if finding.ok else "missing", finding.subject, finding.detail) for finding in findings]))
+        print(
+            aligned(
+                [("ok" if finding.ok else "missing", finding.subject, redact(finding.detail)) for finding in findings]
+            )
+        )
     return 0 if all(finding.ok for finding in essential) else 1
 
 
@@ -69,6 +78,30 @@ def _writable(subject: str, folder: Path) -> Finding:
 
 
 def _toolchains(zoo: Zoo) -> Iterator[Finding]:
+    """None is made for this."""
+    unnamed = set(making.environments())
+    for name in zoo.toolchain_names:
+        try:
+            folder = (toolchain := zoo.toolchain_named(name)).folder
+            unnamed -= {folder}
+            if folder and not making.is_made(folder):
+                yield Finding(f"toolchain {name}", True, f"{', '.join(toolchain.pip)}; it is made when first used")
+                continue
+            facts = contents_of(toolchain).facts
+            place = f"{folder} ({size_text(folder_size(folder))})" if folder else toolchain.python
+            about = facts.get("versions"), *(f"{x} {facts[x]}" for x in ("commit", "identity") if x in facts), place
+            yield Finding(f"toolchain {name}", True, "; ".join(filter(None, about)))
+        except InputError as error:
+            yield Finding(f"toolchain {name}", False, error.message)
+    for folder in sorted(unnamed):
+        yield Finding(
+            "other toolchain", True, f"{making.requirements_in(folder)}; {folder} ({size_text(folder_size(folder))})"
+        )
+    if (store := store_of(zoo.outdir)).is_dir():
+        yield Finding("kept builds", True, f"{store} ({size_text(folder_size(store))})")
+
+
+def _backends(zoo: Zoo) -> Iterator[Finding]:
     for backend in dict.fromkeys(target.backend for target in zoo.targets.all()):
         targets = ", ".join(target.name for target in zoo.targets.all() if target.backend == backend)
         try:

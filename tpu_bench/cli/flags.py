@@ -92,6 +92,7 @@ def add_selection_flags(parser: argparse.ArgumentParser) -> None:
     add("--shard", metavar="K/N", help="keep part K of N, which is the same on every machine")
     add("--balance-by", metavar="RUN", help="even the shards out by the durations in a run, a tag or a folder")
     add("-t", "--target", action="append", help="what to run on (default: default_target, or cpu)")
+    add("--toolchain", metavar="NAME", help="build and measure with this one of the root's `toolchains`")
     add_devices_flag(add)
     add("-c", "--num-core", metavar="N", help="cores of a chip for one model (default: 1)")
     add_zoo_flags(parser)

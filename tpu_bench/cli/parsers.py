@@ -16,6 +16,7 @@ COMMANDS = {
     "precision": "check each variant's accuracy",
     "compare": "say what got worse between two runs, or two targets",
     "accept": "make the newest results those that later runs are held to",
+    "bisect": "find the first release or commit of a toolchain that makes a model worse",
     "report": "write a run as HTML, xlsx, Markdown, JUnit or JSON",
     "history": "list the runs that are kept",
     "assert": "gate a training run on its metrics file",

@@ -16,7 +16,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--use-cache", action="store_true", help="MLIR: read saved bmrt_test logs instead of running it")
     add("--parallel", nargs="?", const="true", metavar="true", help="BM1688: also time a copy on each core")
     add("--launch-time-csv", action="store_true", help="also write launch_time.csv")
-    parser.add_argument("--against", metavar="OTHER_OUTDIR", help="time its builds in turn with ours, and compare")
+    parser.add_argument(
+        "--against", metavar="OLD", help="take turns with the builds of an outdir, a toolchain, a run or a tag"
+    )
     add_history_flags(parser)
     add_stage_flags(parser)
 

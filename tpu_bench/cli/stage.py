@@ -53,7 +53,7 @@ def add_history_flags(parser: argparse.ArgumentParser) -> None:
 
 def stage_main(stage: str, args: argparse.Namespace) -> int:
     started, command = time.monotonic(), shlex.join(["tpu-bench", *sys.argv[1:]])
-    result = run_stage(stage, flags.options_from(args), command, partial(_supervising, stage))
+    result = run_stage(stage, flags.options_from(args), command, partial(supervising, stage))
     if not (group := result.group):
         _print_forecast(result, args.json)
         return result.exit_code
@@ -71,7 +71,7 @@ def stage_main(stage: str, args: argparse.Namespace) -> int:
 
 
 @contextmanager
-def _supervising(stage: str, stop: Stop) -> Iterator[None]:
+def supervising(stage: str, stop: Stop) -> Iterator[None]:
     def on_signal(number: int, _: object) -> None:
         stop(f"interrupted by {signal.Signals(number).name}", 128 + number)
 

@@ -24,6 +24,8 @@ _EXAMPLE_FILES = (
 _ROOT_CONFIG = """\
 # The root of a tpu-bench zoo. Any key here is a variable, $(key), for every case.
 default_target: cpu
+baseline: accepted  # a result that is worse stays red until `tpu-bench accept`
+strict: true        # what could not be judged fails
 """
 
 _CASE_CONFIG = """\

@@ -10,33 +10,29 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterable, Mapping
 from typing import Any, TextIO, get_type_hints
 
 import msgspec
 
 from tpu_bench import monitoring
 from tpu_bench.engine import events
+from tpu_bench.engine.grants import CORES_VARIABLE as CORES_VARIABLE
+from tpu_bench.engine.grants import DEVICE_VARIABLE as DEVICE_VARIABLE
+from tpu_bench.engine.grants import granted_cores as granted_cores
+from tpu_bench.engine.grants import granted_device as granted_device
 from tpu_bench.engine.watching.loaded import loaded_here
 from tpu_bench.errors import BenchError, InputError, os_error_text
 from tpu_bench.system.redaction import redact, remember_secrets
 
 PIPE_VARIABLE = "TPU_BENCH_PIPE"
-CORES_VARIABLE = "TPU_BENCH_CORES"
-DEVICE_VARIABLE = "TPU_BENCH_DEVICE"
 HIDDEN_VARIABLE = "TPU_BENCH_HIDDEN"  # JSON: the secrets in the step's command and environment
 
 _PROGRESS_INTERVAL = 0.2
 _pipe: TextIO | None = None
 _pipe_lock = threading.Lock()
 _last_progress = 0.0
-
-
-def granted_cores() -> int:
-    return int(os.environ.get(CORES_VARIABLE) or os.cpu_count() or 1)
-
-
-def granted_device() -> str:
-    return os.environ.get(DEVICE_VARIABLE, "0")
+_loaded: dict[str, set[str]] = {}
 
 
 def report_progress(done: int, total: int, unit: str) -> None:
@@ -49,6 +45,12 @@ def report_progress(done: int, total: int, unit: str) -> None:
 def report_input(path: str) -> None:
     """Name a file that the step depends on, but that could not be known when it was planned."""
     _send(input=path)
+
+
+def report_loaded(loaded: Mapping[str, Iterable[str]]) -> None:
+    """Add what `loaded_here` found in one of the step's processes."""
+    for kind, paths in loaded.items():
+        _loaded.setdefault(kind, set()).update(paths)
 
 
 def _send(**message: object) -> None:
@@ -84,7 +86,8 @@ def main(function: str, arguments: str) -> int:
         text = os_error_text(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
         _send(error=text, out_of_memory=isinstance(error, MemoryError))
         return 1
-    _send(loaded=loaded_here())
+    report_loaded(loaded_here())
+    _send(loaded={kind: list(paths) for kind, paths in _loaded.items()})
     return 0
 
 

@@ -108,6 +108,18 @@ class Seen(NamedTuple):
     is_blind: bool = False  # the doubt will be there every time
 
 
+def is_call_of(step: Step, function: str) -> bool:
+    return step.is_built_in and step.command[-2] == function
+
+
+def arguments_of(step: Step) -> dict[str, Any]:
+    return dict(json.loads(step.command[-1]))
+
+
+def with_arguments(step: Step, **changes: object) -> Step:
+    return replace(step, command=(*step.command[:-1], json.dumps(arguments_of(step) | changes, default=str)))
+
+
 class Status(enum.Enum):
     OK = "ok"
     CACHED = "cached"

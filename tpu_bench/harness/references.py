@@ -64,7 +64,7 @@ def _build_of(args: ReferenceArgs) -> str:
 
 def _add(first: Sample, others: Iterable[Sample], source: str, folder: Path, args: ReferenceArgs) -> None:
     """The new files move in only once all are made, so a step that fails or is killed changes nothing."""
-    opener = "tpu_bench.backends.onnxruntime.session:Session"
+    opener = "tpu_bench.runtimes.onnxruntime.session:Session"
     model = open_session({"open": opener, "artifact": str(args.data.model.onnx)})
     origin, build = f"onnxruntime {model.tools['onnxruntime']} on {datetime.date.today()}", _build_of(args)
     inputs = inputs_in(args.data.model.facts)

@@ -27,3 +27,8 @@ class FixShapesArgs(StepArgs):
 def batch_in(facts: Mapping[str, Any]) -> int | None:
     axes = zip(facts["inputs"], facts["batch_axes"], strict=True)
     return next((shape[axis] for (_, shape, _), axis in axes if axis is not None), None)
+
+
+def runtime_file(artifact: Path) -> Path:
+    """Says which runtime an artifact was built and tried with, for --against."""
+    return artifact.with_name(f"runtime-{artifact.stem}.json")

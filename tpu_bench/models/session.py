@@ -1,70 +1,34 @@
-"""A loaded model, the same on every backend. Only steps import this."""
+"""Opens a Session, and says what it is given and how it ran. Only steps import this."""
 
 from __future__ import annotations
 
+import os
 import pkgutil
-from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tpu_bench.errors import BenchError
+from tpu_bench.models import TOOLCHAIN_VARIABLE
 from tpu_bench.models.input_values import given_array
-from tpu_bench.results.record import Metric, Record
+from tpu_bench.models.runtime_process import RemoteSession, RuntimeProcess, toolchains_interpreter
+from tpu_bench.results.record import Metric as Metric
+from tpu_bench.results.record import Record
+from tpu_bench.runtimes.session import OPEN as OPEN
+from tpu_bench.runtimes.session import Arrays as Arrays
+from tpu_bench.runtimes.session import Session as Session
+from tpu_bench.runtimes.session import Tensor as Tensor
 from tpu_bench.system import machine
 from tpu_bench.system.files import read_json
 
-Arrays = Sequence[NDArray[Any]]
-OPEN = -1  # the size of a dynamic axis
-
-
-class Tensor(NamedTuple):
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-    scale: float = 1.0  # of a quantised tensor: real = (stored - zero_point) * scale
-    zero_point: int = 0
-    batch_axis: int | None = 0  # this and `given` are known only in a case's facts, and not to a Session
-    given: Any = None  # its entry in `input_values`
-
-
-class Session(ABC):
-    inputs: Sequence[Tensor]
-    outputs: Sequence[Tensor]
-    tools: Mapping[str, str]  # the runtime's name and version first
-    board: str | None = None  # its address, if it is reached over ssh
-    notes: Sequence[str] = ()  # for each row that it measures
-
-    @abstractmethod
-    def infer(self, arrays: Arrays) -> Arrays:
-        """Run one batch. Nothing is quantised for the caller."""
-
-    def bind(self, arrays: Arrays) -> Callable[[], object]:
-        """Put a batch where the model reads it, and return what runs one round to its end."""
-        return partial(self.infer, arrays)
-
-    def precisions(self) -> Counter[str]:
-        """After an inference: how many convolutions and matrix products ran in each, if the runtime tells."""
-        return Counter()
-
-    @contextmanager
-    def metering(self) -> Iterator[dict[str, Metric]]:
-        """Yield a map that afterwards holds what the device drew and held during the block."""
-        yield {}
-
-    @property
-    def is_metered(self) -> bool:
-        return type(self).metering is not Session.metering
-
 
 def open_session(description: Mapping[str, Any]) -> Session:
+    if TOOLCHAIN_VARIABLE in os.environ:
+        return RemoteSession(RuntimeProcess(toolchains_interpreter()), description)
     arguments = dict(description)
     session: Session = pkgutil.resolve_name(arguments.pop("open"))(**arguments)
     return session
@@ -82,7 +46,7 @@ def ran_as(session: Session, prec: str) -> str:
 def with_provenance(record: Record, session: Session) -> Record:
     """Return the record with what measured it, and how."""
     tools = {name: str(each) for name, each in session.tools.items()}
-    record = record.noting(*session.notes)
+    record = replace(record.noting(*session.notes), toolchain={"commit": session.commit} if session.commit else {})
     return replace(record, ran_as=ran_as(session, record.prec), machine=machine.describe(session.board), tools=tools)
 
 

@@ -5,11 +5,9 @@ from __future__ import annotations
 import os
 import platform
 import shutil
-import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime, timezone
 from fnmatch import fnmatchcase
 from functools import cache
@@ -50,7 +48,9 @@ def owed_by(work: Work, tree: BuildTree, selected: Selected, rerun: Rerun | None
     ]
     digest = cache(file_digest) if selected.shard or (rerun and rerun.group.shards) else None
     return Owed(
-        [_owed_case(work.stage, plan, root, tree.zoo.outdir, digest) for plan in work.plans], broken, rerun.retried if rerun else []
+        [_owed_case(work.stage, plan, root, tree.zoo.outdir, digest) for plan in work.plans],
+        broken,
+        rerun.retried if rerun else [],
     )
 
 
@@ -150,5 +150,3 @@ def _row_digests(owed: Owed) -> dict[str, str]:
     for row in (row.blank for case in owed.cases for row in case.rows):
         keys[row.case].add(row.key._replace(target=""))
     return {case: data_digest(sorted(own))[:8] for case, own in keys.items()}
-
-

@@ -19,10 +19,12 @@ from tpu_bench.tree.config_file import ConfigFile
 _DIGEST_NAME = re.compile(r"(\.partial\.)?[0-9a-f]{32}")
 
 
-def workdirs(outdir: Path, selected: Selected | None) -> list[Path]:
+def workdirs(outdir: Path, selected: Selected | None, selected_in: Path) -> list[Path]:
     """The outdir may hold other people's files, so only folders that steps ran in are ours to delete."""
     made = {(outdir / step).parent for step in Cache(outdir).known_steps() if not os.path.isabs(step)} - {outdir}
-    return sorted(made.intersection(case.workdir for case in selected.cases) if selected else made)
+    return sorted(
+        made.intersection(outdir / x.workdir.relative_to(selected_in) for x in selected.cases) if selected else made
+    )
 
 
 def data_folders(parent: Path) -> list[Path]:

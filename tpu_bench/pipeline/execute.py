@@ -18,11 +18,13 @@ from tpu_bench.engine.step import Outcome, Status, Step
 from tpu_bench.errors import BenchError, short_path, warn
 from tpu_bench.pipeline.options import Options
 from tpu_bench.pipeline.plan import Work
+from tpu_bench.pipeline.provenance import Provenance
 from tpu_bench.plan import Plan
 from tpu_bench.results.outcomes import StepResult
-from tpu_bench.results.record import load_records, save_records
+from tpu_bench.results.record import Record, load_records, save_records
 from tpu_bench.results.run import RunWriter
 from tpu_bench.results.sampling import pooled
+from tpu_bench.tree import toolchains
 
 _LOG_LINES = 30
 
@@ -51,6 +53,7 @@ class Executor:
     site: Callable[[], AbstractContextManager[Site]]
     writer: RunWriter
     supervisor: Supervisor
+    provenance: Provenance
     stop: Stop = field(default_factory=Stop)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     is_cut_short: bool = False
@@ -60,6 +63,7 @@ class Executor:
         self._measuring = {each.step.id for plan in plans for each in plan.measurements if each.step}
         self._must_pass = {step for plan in plans if stage not in plan.case.get("xfail", {}) for step in plan.steps}
         self._outdir = f"{plans[0].case.outdir}/" if plans else ""
+        self._history_folder = self._outdir.removesuffix(f"{toolchains.FOLDER}/{self.options.toolchain}/")
         self._results: dict[str, StepResult] = {}
         self._unsaved: list[StepResult] = []
 
@@ -93,9 +97,8 @@ class Executor:
         elif outcome.succeeded and step.id in self._measuring:
             try:
                 flaky = "flaky: it passed on a retry" if outcome.flaky else ""
-                is_same = self.options.against and self.cache.is_same_build(step, self.options.against)
-                same = "both sides of --against are the same build" if is_same else ""
-                result.records = [x.noting(flaky, same if x.against else "") for x in load_records(step.outputs[0])]
+                same = "both sides of --against are the same build" if self._is_against_itself(step) else ""
+                result.records = [x.noting(flaky, same if x.against else "") for x in self._rows_of(step)]
             except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
                 result.status, result.reason = "failed", f"its rows cannot be read: {error}"
             self._results[step.id] = result
@@ -104,6 +107,13 @@ class Executor:
             self._save()
         if self.options.exit_on_error and result.failed and step.id in self._must_pass:
             self.stop("stopped by --exit-on-error")
+
+    def _rows_of(self, step: Step) -> list[Record]:
+        return [self.provenance.added_to(row, step) for row in load_records(step.outputs[0])]
+
+    def _is_against_itself(self, step: Step) -> bool:
+        ours, theirs = (each.get("identity") for each in (self.provenance.toolchain, self.provenance.old_toolchain))
+        return bool(self.options.against and ours == theirs and self.cache.is_same_build(step, self.options.against))
 
     def _warn_of_unmatched_inputs(self, plan: Plan) -> None:
         """Only after the steps, since one of them may make the file."""
@@ -114,7 +124,7 @@ class Executor:
                 warn(f"`inputs`: {short_path(path)} matches no file", where)
 
     def _add_log(self, result: StepResult, step: Step) -> None:
-        result.log_file, result.log = step.log.removeprefix(self._outdir), last_lines(step.log, _LOG_LINES)
+        result.log_file, result.log = step.log.removeprefix(self._history_folder), last_lines(step.log, _LOG_LINES)
 
     def _save(self) -> None:
         self.writer.add(*self._unsaved)
@@ -122,7 +132,7 @@ class Executor:
 
     def _timed_again(self, step: Step, outcome: Outcome) -> None:
         result = self._results[step.id]
-        more = load_records(step.outputs[0]) if outcome.succeeded else []
+        more = self._rows_of(step) if outcome.succeeded else []
         if [row.key for row in more] == [row.key for row in result.records]:
             result.records = [pooled(same_row) for same_row in zip(result.records, more, strict=True)]
             self.writer.add(result)
@@ -139,3 +149,25 @@ class Executor:
 
 def _was_stopped(outcome: Outcome) -> bool:
     return outcome.status is Status.SKIPPED and not outcome.is_blocked
+
+
+def build_old_side(
+    work: Work,
+    steps: Sequence[Step],
+    cache: Cache,
+    site: AbstractContextManager[Site],
+    supervisor: Supervisor,
+    stop: Stop,
+    force: bool,
+) -> None:
+    """For --against TOOLCHAIN. The run owes none of these steps: a row whose old side is missing fails by itself."""
+
+    def ended(step: Step, outcome: Outcome) -> None:
+        work.step_ended(step, outcome)
+        if outcome.failed:
+            warn(f"--against: {short_path(step.log)}: {outcome.reason}")
+
+    with supervisor(stop), site as opened:
+        execute(
+            steps, cache, opened, work.step_starting, ended, force, lambda: stop.cause.message if stop.cause else ""
+        )

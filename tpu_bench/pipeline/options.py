@@ -15,6 +15,7 @@ from tpu_bench.pipeline import values
 from tpu_bench.system import machine
 from tpu_bench.tree import BuildTree, Selection
 from tpu_bench.tree.sharding import Sharding
+from tpu_bench.tree.toolchains import Toolchain
 from tpu_bench.tree.zoo import Zoo
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 _ZOO = ("root", "outdir", "set")
 _SELECTION = (
     *("models", "full", "list", "exclude", "with_tag", "without_tag", "model_name", "mlir", "ignore_missing"),
-    *("shard", "balance_by", "target", "devices", "num_core"),
+    *("shard", "balance_by", "target", "devices", "num_core", "toolchain"),
 )
 _EXECUTION = (
     *("jobs", "memory", "timeout", "force", "dry_run", "rerun_failed", "strict", "no_strict", "events"),
@@ -53,7 +54,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "timeout": values.seconds,
     "cluster_timeout": values.cluster_timeout,
     "board": values.ssh_address,
-    "against": values.outdir,
+    "against": values.name_or_path,
     "parallel": values.switch,
 }
 
@@ -80,6 +81,8 @@ class Options:
     target: Sequence[str] = ()
     devices: Sequence[int] = ()
     num_core: int | None = None
+    toolchain: str | None = None
+    more_toolchains: Sequence[Toolchain] = ()  # no flag: those that `bisect` tries
 
     jobs: int | None = None
     memory: int | None = None
@@ -114,6 +117,7 @@ class Options:
     baseline: str | None = None
     no_baseline: bool = False
     against: Path | None = None
+    against_toolchain: str | None = None  # no flag: what --against named
     threshold: float | None = None
     accuracy_threshold: float | None = None
     metric: Sequence[str] = ()
@@ -124,7 +128,7 @@ class Options:
     partial: bool = False
 
     def zoo(self) -> Zoo:
-        return Zoo(self.root, self.outdir, self.set)
+        return Zoo(self.root, self.outdir, self.set, self.toolchain, self.more_toolchains)
 
     def tree(self) -> BuildTree:
         return BuildTree(self.zoo(), self.target, self.devices or [0], self.num_core or 1)

@@ -25,7 +25,8 @@ from tpu_bench.verdict.judge import judge
 from tpu_bench.verdict.judgements import RUN, SHARD, Judgement
 
 # A rerun may repeat these, but not change them: its rows must mean what the group's other rows do.
-_FIXED = ("mlir", "num_core", "time", "limit", "estimate", "cmodel", "use_cache", "parallel", "against", "group")
+_FIXED: tuple[str, ...] = ("mlir", "num_core", "time", "limit", "estimate", "cmodel", "use_cache", "parallel", "group")
+_FIXED += ("against", "against_toolchain", "toolchain")
 _FILTERS = ("with_tag", "without_tag", "model_name")  # its own narrow it, and do not replace the group's
 _USUAL = ("board", "devices", "timeout")  # it takes these unless it has its own
 _TYPES = {"against": Path, "devices": tuple}
@@ -94,7 +95,7 @@ def rerun_of(stage: str, options: Options, outdir: Path, root: Path) -> Rerun:
     for name in fixed:
         given = stored_name(options.baseline) if name == "baseline" and options.baseline else getattr(options, name)
         if given not in (None, (), inherited.get(name, 1 if name == "num_core" else None)) and given is not False:
-            raise _conflict(group, flag_of(name))
+            raise _conflict(group, flag_of(name.removesuffix("_toolchain")))
     if others := {*map(str.lower, options.target)} - {*map(str.lower, (*last.kind[1:], *group.scope.targets))}:
         raise _conflict(group, f"--target {min(others)}")
     if last.compared_with:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import shutil
-from contextlib import ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,19 +18,24 @@ from tpu_bench.engine.execution import this_machine
 from tpu_bench.engine.forecast import forecast
 from tpu_bench.engine.lock import locked_outdir
 from tpu_bench.engine.needs import Hosts
+from tpu_bench.engine.site import Site
 from tpu_bench.errors import InputError, counted, note, warn
 from tpu_bench.pipeline.accepted.acceptance_file import read_acceptances
 from tpu_bench.pipeline.accepted.adoption import adopt
+from tpu_bench.pipeline.alternation import aim_programs_at, aim_timings
 from tpu_bench.pipeline.baselines import baseline_for, further_rows
 from tpu_bench.pipeline.begin import new_run, owed_by
 from tpu_bench.pipeline.cluster import check_workers, cluster_of
-from tpu_bench.pipeline.execute import Executor, Supervisor
+from tpu_bench.pipeline.execute import Executor, Stop, Supervisor, build_old_side
+from tpu_bench.pipeline.kept import store_of, unneeded_builds
 from tpu_bench.pipeline.listening import listening
 from tpu_bench.pipeline.options import Options
 from tpu_bench.pipeline.plan import Work, plan_work
+from tpu_bench.pipeline.provenance import Provenance
 from tpu_bench.pipeline.result import Result
 from tpu_bench.pipeline.resume import rerun_of, select_failures
 from tpu_bench.pipeline.save import clear_npz_files, save_tables
+from tpu_bench.pipeline.sides import other_side, plan_other_side, prepared, steps_before_timings, with_old_side
 from tpu_bench.report.trace import step_spans, tracing
 from tpu_bench.results.group_results import GroupResults, planned_results, read_group
 from tpu_bench.results.groups import RunGroup
@@ -49,7 +55,7 @@ _PLANNED = (
 
 def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor = lambda _: nullcontext()) -> Result:
     """Raises for whatever is wrong before the run begins. `command` is kept with the run."""
-    options, rerun, lock = _checked(options), None, None
+    options, rerun, lock = _checked(with_old_side(_checked(options))), None, None
     with ExitStack() as stack:
         if options.rerun_failed:
             # The group is read under the lock, or it might not be the newest any more.
@@ -61,14 +67,21 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
         options = options if rerun else _with_defaults(stage, options, zoo)
         selected = select_failures(rerun, tree) if rerun else tree.select(options.selection())
         cluster = stack.enter_context(cluster_of(options))
-        work = plan_work(stage, selected, _for_planning(options, cluster), may_be_empty=bool(rerun or selected.shard))
+        planning = _for_planning(options, cluster, zoo, stack)
+        work = plan_work(stage, selected, planning, may_be_empty=bool(rerun or selected.shard))
+        old = None
+        if (other := other_side(options, zoo)) and work.plans:
+            old = plan_other_side(
+                other, [x.case for x in work.plans], _for_planning(other, cluster, other.zoo(), stack)
+            )
+            aim_programs_at(work, old.work)
         if options.renew_references and not work.keeps_references:
             warn("--renew-references has nothing to renew: no selected case has a harness such as `agreement`")
         if cluster:
             check_workers(cluster, tree, selected, work)
         owed = owed_by(work, tree, selected, rerun)
         if options.dry_run:
-            reasons = forecast(list(work.steps.values()), Cache(zoo.outdir, cluster), options.force)
+            reasons = forecast(list(work.steps.values()), Cache(zoo.builds, cluster), options.force)
             return Result(judge_forecast(owed.broken), would_run=reasons, steps=work.steps)
 
         # A rerun's group has its own copy of the baseline. A mistyped one is an error before any file is written.
@@ -85,20 +98,41 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
         group = RunGroup([*(rerun.group.runs if rerun else ()), run])
         planned = planned_results(group, owed, rerun.results if rerun else None)
         baseline = _baseline(options.baseline, stored, planned, owed, _history(zoo)) if options.baseline else None
-        cache = Cache(zoo.outdir, cluster)
-        site = partial(cluster.site, cache, zoo.outdir) if cluster else lambda: this_machine(options.limits(), lock)
-        executor = Executor(work, options, cache, site, _begin(run, owed, baseline, options), supervisor)
+        aim_timings(work, baseline, run.rules, _stores(options, zoo))
+        writer, stop = _begin(run, owed, baseline, options), Stop()
         if stage in KEPT_STAGES:  # after `kill -9`, last night's tables must not be taken for tonight's
             save_tables(zoo.outdir, _read(group) if rerun else planned, options)
+
+        def site_for(cache: Cache) -> AbstractContextManager[Site]:
+            return cluster.site(cache, zoo.outdir) if cluster else this_machine(options.limits(), lock)
+
+        if old and options.against_toolchain:
+            if cluster:
+                check_workers(cluster, old.tree, old.selected, old.work)
+            cache = Cache(old.tree.zoo.builds, cluster)
+            build_old_side(
+                old.work, steps_before_timings(old.work), cache, site_for(cache), supervisor, stop, options.force
+            )
+            if cluster:
+                check_workers(cluster, tree, selected, work)
+        cache = Cache(zoo.builds, cluster)
+        provenance = Provenance(work, cache, planning.toolchain.facts, old.toolchain if old else {})
+        executor = Executor(work, options, cache, partial(site_for, cache), writer, supervisor, provenance, stop)
         _execute(executor, group, zoo.outdir)
         if cluster and (why := cluster.why_lost()):
             executor.stop(why)
         return _concluded(group, zoo, options, executor)
 
 
-def _for_planning(options: Options, hosts: Hosts | None) -> plan.Options:
+def _for_planning(options: Options, hosts: Hosts | None, zoo: Zoo, stack: ExitStack) -> plan.Options:
     same = {name: getattr(options, name) for name in _PLANNED}
-    return plan.Options(devices=options.devices or [0], hosts=hosts or Hosts(), **same)
+    return plan.Options(devices=options.devices or [0], hosts=hosts or Hosts(), toolchain=prepared(zoo, stack), **same)
+
+
+def _stores(options: Options, zoo: Zoo) -> list[Path]:
+    """A baseline from another outdir has its builds there."""
+    runs = _history(zoo).side(name).runs if (name := options.baseline) and os.path.isdir(name) else ()
+    return list(dict.fromkeys(map(store_of, [zoo.outdir, *(run.folder.parent.parent for run in runs)])))
 
 
 def _concluded(group: RunGroup, zoo: Zoo, options: Options, executor: Executor | None = None) -> Result:
@@ -111,6 +145,8 @@ def _concluded(group: RunGroup, zoo: Zoo, options: Options, executor: Executor |
     if not executor:
         return result
     adopt(results, verdict, _history(zoo))
+    for file in unneeded_builds(_history(zoo), results.baseline) if last.stage == "run" else ():
+        file.unlink()
     if options.clear_if_success:
         clear_npz_files(zoo.outdir, results, executor.cache)
     files += [last.folder] if is_kept else []

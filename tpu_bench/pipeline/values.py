@@ -60,10 +60,10 @@ def file_to_write(text: str) -> Path:
     return Path(text)
 
 
-def outdir(text: str) -> Path:
-    if not os.path.isdir(text):
-        raise InputError(f"{text!r} is not a folder")
-    return Path(os.path.abspath(text))
+def name_or_path(text: str) -> Path:
+    if not text.strip():
+        raise InputError("the value is empty")
+    return Path(text)
 
 
 def tag(text: str) -> str:

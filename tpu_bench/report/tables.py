@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from tpu_bench.results.group_results import GroupResults
-from tpu_bench.results.metrics import TIMINGS, amount_text, column, timing_column
+from tpu_bench.results.metrics import COSTS, TIMINGS, amount_text, column, timing_column
 from tpu_bench.results.record import FAILED, LOAD, MEASURED, OK, SHARE, STATS, Metric, Record
 from tpu_bench.results.sampling import instability
 
@@ -49,7 +49,7 @@ def overview_cells(record: Record) -> list[str]:
         for name, metric in record.metrics.items()
         if metric.value is not None
         and name != record.main_metric
-        and (name in _IN_OVERVIEW or name not in TIMINGS)
+        and (name in _IN_OVERVIEW or (name not in TIMINGS and (metric.declared or name not in COSTS)))
         and "_ci_" not in name
         and not name.endswith("_p90")
     ]

@@ -10,7 +10,9 @@ from typing import TextIO
 
 from tpu_bench.report.tables import UNKNOWN, Row, cell, fed_in_brief, note_of, tables_of
 from tpu_bench.results import metrics
-from tpu_bench.results.record import MEASURED, OK, Record
+from dataclasses import replace
+from tpu_bench.results.metrics import COSTS
+from tpu_bench.results.record import STATS, MEASURED, OK, Record
 
 RED, GREEN, YELLOW = 31, 32, 33
 
@@ -59,10 +61,16 @@ def aligned(rows: Sequence[Sequence[str]], numbers_right: bool = False) -> str:
 
 def results_text(records: Sequence[Record]) -> str:
     texts = []
-    for table, rows in tables_of(records).items():
+    for table, rows in tables_of(map(_without_costs, records)).items():
         own = [record for record in records if record.table == table]
         texts.append(_side_by_side(own) if len({record.target for record in own}) > 1 else _table_text(rows))
     return "\n\n".join(texts)
+
+
+def _without_costs(record: Record) -> Record:
+    """They would double the table's width."""
+    is_a_cost = COSTS.__contains__ if record.table == STATS else lambda _: False
+    return replace(record, metrics={name: x for name, x in record.metrics.items() if x.declared or not is_a_cost(name)})
 
 
 def _table_text(rows: list[Row]) -> str:

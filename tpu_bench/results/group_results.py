@@ -167,7 +167,7 @@ def read_group(group: RunGroup, others: Sequence[Run] = ()) -> GroupResults:
         group.scope,
         runs=group.runs,
         rules=replace(last.rules, strict=any(run.rules.strict for run in group.runs)),
-        against=short_path(str(last.options.get("against", ""))),
+        against=str(last.options.get("against_toolchain") or short_path(str(last.options.get("against", "")))),
         unfinished=[run.id for run in group.unfinished],
         missing_shards=group.missing_shards(others),
     )

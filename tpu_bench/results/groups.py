@@ -121,6 +121,8 @@ def _why_apart(one: Run, other: Run) -> str:
         return "has other tags"
     if one.settings != other.settings:
         return f"has other settings ({settings_text(one.settings)} against {settings_text(other.settings)})"
+    if one.options.get("toolchain") != other.options.get("toolchain"):
+        return "is of another --toolchain"
     if one.options.get("urls") != other.options.get("urls"):
         return "has another URL in its --set"
     if one.compared_with and other.compared_with and one.rules.of_comparison != other.rules.of_comparison:

@@ -50,6 +50,13 @@ TIMINGS = {
         for part in ("total", "npu", "core1", "core2", "cpu")
     },
 }
+# What a build costs. A command may have a metric of its own by one of these names, in any unit.
+COSTS = {
+    **dict.fromkeys(("load_time", "first_inference"), Definition("ms", LOWER)),
+    "build_time": Definition("s", LOWER),
+    **dict.fromkeys(("build_memory", "artifact_size"), Definition("MiB", LOWER)),
+}
+_OF_STATS = TIMINGS | COSTS
 _LOAD_TESTS = {
     "max_load": Definition("", HIGHER, judged=True),
     "success_rate": Definition(SHARE, HIGHER, judged=True),
@@ -87,7 +94,7 @@ _COST_UNITS = frozenset({"ns", "us", "ms", "s", "min", "b", "kib", "mib", "gib",
 
 def definition(table: str, name: str) -> Definition:
     """A metric that is not one of ours is the user's own, and is judged."""
-    ours = {STATS: TIMINGS, LOAD: _LOAD_TESTS}.get(table, _BESIDE_SCORES)
+    ours = {STATS: _OF_STATS, LOAD: _LOAD_TESTS}.get(table, _BESIDE_SCORES)
     return ours.get(name) or Definition(better=_DIRECTIONS.get(name.lower(), ""), judged=True)
 
 

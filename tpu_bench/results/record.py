@@ -45,6 +45,19 @@ class RowKey(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Opponent:
+    """The old side that a row was to take turns with. The row's `against` shows whether it did."""
+
+    build: str = ""  # the id of a kept one
+    tools: Mapping[str, str] = field(default_factory=dict)
+    toolchain: Mapping[str, str] = field(default_factory=dict)
+    commit: str = ""
+    runtime: str = ""  # its digest
+    problem: str = ""  # why it did not run, or not on its own runtime
+    may_stop_early: bool = False
+
+
+@dataclass(frozen=True)
 class Record:
     table: str  # STATS, LOAD, or a harness
     name: str
@@ -72,6 +85,10 @@ class Record:
     artifact: str = ""  # a tpu-perf case's bmodel, from its workdir: two of them may agree in all else
     answers: bytes = field(default=b"", repr=False)  # see `results/answers.py`
     fed: str = ""  # what a timed model was fed, if that is known. A last ` #DIGEST` stands for samples and given values
+    toolchain: Mapping[str, str] = field(default_factory=dict)  # those of `name`, `identity`, `versions`, `commit`
+    # Of a portable timing: the `id` that it is kept under, and digests of what may change its speed.
+    build: Mapping[str, str] = field(default_factory=dict)
+    opponent: Opponent | None = None
 
     @property
     def key(self) -> RowKey:

@@ -141,6 +141,12 @@ class Run(msgspec.Struct, dict=True):
         values: Any = dict[str, float | bool]
         return dict(self.read("trend.json", values))
 
+    def builds(self) -> dict[str, list[str]]:
+        """Return the ids of the builds that it timed, by case."""
+        if self.interrupted and self.version > 1:
+            return _builds(self.step_results())
+        return self.read("builds.json", dict[str, list[str]]) if (self.folder / "builds.json").exists() else {}
+
     def timelines(self) -> dict[str, list[Span]]:
         return self.read("steps.json", _Steps).timelines if (self.folder / "steps.json").exists() else {}
 
@@ -257,6 +263,8 @@ class RunWriter:
 
     def finish(self, timelines: dict[str, list[Span]]) -> None:
         self._write("trend.json", _trend(self._results))
+        if builds := _builds(self._results):
+            self._write("builds.json", builds)
         self._write("steps.json", _Steps(timelines))
         tools = {name: text for row in _records(self._results) for name, text in row.tools.items() if name != "threads"}
         self.run.about["tools"] = self.run.about.get("tools", {}) | tools
@@ -278,6 +286,13 @@ def encode(content: object) -> bytes:
 
 def _records(results: Iterable[StepResult]) -> Iterator[Record]:
     return (record for result in results for record in result.records)
+
+
+def _builds(results: Iterable[StepResult]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for row in (row for row in _records(results) if row.build):
+        found.setdefault(row.case, []).append(row.build["id"])
+    return found
 
 
 def _trend(results: Iterable[StepResult]) -> dict[str, float]:

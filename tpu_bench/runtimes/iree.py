@@ -13,12 +13,11 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 from iree import runtime
+from iree.runtime import version
 
-from tpu_bench.engine.child import granted_cores
-from tpu_bench.models import session
-from tpu_bench.models.session import Arrays, Tensor
-from tpu_bench.plan import installed_version
-from tpu_bench.system import machine
+from tpu_bench.engine.grants import default_threads
+from tpu_bench.runtimes import session
+from tpu_bench.runtimes.session import Arrays, Tensor
 from tpu_bench.system.files import read_json
 
 _LOADED: WeakValueDictionary[int, memoryview] = WeakValueDictionary()  # the bytes of each module that IREE holds
@@ -38,7 +37,7 @@ def wait_until_unloaded() -> None:
 
 class Session(session.Session):
     def __init__(self, artifact: str, threads: int | None = None) -> None:
-        threads = threads or min(granted_cores(), machine.physical_cores())
+        threads = threads or default_threads()
         runtime.flags.parse_flags(f"--task_topology_group_count={threads}", "--task_worker_stack_size=1048576")
         config = runtime.Config("local-task")
         module = runtime.VmModule.copy_buffer(config.vm_instance, Path(artifact).read_bytes())
@@ -51,7 +50,8 @@ class Session(session.Session):
             [Tensor(name, tuple(shape), dtype) for name, shape, dtype, *_ in signature[side]]
             for side in ("inputs", "outputs")
         )
-        self.tools = {"iree": installed_version("iree-base-runtime") or "", "threads": str(threads)}
+        self.tools = {"iree": version.PACKAGE_VERSION, "threads": str(threads)}
+        self.commit = version.REVISIONS.get("IREE", "")
 
     def infer(self, arrays: Arrays) -> Arrays:
         results: Any = self.bind(arrays)()

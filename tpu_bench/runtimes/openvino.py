@@ -1,4 +1,4 @@
-"""Compiles a model for the device, and runs it."""
+"""OpenVINO: converts a model, compiles it for the device, and runs it."""
 
 from __future__ import annotations
 
@@ -9,28 +9,29 @@ from typing import Any
 import numpy as np
 import openvino
 
-from tpu_bench.backends.devices import numbered_device
-from tpu_bench.engine.child import granted_cores, granted_device
+from tpu_bench.engine.grants import default_threads, granted_device
 from tpu_bench.errors import BenchError
-from tpu_bench.models import session
-from tpu_bench.models.session import OPEN, Arrays, Tensor
-from tpu_bench.system import machine
+from tpu_bench.runtimes import session
+from tpu_bench.runtimes.devices import numbered_device
+from tpu_bench.runtimes.session import OPEN, Arrays, Tensor
 
-PRECISION_NOTE = "tpu_bench_precision"  # the float variants differ only in how they are to be compiled
+_PRECISION_NOTE = "tpu_bench_precision"  # the float variants differ only in how they are to be compiled
 _HINTS = {"FP32": "f32", "FP16": "f16", "BF16": "bf16", "INT8": "f32"}
 _PRECISIONS = {"f32": "FP32", "f16": "FP16", "bf16": "BF16", "i8": "INT8", "u8": "INT8"}
 _COMPUTE_OPS = ("convolution", "deconvolution", "fullyconnected", "matmul", "gemm", "rnnseq", "rnncell")
 
 
 class Session(session.Session):
+    inferences_in_bind = 1
+
     def __init__(self, artifact: str, device: str, properties: Mapping[str, str], threads: int | None = None) -> None:
         core, device = openvino.Core(), numbered_device(device, granted_device())
         model = core.read_model(artifact)
         # By default, OpenVINO runs an FP32 model in BF16 or FP16 wherever the hardware has those.
-        hint = _HINTS[model.get_rt_info(PRECISION_NOTE).astype(str)]
+        hint = _HINTS[model.get_rt_info(_PRECISION_NOTE).astype(str)]
         settings: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": hint}
         if device == "CPU":
-            settings["INFERENCE_NUM_THREADS"] = threads or min(granted_cores(), machine.physical_cores())
+            settings["INFERENCE_NUM_THREADS"] = threads or default_threads()
         # Compiling renames a port after the idle operators that it removes beside it.
         self.inputs, self.outputs = list(map(_tensor, model.inputs)), list(map(_tensor, model.outputs))
         self._model = core.compile_model(model, device, settings | dict(properties))
@@ -38,6 +39,7 @@ class Session(session.Session):
             raise BenchError("these options split the device into streams, and a timing would use only one of them")
         self._request = self._model.create_infer_request()
         self.tools = {"openvino": openvino.__version__.partition("-")[0]}
+        self.commit = "".join(openvino.__version__.split("-")[2:3])
         if device == "CPU":  # it uses no more threads than there are cores, whatever is asked
             self.tools |= {"threads": str(self._model.get_property("INFERENCE_NUM_THREADS"))}
         else:
@@ -60,6 +62,15 @@ class Session(session.Session):
         compute = (layer for layer in layers if layer["layerType"].astype(str).lower() in _COMPUTE_OPS)
         types = (layer["runtimePrecision"] for layer in compute)
         return Counter(_PRECISIONS[name] for each in types if (name := each.astype(str).lower()) in _PRECISIONS)
+
+
+def convert(source: str, destination: str, prec: str, inputs: list[str], outputs: list[str]) -> None:
+    model = openvino.Core().read_model(source)
+    # An input or an output also gets the names of the idle operators that OpenVINO removes beside it.
+    for port, name in zip((*model.inputs, *model.outputs), (*inputs, *outputs), strict=True):
+        port.get_tensor().set_names({name})
+    model.set_rt_info(prec, _PRECISION_NOTE)
+    openvino.save_model(model, destination, compress_to_fp16=False)
 
 
 def _tensor(port: Any) -> Tensor:

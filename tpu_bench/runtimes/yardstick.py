@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from tpu_bench.models import session
-from tpu_bench.models.session import Arrays
+from tpu_bench.runtimes import session
+from tpu_bench.runtimes.session import Arrays
 
 _SIZE, _PRODUCTS = 192, 12
 

@@ -38,7 +38,9 @@ def prepare_model(plan: Plan, calibrated: bool) -> Model:
         why_no_samples=why_not,
     )
     command = call("tpu_bench.models.graph:fix_shapes", args)
-    plan.add_build("graph", command, inputs=[source], outputs=[onnx, facts], tools=[plan.software("onnx")], in_toolchain=False)
+    plan.add_build(
+        "graph", command, inputs=[source], outputs=[onnx, facts], tools=[plan.software("onnx")], in_toolchain=False
+    )
     if samples:
         add_feed(plan, *samples)
     calibration = calibration_database(plan) if calibrated else None
@@ -54,5 +56,7 @@ def _export(plan: Plan, downloads: list[Path]) -> Path:
         raise InputError(message, case.where("onnx"))
     command = case.get("export")
     command = command if isinstance(command, str) else tuple(command)
-    plan.add_users_command("export", command, inputs=downloads, outputs=[exported], owns_folder=True, in_toolchain=False)
+    plan.add_users_command(
+        "export", command, inputs=downloads, outputs=[exported], owns_folder=True, in_toolchain=False
+    )
     return exported

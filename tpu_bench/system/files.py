@@ -116,6 +116,10 @@ def read_json(path: str | Path) -> Any:
         return json.loads(file.read())
 
 
+def folder_size(folder: str | Path) -> int:
+    return sum(os.lstat(f"{parent}/{name}").st_size for parent, _, names in os.walk(folder) for name in names)
+
+
 def file_digest(path: str | Path) -> str:
     digest = hashlib.sha256()
     with open(path, "rb") as file:

@@ -30,9 +30,9 @@ def available_memory() -> int:
     return min([psutil.virtual_memory().available, *cgroup_memory_headroom()])
 
 
-def own_peak_memory() -> int | None:
-    """Return this process's peak resident bytes. `ru_maxrss` will not do: it starts at the parent's peak."""
-    kibibytes = _table(Path("/proc/self/status")).get("VmHWM:")
+def peak_memory(pid: int) -> int | None:
+    """Return a process's peak resident bytes. `ru_maxrss` will not do: it starts at the parent's peak."""
+    kibibytes = _table(Path(f"/proc/{pid}/status")).get("VmHWM:")
     return int(kibibytes) * 1024 if kibibytes else None
 
 

@@ -6,6 +6,8 @@ from typing import Any
 from tpu_bench.engine.step import StepArgs
 from tpu_bench.results.record import Record
 
+TIME_SESSION, REPEAT = "tpu_bench.timing.sessions:time_session", "tpu_bench.timing.programs:repeat"
+
 
 class MeasureArgs(StepArgs, kw_only=True):
     """The arguments of any step that saves Records."""
@@ -19,6 +21,7 @@ class RepeatArgs(MeasureArgs):
     arguments: dict[str, Any]
     against: dict[str, Any] | None  # the arguments that differ for the other build
     processes: int
+    against_env: dict[str, str | None] = {}  # what the other side's toolchain sets otherwise  # noqa: RUF012
 
 
 class TimeSessionArgs(MeasureArgs):
@@ -30,3 +33,9 @@ class TimeSessionArgs(MeasureArgs):
     budget: float
     on_cpu: bool
     against: dict[str, Any] | None  # the other build's `artifact` and `facts`
+    env_names: list[str] = []  # of the case's `run_env`  # noqa: RUF012
+    # The pipeline fills in the rest, once it knows the baseline.
+    stores: list[Path] = []  # of kept builds, its own first  # noqa: RUF012
+    baseline_build: str = ""
+    threshold: float = 0.05
+    rows: int = 1  # in the comparison

@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from tpu_bench.engine.child import invoke
+from tpu_bench.engine.programs import search_path
 from tpu_bench.errors import BenchError, os_error_text
 from tpu_bench.results.record import Record, load_records, save_records
 from tpu_bench.results.sampling import pooled
 from tpu_bench.timing import RepeatArgs
+
+
+@contextmanager
+def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
+    ours = dict(os.environ)
+    theirs = {**ours, **changes, **({"PATH": search_path(changes["PATH"])} if "PATH" in changes else {})}
+    try:
+        os.environ.clear()
+        os.environ.update({name: value for name, value in theirs.items() if value is not None})
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(ours)
 
 
 def repeat(args: RepeatArgs) -> None:
@@ -24,7 +40,8 @@ def repeat(args: RepeatArgs) -> None:
 
     def theirs() -> list[Record]:
         try:
-            return once(against or {})
+            with _environment(args.against_env):
+                return once(against or {})
         except BenchError as error:
             raise BenchError(f"--against: {error}") from error
         except OSError as error:

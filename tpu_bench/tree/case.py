@@ -154,7 +154,19 @@ def cases_of(
         workdir = os.path.join(presets["outdir"], _short_enough(folder))
         presets["workdir"] = workdir if kind.is_tpu_perf else os.path.join(workdir, target.name)
         settings = config.file, config.settings, config.root_variables, presets, config.users_variables
-        case = Case(*settings, config.known_targets, config.toolchain, kind, name, target, shape, operations, data_dir, plugins, axes)
+        case = Case(
+            *settings,
+            config.known_targets,
+            config.toolchain,
+            kind,
+            name,
+            target,
+            shape,
+            operations,
+            data_dir,
+            plugins,
+            axes,
+        )
         if not kind.is_tpu_perf and "downloads" in case:
             for key in case.get("downloads").keys() & {"home", *presets, *config.settings}:
                 message = f"`{key}` names both a download and a variable; rename one"

@@ -21,7 +21,13 @@ from tpu_bench.tree.targets import Targets
 class Zoo:
     """Anything wrong with the root config is raised here, before any case is read."""
 
-    def __init__(self, root: str | None = None, outdir: str | None = None, overrides: Sequence[str] = (), toolchain: str | None = None) -> None:
+    def __init__(
+        self,
+        root: str | None = None,
+        outdir: str | None = None,
+        overrides: Sequence[str] = (),
+        toolchain: str | None = None, more: Sequence[toolchains.Toolchain] = ()) -> None:
+        """`more` are toolchains that the root does not name."""
         found = given_root(root) if root else find_root(Path.cwd())
         self.root = found or bundled_root()
         self.outdir = Path(os.path.abspath((found or Path.cwd()) / os.path.expanduser(outdir or "output")))
@@ -58,7 +64,7 @@ class Zoo:
         if self.baseline and (self.root / self.baseline).exists():
             self.baseline = str(self.root / self.baseline)
         self.data_dir = Path(config.get("data_dir", self.root / "data"))
-        self._config = config
+        self._config, self._more = config, {each.name: each for each in more}
         self.toolchain = self.toolchain_named(toolchain) if toolchain else None
         self.presets = presets | {"outdir": str(self.builds_of(toolchain))}
         self.listeners: dict[str, list[str]] = config.get("listeners", {})
@@ -79,10 +85,12 @@ class Zoo:
     @property
     def toolchain_names(self) -> list[str]:
         node = self._config.settings.get("toolchains")
-        return list(node.data) if node and isinstance(node.data, dict) else []
+        return [*(node.data if node and isinstance(node.data, dict) else ()), *self._more]
 
     def toolchain_named(self, name: str) -> toolchains.Toolchain:
         """Only this one is expanded, so another's variables need not be set."""
+        if name in self._more:
+            return self._more[name]
         if name not in (names := self.toolchain_names):
             hint = suggestion(name, names) or (f"; there is {', '.join(names)}" if names else "")
             raise InputError(f"`toolchains` has no {name!r}{hint}", Location(self.file.path))

@@ -11,7 +11,17 @@ from typing import NamedTuple
 
 from tpu_bench.errors import counted
 from tpu_bench.results.group_results import CaseResult
-from tpu_bench.results.metrics import LOAD, LOWER, STATS, Metric, assumed_direction, definition, direction, on_one_scale
+from tpu_bench.results.metrics import (
+    COSTS,
+    LOAD,
+    LOWER,
+    STATS,
+    Metric,
+    assumed_direction,
+    definition,
+    direction,
+    on_one_scale,
+)
 from tpu_bench.results.outcomes import (
     IMPROVEMENT,
     INCONCLUSIVE,
@@ -23,9 +33,11 @@ from tpu_bench.results.outcomes import (
     Change,
 )
 from tpu_bench.results.owed import Rules
+from tpu_bench.results.paired import Estimate, paired
 from tpu_bench.results.record import NOT_FED, OK, UNSUPPORTED, Record, RowKey
 from tpu_bench.verdict import significance
 from tpu_bench.verdict.common_samples import on_common_samples
+from tpu_bench.verdict.differences import is_unchanged, opponent_as_a_row, software_differences, system_differences
 from tpu_bench.verdict.pairing import pair_up
 
 _NO_SUCH_ROW = "the new side has no such row; if that is meant, move the baseline"
@@ -40,7 +52,16 @@ _THRESHOLD_ALONE = "threshold alone"
 class Compared(NamedTuple):
     change: Change
     row: Record  # the new one, else the old one
-    estimate: significance.Estimate | None = None
+    estimate: Estimate | None = None
+
+    @property
+    def needs_samples(self) -> bool:
+        """Whether timing it again may change its outcome. An alternation that stops early has settled a regression."""
+        verdict, opponent = self.change.verdict, self.row.opponent
+        if not self.estimate or verdict not in (REGRESSION, INCONCLUSIVE):
+            return False
+        is_in_doubt = bool(opponent and opponent.problem and self.row.against)
+        return not is_in_doubt and (verdict == INCONCLUSIVE or self.estimate.share == 1)
 
 
 @dataclass
@@ -68,8 +89,9 @@ class Comparer:
         for a, b in pair_up(old, new, self.rules.across_targets):
             if a and b and a.status == b.status == OK:
                 found += self._metrics(a, b)
+                self._say_what_differs(a, b)
                 if a.feed_digest != b.feed_digest:
-                    feeds[id(b)] = a.fed, b.fed
+                    feeds |= {} if _took_turns(a, b) else {id(b): (a.fed, b.fed)}  # in turns, both get tonight's
                     self.warnings[_FED_DIFFERENTLY if a.fed and b.fed else _FEED_UNKNOWN] += 1
             elif b and b.status == OK:
                 verdict, note = (NOT_COMPARABLE, unknown[b.case]) if b.case in unknown else (NEW, "")
@@ -84,27 +106,60 @@ class Comparer:
         found: list[Compared] = []
         self._look_up_thresholds(new)
         for row in (row for row in new if row.status == OK):
-            theirs = {x: row.metrics[x]._replace(value=y) for x, y in row.against_values.items() if x in row.metrics}
-            old, count = replace(row, metrics=theirs), len(found)
-            names = [name for name in self.judged(old, row) if name in theirs and not (name == "time" and row.against)]
-            found += [Compared(self._by_threshold(old, row, name), row) for name in names]
-            if row.against and row.repeats:
-                ratio, median = statistics.geometric_mean(row.against), statistics.median(row.repeats)
-                change = Change(row.label, SAME, STATS, "p50", "ms", median / ratio, median, ratio - 1)
-                if len(row.against) > 1:
-                    basis = f"{len(row.against)} pairs of processes"
-                    found.append(Compared(replace(change, basis=basis), row, significance.paired(row.against)))
-                else:
-                    verdict = _past(ratio - 1, self.threshold(row))
-                    found.append(Compared(replace(change, verdict=verdict, basis=_THRESHOLD_ALONE), row))
-            elif len(found) == count:
-                note = "its backend did not time the other build"
-                found.append(Compared(Change(row.label, NOT_COMPARABLE, row.table, row.main_metric, note=note), row))
-        return self._concluded(found)
+            self._say_what_differs(opponent_as_a_row(row), row)
+            note = "its backend did not time the other build"
+            absent = Compared(Change(row.label, NOT_COMPARABLE, row.table, row.main_metric, note=note), row)
+            found += list(self._alternated(row)) or [absent]
+        return list(map(_at_best_undecided, self._concluded(found)))
+
+    def _alternated(self, row: Record) -> Iterator[Compared]:
+        old = opponent_as_a_row(row)
+        for name in self.judged(old, row):
+            if name in old.metrics and not (name == "time" and row.against):
+                yield Compared(self._by_threshold(old, row, name), row)
+        if row.against and row.repeats:
+            ratio, median = statistics.geometric_mean(row.against), statistics.median(row.repeats)
+            change = Change(row.label, SAME, STATS, "p50", "ms", median / ratio, median, ratio - 1)
+            if len(row.against) > 1:
+                estimate = paired(row.against, bool(row.opponent and row.opponent.may_stop_early))
+                yield Compared(replace(change, basis=f"{len(row.against)} pairs of processes"), row, estimate)
+            else:
+                verdict = _past(ratio - 1, self.threshold(row))
+                yield Compared(replace(change, verdict=verdict, basis=_THRESHOLD_ALONE), row)
+
+    def _say_what_differs(self, old: Record, new: Record) -> None:
+        differences = software_differences(old, new) + system_differences(old, new) * (not new.is_accuracy)
+        if differences and not self.rules.across_targets:
+            self.warnings[f"the sides differ in {'; '.join(differences)}"] += 1
+        if new.opponent and new.opponent.problem and not new.against:
+            self.warnings[f"not timed in turns with the baseline, since {new.opponent.problem}"] += 1
+
+    def _by_the_machine(self, old: Record, new: Record, name: str) -> Change:
+        change = self._by_threshold(old, new, name)
+        if change.change is None:
+            return change
+        note = "the build, toolchain, driver and kernel are the baseline's, so this change is the machine's"
+        return replace(change, verdict=SAME, basis="nothing has changed", note=note * (change.verdict != SAME))
 
     def _metrics(self, old: Record, new: Record) -> Iterator[Compared]:
         row, old, new = new, _spelt_as(old, new), _spelt_as(new, old)
         obstacle = self._obstacle(old, new)
+        if _took_turns(old, new):
+            yield from self._alternated(row)
+            rest = (name for name in self.judged(old, new) if name not in new.against_values)
+            yield from (Compared(self._by_threshold(old, new, name, obstacle), row) for name in rest)
+            if (
+                (unseen := system_differences(old, new))
+                and not obstacle
+                and min(len(old.repeats), len(new.repeats)) > 1
+            ):
+                change = self._timing(old, new)
+                note = "; ".join(filter(None, [f"to the baseline's own timings, for {unseen[0]}", change.note]))
+                yield Compared(replace(change, note=note), row, significance.unpaired(old, new))
+            return
+        if is_unchanged(old, new) and not obstacle:
+            yield from (Compared(self._by_the_machine(old, new, name), row) for name in self.judged(old, new))
+            return
         other_data = "" if obstacle else _other_data(old, new)
         common = on_common_samples(old, new) if other_data else None
         for name in self.judged(old, new):
@@ -152,7 +207,7 @@ class Comparer:
             known = definition(new.table, name)
             # Rows from a table, or of format 1, do not say what was declared. With no `time`, all was.
             is_declared = any(row.metrics[name].declared for row in (old, new) if name in row.metrics) or (
-                new.table == STATS and old.value("time") is None and bool(known.better)
+                new.table == STATS and old.value("time") is None and bool(known.better) and name not in COSTS
             )
             # The other figures of a search are those of whichever level it ended at.
             is_incidental = "max_load" in old.metrics and new.table == LOAD and name not in ("max_load", "success_rate")
@@ -209,7 +264,7 @@ class Comparer:
 
     def _concluded(self, found: list[Compared]) -> list[Compared]:
         """Decide the timings that have samples. `same` needs an interval that excludes a slowdown."""
-        families: dict[object, list[tuple[int, significance.Estimate]]] = defaultdict(list)
+        families: dict[object, list[tuple[int, Estimate]]] = defaultdict(list)
         for place, (_, row, estimate) in enumerate(found):
             # A shard's rows are corrected for their number together, so joining shards changes nothing.
             families[(case := self.case_of(row)) and case.first_run] += [(place, estimate)] if estimate else []
@@ -230,6 +285,20 @@ class Comparer:
                 note = "; ".join(filter(None, [change.note, f"its case's threshold is {self.threshold(row) * 100:g}%"]))
                 found[place] = found[place]._replace(change=replace(change, note=note))
         return found
+
+
+def _took_turns(old: Record, new: Record) -> bool:
+    return bool(new.against and new.opponent and new.opponent.build and new.opponent.build == old.build.get("id"))
+
+
+def _at_best_undecided(compared: Compared) -> Compared:
+    """An old build on tonight's runtime can show that the build got worse, but not that the runtime did not."""
+    change, opponent = compared.change, compared.row.opponent
+    if not opponent or not opponent.problem:
+        return compared
+    verdict = INCONCLUSIVE if change.verdict in (SAME, IMPROVEMENT) else change.verdict
+    note = "; ".join(filter(None, [change.note, opponent.problem]))
+    return compared._replace(change=replace(change, verdict=verdict, note=note))
 
 
 def _on_other_inputs(compared: Compared, old: str, new: str) -> Compared:

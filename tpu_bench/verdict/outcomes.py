@@ -80,9 +80,9 @@ def judge_changes(group: GroupResults, targets: Collection[str]) -> tuple[list[J
         return [Judgement(kinds.COMPARISON, group.baseline_label, UNDECIDED, f"cannot compare: {error}", 2)], []
     # The row of an unfinished case is reported as that: it has not vanished.
     judged = [
-        _change(change, row, group)
-        for change, row, _ in found
-        if change.verdict != outcomes.VANISHED or (row.case, row.target.lower()) not in group.pending
+        _change(x.change, x.row, group, x.needs_samples)
+        for x in found
+        if x.change.verdict != outcomes.VANISHED or (x.row.case, x.row.target.lower()) not in group.pending
     ]
     warnings = [f"{counted(rows, 'row')}: {text}" for text, rows in comparer.warnings.items()]
     if not baseline:
@@ -192,7 +192,7 @@ def _gate(checked: CheckedGate, group: GroupResults) -> Judgement:
     return judge_gate(result, ids, row)
 
 
-def _change(change: Change, row: Record | None, group: GroupResults) -> Judgement:
+def _change(change: Change, row: Record | None, group: GroupResults, needs_samples: bool = False) -> Judgement:
     outcome, noun = _CHANGES.get(change.verdict, (PASSED, ""))
     if row and change.verdict == outcomes.VANISHED and group.failed_as_expected(row):
         outcome, change = EXCUSED, replace(change, note=f"as expected; {change.note}")
@@ -203,7 +203,7 @@ def _change(change: Change, row: Record | None, group: GroupResults) -> Judgemen
     if row and group.rules.across_targets and not group.case_of(row):  # it is owed on the new side's target
         cases = (cases[0]._replace(target=""),)
     judgement = Judgement(kinds.CHANGE, subject, outcome, reason, int(outcome == FAILED), noun, cases, change, row)
-    judgement = judgement._replace(needs_samples=bool(change.interval) and outcome != PASSED)
+    judgement = judgement._replace(needs_samples=needs_samples)
     if outcome != UNDECIDED:
         return judgement
     judgement = _undecided_unless_strict(judgement, group)

@@ -5,58 +5,14 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from tpu_bench.results.paired import ALPHA, BETWEEN_RUNS, Estimate, estimate
 from tpu_bench.results.record import Record
-from tpu_bench.results.statistics import t_quantile
 
-ALPHA = 0.01  # the chance of any false alarm in one comparison, over all its rows
-# An error that all of a run's processes share, and so cannot show. It grows with how busy the machine was.
-_BETWEEN_RUNS, _BETWEEN_RUNS_BY_LOAD = 0.005, 0.03
-_FIXED_DEGREES_OF_FREEDOM = 30  # those errors are estimates too
+_BETWEEN_RUNS_BY_LOAD = 0.03  # the error that a run's processes share grows with how busy the machine was
 # How strongly a model follows the yardstick: what we assume until its own samples tell, and how well they ever can.
 _SLOPE, _SLOPE_DOUBT, _LEAST_SLOPE_DOUBT = 0.8, 0.3, 0.05
 _QUIET = 0.05  # a process counts half if the machine ran this much below its best
-
-
-class Estimate(NamedTuple):
-    """Of the logarithm of new over old. It has to pass a t-test for each of its errors."""
-
-    value: float
-    errors: Sequence[tuple[float, float]]  # each standard error, with its degrees of freedom
-
-    @property
-    def change(self) -> float:
-        return math.expm1(self.value)
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        width = max(t_quantile(0.975, degrees_of_freedom) * error for error, degrees_of_freedom in self.errors)
-        return math.expm1(self.value - width), math.expm1(min(self.value + width, 50))
-
-    @property
-    def p(self) -> float:
-        """One-sided: how often noise alone would show so much, in this direction."""
-        from scipy.special import stdtr
-
-        return max(float(stdtr(degrees, -abs(self.value) / error)) for error, degrees in self.errors)
-
-
-def paired(ratios: Sequence[float]) -> Estimate:
-    logs = list(map(math.log, ratios))
-    return _estimate(statistics.fmean(logs), [(statistics.variance(logs) / len(logs), len(logs))], _BETWEEN_RUNS**2)
-
-
-def _estimate(value: float, sampled: Sequence[tuple[float, int]], fixed: float) -> Estimate:
-    """`sampled` holds each variance that samples gave, with their number. The `fixed` variance is taken as known.
-
-    The first error has both, and Welch and Satterthwaite's degrees of freedom count the fixed part, so three steady
-    processes are enough. The second has the samples alone: a few noisy ones may lie close together by chance.
-    """
-    own = sum(variance for variance, _ in sampled) + 1e-18
-    doubt = sum(variance**2 / (count - 1) for variance, count in sampled) + 1e-36
-    whole = math.sqrt(own + fixed), (own + fixed) ** 2 / (doubt + fixed**2 / _FIXED_DEGREES_OF_FREEDOM)
-    return Estimate(value, [whole, (math.sqrt(own), own**2 / doubt)])
 
 
 def share_a_yardstick(old: Record, new: Record) -> bool:
@@ -77,8 +33,8 @@ def unpaired(old: Record, new: Record) -> Estimate:
         for record in (old, new)
     )
     slope, doubt = _slope(a, b) if has_yardstick else (0, 0)
-    shared = _BETWEEN_RUNS + _BETWEEN_RUNS_BY_LOAD * math.hypot(a.mean_load, b.mean_load)
-    return _estimate(
+    shared = BETWEEN_RUNS + _BETWEEN_RUNS_BY_LOAD * math.hypot(a.mean_load, b.mean_load)
+    return estimate(
         b.time - a.time - slope * (b.load - a.load),
         [(side.variance_of_mean(slope), side.count) for side in (a, b)],
         (doubt * (b.load - a.load)) ** 2 + shared**2,

@@ -35,6 +35,7 @@ def _tools(case: CaseResult, run: Run) -> dict[tuple[str, ...], str]:
     """A case's own environment may choose other tools, so only cases with the same one are held to each other."""
     ours = {name: version for name, version in run.about.get("tools", {}).items() if name in ("tpu-bench", "python")}
     used = {name: version for row in case.records for name, version in row.tools.items() if name not in _NOT_SOFTWARE}
+    used.update(("toolchain", row.toolchain["identity"]) for row in case.records if "name" in row.toolchain)
     place = case.owed.target.lower(), case.owed.environment
     return {(name,): version for name, version in ours.items()} | {
         (name, *place): version for name, version in (used | case.owed.programs).items()

@@ -10,7 +10,10 @@ from tpu_bench.backends import Model, Variant
 from tpu_bench.backends.in_process import InProcessBackend
 from tpu_bench.engine.step import ALL_CORES, StepArgs, call
 from tpu_bench.errors import InputError
+from tpu_bench.models import runtime_file
 from tpu_bench.plan import Plan
+
+SESSION = "tpu_bench.runtimes.iree:Session"
 
 
 class CompileArgs(StepArgs):
@@ -21,6 +24,7 @@ class CompileArgs(StepArgs):
 
 class Iree(InProcessBackend):
     packages, extra = ("iree-base-compiler", "iree-base-runtime"), "iree"
+    module = "iree.runtime"
 
     def supports(self, plan: Plan, prec: str) -> bool:
         return prec == "FP32"
@@ -30,12 +34,16 @@ class Iree(InProcessBackend):
         if lower := next((name for name, value in options.items() if "demote" in name and "16" in name + value), None):
             raise InputError(f"with {lower}, the row would say FP32 and be wrong", plan.case.target.where)
         command = call(f"{__name__}.build:build", CompileArgs(model, dict(options), artifact))
-        inputs, outputs = [model.onnx, *model.feed_files], [artifact, artifact.with_suffix(".json")]
-        plan.add_build("build-FP32", command, inputs=inputs, outputs=outputs, cores=ALL_CORES, tools=[self.tool(plan)])
+        inputs, outputs = (
+            [model.onnx, *model.feed_files],
+            [artifact, artifact.with_suffix(".json"), runtime_file(artifact)],
+        )
+        fields = {"cores": ALL_CORES, "tools": [self.tool(plan)], **plan.runtime_fields("build_env")}
+        plan.add_build("build-FP32", command, inputs=inputs, outputs=outputs, **fields)
         return [Variant("FP32", artifact)]
 
     def session(self, plan: Plan) -> dict[str, Any]:
-        return {"open": f"{__name__}.session:Session"}
+        return {"open": SESSION}
 
 
 BACKEND = Iree()

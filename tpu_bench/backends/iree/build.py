@@ -5,18 +5,17 @@ from __future__ import annotations
 import re
 import shlex
 import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
 
-from tpu_bench.backends.iree import CompileArgs
-from tpu_bench.backends.iree.session import Session
+from tpu_bench.backends.iree import SESSION, CompileArgs
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.errors import BenchError
-from tpu_bench.models.feed import prove_it_runs
 from tpu_bench.models.onnx_file import graph_inputs, opset_of, tensor_of
+from tpu_bench.models.runtime_process import toolchains_interpreter
+from tpu_bench.models.trial import try_out
 from tpu_bench.system.files import atomic_write, write_json
 from tpu_bench.system.redaction import shorten
 
@@ -56,7 +55,7 @@ def build(args: CompileArgs) -> None:
                 _compile(mlir, _FLAGS | _FALLBACK_FLAGS | own, partial)
     finally:
         mlir.unlink(missing_ok=True)  # twice the size of the weights
-    prove_it_runs(Session(str(artifact)), args.model.facts, "FP32")
+    try_out({"open": SESSION, "artifact": artifact}, args.model.facts, "FP32", artifact)
 
 
 def _compile(mlir: Path, flags: Mapping[str, str], module: Path) -> None:
@@ -66,8 +65,9 @@ def _compile(mlir: Path, flags: Mapping[str, str], module: Path) -> None:
 
 def _run(program: str, module: str, *arguments: str) -> None:
     print(shlex.join([program, *arguments]), flush=True)
-    command = [sys.executable, "-m", module, *arguments]
-    done = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
+    interpreter = toolchains_interpreter()
+    command = [interpreter.python, "-m", module, *arguments]
+    done = subprocess.run(command, env=interpreter.environment, stderr=subprocess.PIPE, text=True, errors="replace")
     lines = [shorten(line, 300) for line in done.stderr.splitlines()[:200]]  # it may quote whole weights
     print(*lines, sep="\n")
     if done.returncode:

@@ -7,10 +7,11 @@ from typing import Any
 
 from tpu_bench.backends import Finding, Model, Variant
 from tpu_bench.backends.in_process import ONNX_RUNTIME_BUILDS, InProcessBackend, runtime
-from tpu_bench.backends.onnxruntime.provider_options import GPUS
-from tpu_bench.backends.probe import ask
+from tpu_bench.backends.probe import ask, where_to_ask
 from tpu_bench.engine.needs import Need
+from tpu_bench.errors import InputError
 from tpu_bench.plan import Plan, installed_version
+from tpu_bench.runtimes.onnxruntime.provider_options import GPUS
 from tpu_bench.tree.targets import CPU_PROVIDER
 
 _GPU_FIX = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]' nvidia-ml-py"
@@ -18,6 +19,7 @@ _CUDA_VERSIONS = "that brings CUDA 13; add `<1.27` after the `]` for CUDA 12"
 
 
 class OnnxRuntime(InProcessBackend):
+    module = "onnxruntime"
     threads_option = "intra_op_num_threads"
 
     def supports(self, plan: Plan, prec: str) -> bool:
@@ -34,7 +36,11 @@ class OnnxRuntime(InProcessBackend):
 
     def session(self, plan: Plan) -> dict[str, Any]:
         target = plan.case.target
-        session = {"open": f"{__name__}.session:Session", "provider": target.provider, "options": target.options}
+        session = {
+            "open": "tpu_bench.runtimes.onnxruntime.session:Session",
+            "provider": target.provider,
+            "options": target.options,
+        }
         return session | ({"options_at": target.where} if target.options else {})
 
     def devices(self, plan: Plan) -> tuple[str, ...]:
@@ -42,6 +48,12 @@ class OnnxRuntime(InProcessBackend):
 
     def tool(self, plan: Plan) -> Need:
         provider, message = plan.case.target.provider, "ONNX Runtime is not installed"
+        if plan.case.toolchain:
+            found = plan.find("ONNX Runtime's providers", providers, *where_to_ask(plan), beside=[plan.measurer]).answer
+            lacks = f"the ONNX Runtime of the toolchain {plan.case.toolchain.name} has no {provider}"
+            problem = InputError(f"{lacks}, only {', '.join(found or ())}", plan.case.toolchain.where)
+            plan.unmet_requirement = plan.unmet_requirement or (problem if found and provider not in found else None)
+            return self.tool_of_a_toolchain(plan, is_there=bool(found))
         if provider != CPU_PROVIDER:
             others = plan.find("ONNX Runtime's providers", providers, beside=[plan.measurer]).answer or ()
             hint = (
@@ -66,8 +78,8 @@ class OnnxRuntime(InProcessBackend):
         return [Finding("ONNX Runtime", bool(builds), found), Finding("CUDA provider", has_cuda, cuda)]
 
 
-def providers() -> tuple[str, ...]:
-    return ask("onnxruntime", "onnxruntime.get_available_providers()")
+def providers(*toolchain: Any) -> tuple[str, ...]:
+    return ask("onnxruntime", "onnxruntime.get_available_providers()", *toolchain)
 
 
 def runtime_with(provider: str) -> str:

@@ -6,8 +6,7 @@ import shutil
 from pathlib import Path
 
 from tpu_bench.backends import BuildArgs
-from tpu_bench.models.feed import prove_it_runs
-from tpu_bench.models.session import open_session
+from tpu_bench.models.trial import try_out
 from tpu_bench.system.files import atomic_write
 
 
@@ -21,7 +20,7 @@ def build(args: BuildArgs) -> None:
             convert_to_fp16(args.source, partial)
         else:
             shutil.copyfile(args.source, partial)
-        prove_it_runs(open_session({**args.session, "artifact": str(partial)}), args.facts, args.prec)
+        try_out({**args.session, "artifact": partial}, args.facts, args.prec, args.artifact)
 
 
 def convert_to_fp16(source: Path, destination: Path) -> None:

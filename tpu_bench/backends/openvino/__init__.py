@@ -7,7 +7,7 @@ from typing import Any
 
 from tpu_bench.backends import Model, Variant
 from tpu_bench.backends.in_process import InProcessBackend
-from tpu_bench.backends.probe import ask
+from tpu_bench.backends.probe import ask, where_to_ask
 from tpu_bench.errors import InputError
 from tpu_bench.plan import Plan
 from tpu_bench.tree import Case
@@ -15,6 +15,7 @@ from tpu_bench.tree import Case
 
 class OpenVino(InProcessBackend):
     packages, extra = ("openvino",), "openvino"
+    module = "openvino"
     threads_option = "INFERENCE_NUM_THREADS"
 
     def supports(self, plan: Plan, prec: str) -> bool:
@@ -22,7 +23,14 @@ class OpenVino(InProcessBackend):
         if prec in ("FP32", "INT8"):
             return True
         # With no answer the build is tried, and shows what is wrong.
-        found = plan.find("OpenVINO's precisions", ask, "openvino", question, beside=[plan.measurer, self.tool(plan)])
+        found = plan.find(
+            "OpenVINO's precisions",
+            ask,
+            "openvino",
+            question,
+            *where_to_ask(plan),
+            beside=[plan.measurer, self.tool(plan)],
+        )
         return prec in (found.answer or [prec])
 
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
@@ -33,7 +41,7 @@ class OpenVino(InProcessBackend):
 
     def session(self, plan: Plan) -> dict[str, Any]:
         properties = {name: value for name, value in plan.case.target.options.items() if name != "device"}
-        return {"open": f"{__name__}.session:Session", "device": _device(plan.case), "properties": properties}
+        return {"open": "tpu_bench.runtimes.openvino:Session", "device": _device(plan.case), "properties": properties}
 
     def devices(self, plan: Plan) -> tuple[str, ...]:
         if (device := _device(plan.case)) == "CPU":

@@ -2,38 +2,30 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Any
-
 import onnx
-import openvino
 
 from tpu_bench.backends import BuildArgs
-from tpu_bench.backends.onnxruntime.quantize import quantize
-from tpu_bench.backends.openvino.session import PRECISION_NOTE
-from tpu_bench.models.feed import prove_it_runs
 from tpu_bench.models.onnx_file import graph_inputs
-from tpu_bench.models.session import open_session
+from tpu_bench.models.runtime_process import RuntimeProcess, toolchains_interpreter
+from tpu_bench.models.trial import try_out
 
 
 def build(args: BuildArgs) -> None:
-    quantised = args.artifact.with_name(".partial.INT8.onnx")
+    process, quantised = RuntimeProcess(toolchains_interpreter()), args.artifact.with_name(".partial.INT8.onnx")
+    graph = onnx.load(args.source)
+    names = [[value.name for value in values] for values in (graph_inputs(graph), graph.graph.output)]
+    del graph
     try:
         if args.calibration:
+            from tpu_bench.backends.onnxruntime.quantize import quantize
+
             quantize(args.source, quantised, args.calibration, args.facts)
-        model = openvino.Core().read_model(quantised if args.calibration else args.source)
-        _restore_names(model, args.source)
-        model.set_rt_info(args.prec, PRECISION_NOTE)
-        openvino.save_model(model, str(args.artifact), compress_to_fp16=False)
+        paths = {"source": quantised if args.calibration else args.source, "destination": args.artifact}
+        arguments = paths | {"prec": args.prec, "inputs": names[0], "outputs": names[1]}
+        process.ask("call", "tpu_bench.runtimes.openvino:convert", arguments)
+        process.runtime_files()
     finally:
+        process.close()
         if args.calibration:
             quantised.unlink(missing_ok=True)
-    prove_it_runs(open_session({**args.session, "artifact": str(args.artifact)}), args.facts, args.prec)
-
-
-def _restore_names(model: Any, source: Path) -> None:
-    """An input or an output also gets the names of the idle operators that OpenVINO removes beside it."""
-    graph = onnx.load(source)
-    for ports, values in ((model.inputs, graph_inputs(graph)), (model.outputs, graph.graph.output)):
-        for port, value in zip(ports, values, strict=True):
-            port.get_tensor().set_names({value.name})
+    try_out({**args.session, "artifact": args.artifact}, args.facts, args.prec, args.artifact)

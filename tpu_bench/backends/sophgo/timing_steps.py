@@ -79,7 +79,9 @@ def _add_step(
     )
     on_the_chip: dict[str, Any] = {}
     if source == "board":
-        board = toolchain.board(plan, toolchain.has_bmrt_test, case.environment("run_env").get("PATH"), or_else=NO_BOARD)
+        board = toolchain.board(
+            plan, toolchain.has_bmrt_test, case.environment("run_env").get("PATH"), or_else=NO_BOARD
+        )
         on_the_chip = {"devices": tuple(map(str, options.devices)), "cores": 0, "requires": [board]}
     plan.add_programs_timing(
         title,

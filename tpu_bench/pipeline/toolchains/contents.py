@@ -35,12 +35,17 @@ def contents_of(toolchain: Toolchain) -> ToolchainContents:
     packages = {_normal(name): version for name, (version, _) in found.items()}
     named = {_normal(word) for line in toolchain.pip for word in re.findall(r"[\w.-]+", line)[:1]}
     direct = {_normal(name): json.loads(origin) for name, (_, origin) in found.items() if origin}
-    shown = [x for x in sorted(packages, key=lambda x: (x == "numpy", x)) if x in (*named, *direct) or _RUNTIMES.fullmatch(x)]
+    shown = [
+        x for x in sorted(packages, key=lambda x: (x == "numpy", x)) if x in (*named, *direct) or _RUNTIMES.fullmatch(x)
+    ]
     versions = [*(f"{name} {packages[name]}" for name in shown), *[f"Python {python}"] * bool(python)]
 
     # Neither a secret nor what each machine inherits by itself makes another toolchain.
     root = os.path.dirname(toolchain.where.file)
-    env = [redact(f"{x}={y}".replace(os.environ.get(x) or "\0", "").replace(root or "\0", "")) for x, y in toolchain.given_env]
+    env = [
+        redact(f"{x}={y}".replace(os.environ.get(x) or "\0", "").replace(root or "\0", ""))
+        for x, y in toolchain.given_env
+    ]
     inputs = [
         remembered(f"toolchain {x}", data_digest(list(stamps_under(x))), partial(programs.contents.digest, x))
         for x in toolchain.inputs
@@ -58,12 +63,16 @@ def _normal(package: str) -> str:
 def _ask_its_python(toolchain: Toolchain) -> tuple[str, dict[str, Any]]:
     env = {**os.environ, **toolchain.for_its_python}
     try:
-        done = subprocess.run([toolchain.python, "-c", _LIST_PACKAGES], capture_output=True, text=True, env=env, cwd="/")
+        done = subprocess.run(
+            [toolchain.python, "-c", _LIST_PACKAGES], capture_output=True, text=True, env=env, cwd="/"
+        )
         problem = done.stderr.strip().rpartition("\n")[2] or "it is no Python"
         version, found = json.loads(done.stdout.strip().rpartition("\n")[2])
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else problem
-        raise InputError(f"the toolchain {toolchain.name}: cannot run {toolchain.python}: {cause}", toolchain.where) from None
+        raise InputError(
+            f"the toolchain {toolchain.name}: cannot run {toolchain.python}: {cause}", toolchain.where
+        ) from None
     return version, {name: each for name, each in found.items() if name != "null"}
 
 

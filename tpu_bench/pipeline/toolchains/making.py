@@ -78,7 +78,7 @@ def _warn_if_not_pinned(toolchain: Toolchain, folder: Path) -> None:
 
 
 def _make(toolchain: Toolchain, folder: Path, lock: int) -> None:
-    """An environment cannot be moved, so it is made in its place. The installer holds the lock too, if we are killed."""
+    """An environment cannot be moved, so it is made in its place. The installer keeps the lock if we are killed."""
     note(f"making the toolchain {toolchain.name}: {redact(', '.join(toolchain.pip))}")
     shutil.rmtree(folder, ignore_errors=True)
     try:

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
-from tpu_bench.results.record import Metric
+from tpu_bench.runtimes.session import Reading
 from tpu_bench.system.files import MIB
 
 _POLL_SECONDS = 0.004
@@ -42,8 +42,8 @@ class Gpu:
         return {"device": str(name)} if (name := self._ask("Name")) else {}
 
     @contextmanager
-    def metering(self) -> Iterator[dict[str, Metric]]:
-        metrics: dict[str, Metric] = {}
+    def metering(self) -> Iterator[dict[str, Reading]]:
+        metrics: dict[str, Reading] = {}
         stop = threading.Event()
         with ThreadPoolExecutor(1) as pool:
             mean = pool.submit(self._mean_milliwatts, stop)
@@ -52,8 +52,8 @@ class Gpu:
             finally:
                 stop.set()
         milliwatts = mean.result()
-        metrics["power"] = Metric(milliwatts and milliwatts / 1000, "W")
-        metrics["device_memory"] = Metric((held := self._held_memory()) and held / MIB, "MiB")
+        metrics["power"] = Reading(milliwatts and milliwatts / 1000, "W")
+        metrics["device_memory"] = Reading((held := self._held_memory()) and held / MIB, "MiB")
 
     def _mean_milliwatts(self, stop: threading.Event) -> float | None:
         """The energy counter moves only every 20 to 100 ms, so measure from its first move to its last."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tpu_bench.errors import BenchError, counted
-from tpu_bench.tree.targets import CPU_PROVIDER
+from tpu_bench.runtimes.onnxruntime.provider_options import CPU_PROVIDER
 
 COMPUTE_OPS = re.compile("Conv|MatMul|Gemm|Attention|LSTM|GRU|RNN|Einsum")
 Kernel = Mapping[str, Any]

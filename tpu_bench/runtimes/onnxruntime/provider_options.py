@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from tpu_bench.backends.devices import numbered_device
 from tpu_bench.errors import InputError
-from tpu_bench.tree.targets import CPU_PROVIDER
+from tpu_bench.runtimes.devices import numbered_device
 
-CUDA, TENSORRT, OPENVINO = (f"{name}ExecutionProvider" for name in ("CUDA", "Tensorrt", "OpenVINO"))
+CPU_PROVIDER, CUDA, TENSORRT, OPENVINO = (
+    f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt", "OpenVINO")
+)
 GPUS = ("CUDA", "Tensorrt", "NvTensorRT", "ROCM", "MIGraphX")
 REFUSE_UNKNOWN_OPTIONS = (*GPUS, "CANN", "OpenVINO")
 _TAKE_DEVICE_ID = (*GPUS, "CANN", "Dml", "QNN")

@@ -13,18 +13,22 @@ from typing import Any
 
 import onnxruntime
 
-from tpu_bench.backends.onnxruntime import placement
-from tpu_bench.backends.onnxruntime.nvml import Gpu
-from tpu_bench.backends.onnxruntime.provider_options import CUDA, TENSORRT, caveats, provider_list, refuse_precision
-from tpu_bench.backends.onnxruntime.settings import apply_options, unread_options
-from tpu_bench.engine.child import granted_cores, granted_device
+from tpu_bench.engine.grants import default_threads, granted_device
 from tpu_bench.errors import BenchError, InputError, Location
-from tpu_bench.models import session
-from tpu_bench.models.session import OPEN, Arrays, Tensor
-from tpu_bench.results.record import Metric
-from tpu_bench.system import machine
+from tpu_bench.runtimes import session
+from tpu_bench.runtimes.onnxruntime import placement
+from tpu_bench.runtimes.onnxruntime.nvml import Gpu
+from tpu_bench.runtimes.onnxruntime.provider_options import (
+    CPU_PROVIDER,
+    CUDA,
+    TENSORRT,
+    caveats,
+    provider_list,
+    refuse_precision,
+)
+from tpu_bench.runtimes.onnxruntime.settings import apply_options, unread_options
+from tpu_bench.runtimes.session import OPEN, Arrays, Reading, Tensor
 from tpu_bench.system.files import read_json
-from tpu_bench.tree.targets import CPU_PROVIDER
 
 _TOO_NEW = re.compile("ValidateOpsetForDomain|Unsupported model IR version")
 _INTEGER = re.compile("^Q|Integer|Quantize")
@@ -33,6 +37,8 @@ _PRECISIONS |= dict.fromkeys(("int8", "uint8"), "INT8")
 
 
 class Session(session.Session):
+    inferences_in_bind = 1
+
     def __init__(
         self,
         artifact: str,
@@ -48,8 +54,7 @@ class Session(session.Session):
         self._kernels: list[placement.Kernel] | None = None
         settings = onnxruntime.SessionOptions()
         settings.enable_profiling, settings.profile_file_prefix = True, f"{self._scratch.name}/profile"
-        # Its own default counts the host's cores, whatever share of them a container has.
-        settings.intra_op_num_threads = threads or min(granted_cores(), machine.physical_cores())
+        settings.intra_op_num_threads = threads or default_threads()
         try:
             refuse_precision(provider, options, os.environ, prec)
             providers = provider_list(provider, apply_options(settings, options, provider), self._device, prec)
@@ -77,6 +82,7 @@ class Session(session.Session):
         self.inputs = [_tensor(value) for value in self._session.get_inputs()]
         self.outputs = [_tensor(value) for value in self._session.get_outputs()]
         self.tools = {"onnxruntime": onnxruntime.__version__, "threads": str(settings.intra_op_num_threads)}
+        self.commit = "".join(re.findall(r"git-commit-id=(\w+)", onnxruntime.get_build_info()))
         if provider != CPU_PROVIDER:
             self.tools |= {"provider": provider, **(self._gpu.describe() if self._gpu else {})}
 
@@ -128,7 +134,7 @@ class Session(session.Session):
         return Counter(_PRECISIONS[name] for name in types if name in _PRECISIONS)
 
     @contextmanager
-    def metering(self) -> Iterator[dict[str, Metric]]:
+    def metering(self) -> Iterator[dict[str, Reading]]:
         with self._gpu.metering() if self._gpu else super().metering() as metrics:
             yield metrics
 

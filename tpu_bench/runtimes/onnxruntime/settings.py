@@ -9,10 +9,9 @@ from typing import Any
 
 import onnxruntime
 
-from tpu_bench.backends.onnxruntime.provider_options import REFUSE_UNKNOWN_OPTIONS
 from tpu_bench.errors import InputError, suggestion
+from tpu_bench.runtimes.onnxruntime.provider_options import CPU_PROVIDER, REFUSE_UNKNOWN_OPTIONS
 from tpu_bench.system.files import MIB
-from tpu_bench.tree.targets import CPU_PROVIDER
 
 _ATTRIBUTES = [name for name, x in vars(onnxruntime.SessionOptions).items() if isinstance(x, property) and x.fset]
 _OURS = ("enable_profiling", "profile_file_prefix")

@@ -1,0 +1,71 @@
+"""Knows a runtime by the content of all that its process has loaded, and remembers the way to it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from tpu_bench.engine.programs import C_RUNTIME, contents
+from tpu_bench.models.runtime_process import Interpreter, RemoteSession
+from tpu_bench.system.files import data_digest
+from tpu_bench.system.redaction import is_secret_name, redact
+
+CHOOSING_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "LD_PRELOAD")
+
+
+class Runtime(msgspec.Struct):
+    python: str
+    env: dict[str, str]  # what chose it
+    files: dict[str, str]  # each one's digest. The C runtime is the system's, and is not among them
+    tools: dict[str, str]
+    commit: str = ""
+    version: Literal[1] = 1
+
+    @property
+    def identity(self) -> str:
+        return data_digest(sorted(set(self.files.values())))[:12]
+
+    @property
+    def text(self) -> str:
+        return " ".join(next(iter(self.tools.items()), ("its runtime",)))
+
+    def is_within(self, other: Runtime) -> bool:
+        """The other may have more, such as an allocator from `run_env`."""
+        return set(self.files.values()) <= set(other.files.values())
+
+    def way_from(self, ours: Runtime) -> Interpreter:
+        """Its own place may be gone, while ours holds the same."""
+        chosen = ours if self.identity == ours.identity else self
+        return Interpreter(chosen.python, {**self.env, **{name: chosen.env.get(name) for name in CHOOSING_VARIABLES}})
+
+
+def runtime_of(session: RemoteSession) -> Runtime:
+    """Ask before the first inference, which may load more."""
+    interpreter = session.process.interpreter
+    env = {
+        name: value
+        for name, value in interpreter.environment.items()
+        if name in (*CHOOSING_VARIABLES, *interpreter.env)
+    }
+    files = digests_of(file for file in session.process.runtime_files() if not C_RUNTIME.search(file))
+    tools = {name: str(text) for name, text in session.tools.items() if name != "threads"}
+    return Runtime(interpreter.python, without_secrets(env), files, tools, session.commit)
+
+
+def digests_of(files: Iterable[str]) -> dict[str, str]:
+    return {file: contents.digest(file) for file in files}
+
+
+def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not is_secret_name(name) and redact(value) == value}
+
+
+def read_runtime(file: Path) -> Runtime | None:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=Runtime) if os.path.exists(file) else None
+    except msgspec.DecodeError:
+        return None

@@ -1,0 +1,50 @@
+"""Tells each timing what it is to take turns with: the baseline's kept build, or another toolchain's."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from tpu_bench.engine.step import arguments_of, is_call_of, with_arguments
+from tpu_bench.pipeline.plan import Work
+from tpu_bench.results.owed import Baseline, Rules
+from tpu_bench.results.record import Record, RowKey
+from tpu_bench.timing import REPEAT, TIME_SESSION
+
+
+def aim_timings(work: Work, baseline: Baseline | None, rules: Rules, stores: Sequence[Path]) -> None:
+    """`stores` hold kept builds; tonight's go to the first."""
+    olds: dict[RowKey, list[Record]] = defaultdict(list)
+    for row in baseline.rows if baseline else ():
+        olds[_loose(row)].append(row)
+    rows = max(sum(len(plan.measurements) for plan in work.plans), len(baseline.rows) if baseline else 0)
+    for plan in work.plans:
+        threshold = rules.threshold if (own := plan.thresholds.get("threshold")) is None else own
+        for each in plan.measurements:
+            if each.step and is_call_of(each.step, TIME_SESSION):
+                old = _closest(olds[_loose(each.blank)], each.blank)
+                build = old.build.get("id", "unknown") if old else ""
+                changes = {"stores": list(stores), "baseline_build": build, "threshold": threshold, "rows": rows}
+                work.steps[each.step.id] = with_arguments(each.step, **changes)
+
+
+def aim_programs_at(work: Work, other: Work) -> None:
+    """Under another toolchain a command may be another, so the old side is the one that was planned for that."""
+    for step in [each for each in work.steps.values() if is_call_of(each, REPEAT) and each.id in other.steps]:
+        theirs = other.steps[step.id]
+        names = (name for name in {**step.env, **theirs.env} if step.env.get(name) != theirs.env.get(name))
+        env = {name: theirs.env.get(name, os.environ.get(name)) for name in names}
+        work.steps[step.id] = with_arguments(step, against=arguments_of(theirs)["arguments"], against_env=env)
+
+
+def _loose(row: Record) -> RowKey:
+    return row.key._replace(shape="", threads="")
+
+
+def _closest(rows: Sequence[Record], blank: Record) -> Record | None:
+    """A step may fill in its row's shape, and a comparison pairs single rows whatever their threads."""
+    shaped = [row for row in rows if not blank.shape or row.key.shape == blank.key.shape]
+    exact = [row for row in shaped if row.key.threads == blank.key.threads]
+    return (exact or shaped)[0] if len(exact or shaped) == 1 else None

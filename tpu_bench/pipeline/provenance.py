@@ -1,0 +1,55 @@
+"""Adds to a step's rows what only the planner and the cache know: their toolchain, and what their build cost."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tpu_bench.engine.cache import Cache
+from tpu_bench.engine.step import Step
+from tpu_bench.pipeline.plan import Work
+from tpu_bench.results.record import STATS, Metric, Opponent, Record
+from tpu_bench.system.files import MIB, text_digest
+
+
+@dataclass
+class Provenance:
+    work: Work
+    cache: Cache
+    toolchain: Mapping[str, str]
+    old_toolchain: Mapping[str, str]  # with --against
+
+    def added_to(self, row: Record, step: Step) -> Record:
+        unnamed = row.build.get("runtime") or (step.tool and text_digest(step.tool)[:12])
+        toolchain = {**({"identity": unnamed} if unnamed else {}), **row.toolchain, **self.toolchain}
+        opponent = row.opponent
+        if self.old_toolchain and (row.against or row.against_values):
+            opponent = replace(opponent or Opponent(), toolchain=self.old_toolchain)
+        costs = {name: cost for name, cost in self._costs(step).items() if name not in row.metrics}
+        metrics = {**row.metrics, **costs} if row.table == STATS else row.metrics
+        return replace(row, toolchain=toolchain, opponent=opponent, metrics=metrics)
+
+    def _costs(self, step: Step) -> dict[str, Metric]:
+        """The figures are from when each build step last ran."""
+        earlier, seen = list(step.needs), set(step.needs)
+        for each in earlier:
+            further = [need for need in self.work.steps[each].needs if need not in seen]
+            earlier += further
+            seen.update(further)
+        builds = [each for each in earlier if each in self._builds]
+        # A tpu-perf case is built by another invocation.
+        builds = builds or [self._makers[x] for x in step.inputs if not step.needs and x in self._makers]
+        seconds, peaks = ([self.cache.last(each, fact) for each in builds] for fact in ("seconds", "peak_memory"))
+        if not builds or None in seconds:
+            return {}
+        peak = None if None in peaks else max(peaks) / MIB
+        return {"build_time": Metric(sum(seconds), "s"), "build_memory": Metric(peak, "MiB")}
+
+    @cached_property
+    def _builds(self) -> set[str]:
+        return {step for plan in self.work.plans for step in plan.compiling}
+
+    @cached_property
+    def _makers(self) -> dict[str, str]:
+        return {path: step for step in self.cache.known_steps() for path in self.cache.outputs(step)}

@@ -1,0 +1,83 @@
+"""The two sides of a stage: its own toolchain, and whatever --against names."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from tpu_bench import plan
+from tpu_bench.engine.step import Step
+from tpu_bench.errors import InputError, suggestion
+from tpu_bench.pipeline.options import Options
+from tpu_bench.pipeline.plan import Work, plan_work
+from tpu_bench.pipeline.toolchains.contents import contents_of
+from tpu_bench.pipeline.toolchains.making import made
+from tpu_bench.plan import ToolchainContents
+from tpu_bench.results.history import ACCEPTED, LATEST, PREVIOUS
+from tpu_bench.results.run import RUN_FILE
+from tpu_bench.system.files import STATE_FOLDER
+from tpu_bench.tree import BuildTree, Case, Selected, Selection, toolchains
+from tpu_bench.tree.zoo import Zoo
+
+
+class OldSide(NamedTuple):
+    tree: BuildTree
+    selected: Selected
+    work: Work
+    toolchain: Mapping[str, str]
+
+
+def with_old_side(options: Options) -> Options:
+    """Read --against as an outdir, else as a toolchain, else as a run or a tag, which is a baseline."""
+    if options.against is None or options.against_toolchain:
+        return options
+    path, name, zoo = options.against, str(options.against), options.zoo()
+    if name in zoo.toolchain_names and not (path / STATE_FOLDER).is_dir():
+        return replace(options, against=zoo.builds_of(name), against_toolchain=name)
+    if path.is_dir() and not (path / RUN_FILE).exists():
+        return replace(options, against=Path(os.path.abspath(path)))
+    known = [LATEST, PREVIOUS, ACCEPTED, *(x for run in options.history().runs for x in (run.id, *run.tags))]
+    if name not in known and not path.is_dir():
+        hint = suggestion(name, [*zoo.toolchain_names, *known])
+        raise InputError(f"argument --against: {name!r} is not a folder, a toolchain, a run or a tag{hint}")
+    return replace(options, against=None, baseline=name)
+
+
+def other_side(options: Options, zoo: Zoo) -> Options | None:
+    """Return the options that plan the old side, if it may have another toolchain than ours."""
+    if not (folder := options.against):
+        return None
+    is_a_toolchains = folder.parent.name == toolchains.FOLDER and folder.name in zoo.toolchain_names
+    if not is_a_toolchains and not options.toolchain:
+        return None
+    outdir, toolchain = (folder.parent.parent, folder.name) if is_a_toolchains else (folder, None)
+    return replace(options, outdir=str(outdir), toolchain=toolchain, against=None, against_toolchain=None)
+
+
+def prepared(zoo: Zoo, stack: ExitStack) -> ToolchainContents:
+    if not zoo.toolchain:
+        return ToolchainContents()
+    stack.enter_context(made(zoo.toolchain))
+    return contents_of(zoo.toolchain)
+
+
+def plan_other_side(options: Options, cases: Sequence[Case], planning: plan.Options) -> OldSide:
+    tree, wanted = options.tree(), {case.label for case in cases}
+    files = list(dict.fromkeys(case.file for case in cases))
+    found = tree.select(Selection(models=files, mlir=options.mlir), is_rerun=True)
+    selected = Selected([case for case in found.cases if case.label in wanted])
+    work = plan_work("run", selected, planning, may_be_empty=True)
+    for error in work.broken.values() if options.toolchain else ():
+        raise InputError(f"--against {options.toolchain}: {error.message}", error.where)
+    return OldSide(tree, selected, work, planning.toolchain.facts)
+
+
+def steps_before_timings(work: Work) -> list[Step]:
+    later = {each.step.id for own in work.plans for each in own.measurements if each.step}
+    for step in work.steps.values():
+        later |= set() if later.isdisjoint((*step.needs, *step.after)) else {step.id}
+    return [step for step in work.steps.values() if step.id not in later]

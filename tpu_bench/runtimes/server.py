@@ -1,0 +1,104 @@
+"""A runtime's process: holds one Session, and does what its step asks."""
+
+from __future__ import annotations
+
+import gc
+import pkgutil
+import re
+import sys
+import sysconfig
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from tpu_bench.engine.watching.loaded import loaded_here
+from tpu_bench.errors import BenchError, InputError
+from tpu_bench.runtimes import wire
+from tpu_bench.runtimes.rounds import Turn, repeat, warm_up
+from tpu_bench.runtimes.session import Arrays, Session
+
+_BRIEF_ROUND = 10.0  # ms; after a pause, so brief a round would show that the caches are cold
+_METERED = Turn(1.0, sys.maxsize)
+
+
+class Server:
+    """A step may ask for any of these methods."""
+
+    session: Session
+    _round: Callable[[], object]
+    _usual = _wall = _cpu = 0.0
+
+    def call(self, function: str, arguments: Mapping[str, Any]) -> Any:
+        return pkgutil.resolve_name(function)(**arguments)
+
+    def open(self, function: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        opener, started = pkgutil.resolve_name(function), time.perf_counter()
+        self.session = model = opener(**arguments)
+        about = {
+            "milliseconds": (time.perf_counter() - started) * 1000,
+            "inputs": model.inputs,
+            "outputs": model.outputs,
+        }
+        return about | {"tools": dict(model.tools), "commit": model.commit, "notes": model.notes}
+
+    def infer(self, arrays: Arrays) -> tuple[Arrays, object]:
+        """The notes may grow with the first inference."""
+        return list(self.session.infer(arrays)), self.session.notes
+
+    def precisions(self) -> dict[str, int]:
+        return self.session.precisions()
+
+    def loaded(self) -> dict[str, list[str]]:
+        """`own` is the part that does not belong to the runtime: our code, and Python's own modules."""
+        found, ours, standard = loaded_here(), f"{Path(__file__).parent.parent}/", f"{sysconfig.get_path('stdlib')}/"
+        is_standard = re.compile(re.escape(standard) + "(?!(site|dist)-packages/|sitecustomize)|/etc/").match
+        return found | {"own": [file for file in found["read"] if file.startswith(ours) or is_standard(file)]}
+
+    def warm_up(self, arrays: Arrays) -> tuple[float, bool]:
+        """Return the first inference's milliseconds, and whether the rounds have become steady."""
+        started, inferences = time.perf_counter(), self.session.inferences_in_bind
+        self._round = self.session.bind(arrays)
+        bound = time.perf_counter()
+        self._round()
+        first = (bound if inferences else time.perf_counter()) - started
+        gc.disable()
+        self._usual, is_warm = warm_up(self._round)
+        return first * 1000, is_warm
+
+    def take(self, seconds: float, rounds: int) -> list[float]:
+        wall, cpu = time.perf_counter(), time.process_time()
+        if self._usual < _BRIEF_ROUND:
+            self._round()
+        taken = repeat(self._round, Turn(seconds, rounds))
+        self._wall, self._cpu = self._wall + time.perf_counter() - wall, self._cpu + time.process_time() - cpu
+        return taken
+
+    def usage(self, is_metered: bool) -> dict[str, Any]:
+        # Turns are briefer than a power counter's tick, and the pauses between them are no work of this model.
+        with self.session.metering() as metrics:
+            if self.session.is_metered and is_metered:
+                repeat(self._round, _METERED)
+        device = {
+            name: [x.value, x.unit, getattr(x, "text", ""), getattr(x, "better", "")] for name, x in metrics.items()
+        }
+        return {"cpu": self._cpu / self._wall if self._wall else None, "device": device}
+
+
+def serve(descriptor: int) -> None:
+    step, server = Connection(descriptor), Server()
+    with suppress(EOFError, ConnectionError):  # the step has ended
+        while True:
+            method, arguments = wire.receive(step)
+            try:
+                answer = {"result": getattr(server, method)(*arguments)}
+            except BenchError as error:
+                answer = {"error": error.message, "where": error.where, "is_input": isinstance(error, InputError)}
+            except Exception as error:
+                traceback.print_exc()
+                answer = {"error": f"{type(error).__name__}: {error}", "is_memory": isinstance(error, MemoryError)}
+            sys.stdout.flush()
+            wire.send(step, answer)

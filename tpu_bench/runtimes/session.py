@@ -1,0 +1,61 @@
+"""A loaded model, the same on every backend."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+Arrays = Sequence[NDArray[Any]]
+OPEN = -1  # the size of a dynamic axis
+
+
+class Tensor(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    scale: float = 1.0  # of a quantised tensor: real = (stored - zero_point) * scale
+    zero_point: int = 0
+    batch_axis: int | None = 0  # this and `given` are known only in a case's facts, and not to a Session
+    given: Any = None  # its entry in `input_values`
+
+
+class Reading(NamedTuple):
+    value: float | None
+    unit: str
+
+
+class Session(ABC):
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    tools: Mapping[str, str]  # the runtime's name and version first
+    board: str | None = None  # its address, if it is reached over ssh
+    notes: Sequence[str] = ()  # for each row that it measures
+    commit: str = ""  # that the runtime was built from
+    inferences_in_bind: int = 0
+
+    @abstractmethod
+    def infer(self, arrays: Arrays) -> Arrays:
+        """Run one batch. Nothing is quantised for the caller."""
+
+    def bind(self, arrays: Arrays) -> Callable[[], object]:
+        """Put a batch where the model reads it, and return what runs one round to its end."""
+        return partial(self.infer, arrays)
+
+    def precisions(self) -> Counter[str]:
+        """After an inference: how many convolutions and matrix products ran in each, if the runtime tells."""
+        return Counter()
+
+    @contextmanager
+    def metering(self) -> Iterator[dict[str, Any]]:
+        """Yield a map that afterwards holds what the device drew and held during the block, as Metrics or Readings."""
+        yield {}
+
+    @property
+    def is_metered(self) -> bool:
+        return type(self).metering is not Session.metering

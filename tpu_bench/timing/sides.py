@@ -1,0 +1,123 @@
+"""The two sides of a timing in alternation: how each is started, and what tells one from the other."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tpu_bench import __version__
+from tpu_bench.engine.memo import remembered
+from tpu_bench.engine.watching import variables
+from tpu_bench.errors import BenchError, short_path
+from tpu_bench.models import runtime_file
+from tpu_bench.models.feed import Feed
+from tpu_bench.models.runtime import Runtime, digests_of, read_runtime, without_secrets
+from tpu_bench.models.runtime_process import Interpreter, toolchains_interpreter
+from tpu_bench.results.record import Opponent
+from tpu_bench.system import machine
+from tpu_bench.system.files import data_digest, read_json
+from tpu_bench.timing import TimeSessionArgs, kept_builds
+from tpu_bench.timing.kept_builds import Build
+from tpu_bench.timing.worker import Worker
+
+
+@dataclass(frozen=True)
+class Side:
+    session: Mapping[str, Any]
+    interpreter: Interpreter
+    runtime: Runtime | None = None  # that it must turn out to have
+    about: Opponent = Opponent()  # noqa: RUF009
+
+    def start(self, feed: Feed) -> Worker:
+        threads = self.session["threads"] or machine.physical_cores()
+        if self.runtime and not os.path.exists(self.interpreter.python):
+            raise RuntimeGone(f"{short_path(self.interpreter.python)} is gone, and with it {self.runtime.text}")
+        try:
+            worker = Worker({**self.session, "threads": threads}, feed, self.interpreter)
+        except BenchError as error:
+            if self.runtime and digests_of(self.runtime.files) != self.runtime.files:
+                raise RuntimeGone(f"{self.runtime.text} is no longer there as it was") from error
+            raise
+        if self.runtime and not self.runtime.is_within(worker.runtime):
+            raise RuntimeGone(f"{self.runtime.text} is no longer there as it was")
+        return worker
+
+
+class RuntimeGone(BenchError):
+    pass
+
+
+def own_side(args: TimeSessionArgs) -> Side:
+    return Side(args.session, toolchains_interpreter())
+
+
+def own_build(args: TimeSessionArgs, worker: Worker, feed: Feed) -> tuple[Build, dict[str, str]]:
+    """Also return a Record's `build`."""
+    artifact, runtime = Path(args.session["artifact"]), worker.runtime
+    files = {os.path.basename(x): y for x, y in digests_of(map(str, kept_builds.files_of(artifact))).items()}
+    session = {name: value for name, value in args.session.items() if name != "options_at"}
+    names = {*_read_by(runtime), *filter(_is_restored, args.env_names)}.intersection(os.environ)
+    env = without_secrets({name: os.environ[name] for name in sorted(names)})
+    inputs = read_json(args.facts)["inputs"]
+    build = Build(files, session | {"artifact": artifact.name}, inputs, msgspec.to_builtins(runtime), env)
+    read = {name: value for name, value in (runtime.env | env).items() if _is_restored(name)}
+    parts = {"artifact": files, "options": build.session, "variables": read}
+    digests = {name: data_digest(part)[:12] for name, part in parts.items()} | {"runtime": runtime.identity}
+    name = data_digest([digests, feed.text, inputs, __version__])[:24]
+    return build, {"id": name, **digests, "system": worker.system}
+
+
+def other_outdirs_side(args: TimeSessionArgs, ours: Runtime) -> Side:
+    """For --against. The case's `run_env` holds on both sides."""
+    assert args.against
+    artifact = Path(args.against["artifact"])
+    session = {**args.session, "artifact": str(artifact)}
+    if not (runtime := read_runtime(runtime_file(artifact))):
+        return on_our_runtime(Side(session, Interpreter()), ours, "it is not known which runtime built the old side")
+    way = runtime.way_from(ours)
+    way = way._replace(env={name: value for name, value in way.env.items() if name not in args.env_names})
+    return Side(session, way, runtime, _about(runtime))
+
+
+def on_our_runtime(side: Side, ours: Runtime, why: str) -> Side:
+    return Side(
+        side.session,
+        toolchains_interpreter(),
+        about=replace(side.about, problem=f"{why}, so both sides ran on {ours.text}"),
+    )
+
+
+def kept_side(args: TimeSessionArgs, ours: Runtime, folder: Path) -> Side:
+    """For a baseline. It gets the variables and the options that it was timed with."""
+    store = next((x for x in args.stores if (x / f"{args.baseline_build}.json").exists()), args.stores[0])
+    build = kept_builds.restore(store, args.baseline_build, folder)
+    if build.inputs != read_json(args.facts)["inputs"]:
+        raise BenchError("its build takes other inputs")
+    runtime = msgspec.convert(build.runtime, Runtime)
+    way = runtime.way_from(ours)
+    tonights = without_secrets(dict.fromkeys({*_read_by(ours), *_read_by(runtime), *args.env_names}, ""))
+    env = {**dict.fromkeys(name for name in tonights if _is_restored(name)), **build.variables, **way.env}
+    session = build.session | {"artifact": str(folder / os.path.basename(build.session["artifact"]))}
+    return Side(session, way._replace(env=env), runtime, replace(_about(runtime), build=args.baseline_build))
+
+
+def _about(runtime: Runtime) -> Opponent:
+    return Opponent(tools=runtime.tools, commit=runtime.commit, runtime=runtime.identity)
+
+
+def _read_by(runtime: Runtime) -> Iterable[str]:
+    """Return those of our variables that a runtime's files name."""
+    names = sorted(filter(_is_restored, variables.inherited()))
+    key, files = f"variables {runtime.identity} {names}", list(runtime.files)
+    return remembered(key, str(all(map(os.path.exists, files))), partial(variables.named_by, files, names))
+
+
+def _is_restored(name: str) -> bool:
+    """These say where a job may work, or are part of the way to a runtime."""
+    return not name.endswith(("_VISIBLE_DEVICES", "PATH", "HOME"))
