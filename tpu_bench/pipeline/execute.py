@@ -21,7 +21,7 @@ from tpu_bench.pipeline.plan import Work
 from tpu_bench.pipeline.provenance import Provenance
 from tpu_bench.plan import Plan
 from tpu_bench.results.outcomes import StepResult
-from tpu_bench.results.record import Record, load_records, save_records
+from tpu_bench.results.record import LOAD, Record, load_records, save_records
 from tpu_bench.results.run import RunWriter
 from tpu_bench.results.sampling import pooled
 from tpu_bench.tree import toolchains
@@ -135,6 +135,10 @@ class Executor:
         more = self._rows_of(step) if outcome.succeeded else []
         if [row.key for row in more] == [row.key for row in result.records]:
             result.records = [pooled(same_row) for same_row in zip(result.records, more, strict=True)]
+            self.writer.add(result)
+        elif more and more[0].table == LOAD:  # a search may take another path
+            again = {row.key: row for row in more}
+            result.records = [pooled([row, again[row.key]]) if row.key in again else row for row in result.records]
             self.writer.add(result)
         elif not _was_stopped(outcome):
             result.status, result.reason = (

@@ -46,7 +46,7 @@ from tpu_bench.system.files import write_json
 from tpu_bench.tree.zoo import Zoo
 from tpu_bench.verdict.judge import judge, judge_forecast
 
-MOST_PASSES = 2  # in which doubtful timings are taken again
+MOST_PASSES, MOST_SINGLE_PASSES = 2, 4  # in which doubtful rows are measured again; a single one adds just one run
 _PLANNED = (
     *("timeout", "limit", "time", "board", "estimate", "cmodel", "use_cache", "parallel", "strict", "against"),
     "renew_references",
@@ -202,8 +202,8 @@ def _execute(executor: Executor, group: RunGroup, outdir: Path) -> None:
         executor.stop("stopped by --exit-on-error")
     with tracing(outdir / "logs" / f"{work.stage}.trace.json", work.stage) if work.steps else nullcontext():
         executor.run_all()
-        for _ in range(MOST_PASSES if run.compared_with else 0):
-            if executor.is_cut_short or not (steps := _doubtful_steps(_read(group), work)):
+        for done in range(MOST_SINGLE_PASSES if run.compared_with else 0):
+            if executor.is_cut_short or not (steps := _doubtful_steps(_read(group), work, done)):
                 break
             note(f"timing {counted(len(steps), 'row')} again, which may have got slower")
             executor.time_again(steps)
@@ -213,8 +213,9 @@ def _execute(executor: Executor, group: RunGroup, outdir: Path) -> None:
         executor.writer.finish({stage: each for stage, each in spans.items() if each})
 
 
-def _doubtful_steps(results: GroupResults, work: Work) -> list[str]:
-    doubtful = {id(each.row) for each in judge([results]).judgements if each.needs_samples}
+def _doubtful_steps(results: GroupResults, work: Work, passes: int) -> list[str]:
+    wanting = (each for each in judge([results]).judgements if each.needs_samples)
+    doubtful = {id(x.row) for x in wanting if passes < MOST_PASSES or not getattr(x.detail, "interval", None)}
     failed = {name for case in results.cases for name, step in case.steps.items() if step.failed}
     rows = (x for case in results.cases for x in case.rows.values() if not x.is_dropped and x.owed.step not in failed)
     return [x.owed.step for x in rows if x.owed.step in work.steps and not doubtful.isdisjoint(map(id, x.records))]

@@ -6,13 +6,13 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TextIO
 
 from tpu_bench.report.tables import UNKNOWN, Row, cell, fed_in_brief, note_of, tables_of
 from tpu_bench.results import metrics
-from dataclasses import replace
 from tpu_bench.results.metrics import COSTS
-from tpu_bench.results.record import STATS, MEASURED, OK, Record
+from tpu_bench.results.record import MEASURED, OK, STATS, Record
 
 RED, GREEN, YELLOW = 31, 32, 33
 

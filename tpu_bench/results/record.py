@@ -89,6 +89,7 @@ class Record:
     # Of a portable timing: the `id` that it is kept under, and digests of what may change its speed.
     build: Mapping[str, str] = field(default_factory=dict)
     opponent: Opponent | None = None
+    values: Mapping[str, Sequence[float]] = field(default_factory=dict)  # of a program that was repeated: each run's
 
     @property
     def key(self) -> RowKey:

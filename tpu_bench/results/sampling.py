@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tpu_bench.results.metrics import definition
 from tpu_bench.results.record import Metric, Record
 from tpu_bench.results.statistics import mean_interval, percentile
 
@@ -53,12 +54,20 @@ def pooled(records: Sequence[Record]) -> Record:
     return replace(
         last,
         metrics=metrics | {name: metric for name, metric in averaged.items() if metric.declared},
+        values=_values(records),
         samples=samples,
         repeats=repeats,
         yardstick=[value for record in records for value in record.yardstick],
         against=[value for record in records for value in record.against],
         disturbances=list(dict.fromkeys(reason for record in records for reason in record.disturbances)),
     )
+
+
+def _values(records: Sequence[Record]) -> dict[str, list[float]]:
+    last = records[-1]
+    judged = (name for name, x in last.metrics.items() if x.declared or definition(last.table, name).judged)
+    found = {x: [v for row in records for v in row.values.get(x, [row.value(x)]) if v is not None] for x in judged}
+    return {name: list(map(float, values)) for name, values in found.items() if len(values) > 1}
 
 
 def instability(record: Record) -> str:

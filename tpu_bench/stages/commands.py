@@ -29,12 +29,32 @@ def _entries(case: Case, stage: str) -> list[Entry]:
     entries: list[Entry] = case.get("commands", {}, check=COMMANDS).get(stage, [])
     for number, entry in enumerate(entries, 1):
         entry |= {"stage": stage, "title": f"{stage}-{entry.get('name', number)}"}
-        if "metrics" in entry and not _EARLIER[stage]:
-            raise InputError("only a command of `run` or `precision` takes `metrics`", entry["where"])
+        if "metrics" in entry and stage == "lmdb":
+            raise InputError("a command of `lmdb` takes no `metrics`", entry["where"])
+        if stage == "build" and (metrics := entry.pop("metrics", None)):
+            if any(each.reader in ("wall_time", "event") for each in metrics.values()):
+                message = "a build's `metrics` read its output or a file; each row has its `build_time` already"
+                raise InputError(message, entry["where"])
+            entry["own_metrics"] = metrics
     if entries and _EARLIER[stage] and not any("metrics" in entry for entry in entries):
         message = f"no command of `{stage}` has `metrics`; to time one, give {{time: {{wall_time: true}}}}"
         raise InputError(message, entries[-1]["where"])
-    return entries
+    return [*(_readers_of_builds(case) if stage == "run" else ()), *entries]
+
+
+def _readers_of_builds(case: Case) -> Iterator[Entry]:
+    """A build's `metrics` are a row of `run`. They are read from its log, so a cached build keeps its figures."""
+    for entry in (each for each in _entries(case, "build") if "own_metrics" in each):
+        title, metrics = entry["title"], entry["own_metrics"]
+        yield {key: entry[key] for key in ("where", "prec", "measurement") if key in entry} | {
+            "stage": "run",
+            "title": f"metrics-of-{title}",
+            "row": entry.get("name", title),
+            "command": ["cat", f"{case.workdir}/{title}.log"],
+            "metrics": metrics,
+            "inputs": [each.file for each in metrics.values() if each.file],
+            "needs": [title],
+        }
 
 
 def rows(stage: str, case: Case) -> Iterator[Record]:
@@ -42,7 +62,7 @@ def rows(stage: str, case: Case) -> Iterator[Record]:
 
 
 def _row(case: Case, entry: Entry) -> Record:
-    name = f"{case.name}/{entry['name']}" if "name" in entry else case.name
+    name = "/".join(filter(None, [case.name, entry.get("row") or entry.get("name")]))
     row = blank_row(case, STATS if entry["stage"] == "run" else ACCURACY_TABLE, name, entry.get("prec", "-").upper())
     metrics = {"gops": Metric(case.gops, "GOP")} if row.table == STATS else {}
     metrics |= {key: Metric(None, convert(key, 0, each.unit)[1]) for key, each in entry["metrics"].items()}

@@ -26,7 +26,9 @@ class Zoo:
         root: str | None = None,
         outdir: str | None = None,
         overrides: Sequence[str] = (),
-        toolchain: str | None = None, more: Sequence[toolchains.Toolchain] = ()) -> None:
+        toolchain: str | None = None,
+        more: Sequence[toolchains.Toolchain] = (),
+    ) -> None:
         """`more` are toolchains that the root does not name."""
         found = given_root(root) if root else find_root(Path.cwd())
         self.root = found or bundled_root()

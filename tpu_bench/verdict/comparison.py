@@ -34,11 +34,12 @@ from tpu_bench.results.outcomes import (
 )
 from tpu_bench.results.owed import Rules
 from tpu_bench.results.paired import Estimate, paired
-from tpu_bench.results.record import NOT_FED, OK, UNSUPPORTED, Record, RowKey
+from tpu_bench.results.record import MEASURED, NOT_FED, OK, UNSUPPORTED, Record, RowKey
 from tpu_bench.verdict import significance
 from tpu_bench.verdict.common_samples import on_common_samples
 from tpu_bench.verdict.differences import is_unchanged, opponent_as_a_row, software_differences, system_differences
 from tpu_bench.verdict.pairing import pair_up
+from tpu_bench.verdict.suspects import tested
 
 _NO_SUCH_ROW = "the new side has no such row; if that is meant, move the baseline"
 _NO_DIRECTION = (
@@ -53,13 +54,14 @@ class Compared(NamedTuple):
     change: Change
     row: Record  # the new one, else the old one
     estimate: Estimate | None = None
+    is_suspect: bool = False  # worse by the threshold alone, in a run that can be repeated
 
     @property
     def needs_samples(self) -> bool:
         """Whether timing it again may change its outcome. An alternation that stops early has settled a regression."""
         verdict, opponent = self.change.verdict, self.row.opponent
         if not self.estimate or verdict not in (REGRESSION, INCONCLUSIVE):
-            return False
+            return self.is_suspect
         is_in_doubt = bool(opponent and opponent.problem and self.row.against)
         return not is_in_doubt and (verdict == INCONCLUSIVE or self.estimate.share == 1)
 
@@ -168,7 +170,14 @@ class Comparer:
             elif common and common[0].value(name) is not None:
                 yield Compared(self._in_common(old, new, common, name), row)
             else:
-                yield Compared(self._by_threshold(old, new, name, obstacle or other_data), row)
+                change = self._by_threshold(old, new, name, obstacle or other_data)
+                # A portable case repeats itself as often as its config wants.
+                is_repeatable = not (new.is_accuracy or new.build) and new.measurement == MEASURED
+                if is_repeatable and change.verdict == REGRESSION and (name not in COSTS or new.metrics[name].declared):
+                    change = tested(change, old, new)
+                    yield Compared(change, row, is_suspect=change.verdict == INCONCLUSIVE or name not in new.values)
+                else:
+                    yield Compared(change, row)
 
     def _in_common(self, old: Record, new: Record, common: tuple[Record, Record], name: str) -> Change:
         """Samples that are few, or matched by name alone, can show a loss but cannot rule one out."""
@@ -265,7 +274,7 @@ class Comparer:
     def _concluded(self, found: list[Compared]) -> list[Compared]:
         """Decide the timings that have samples. `same` needs an interval that excludes a slowdown."""
         families: dict[object, list[tuple[int, Estimate]]] = defaultdict(list)
-        for place, (_, row, estimate) in enumerate(found):
+        for place, (_, row, estimate, _) in enumerate(found):
             # A shard's rows are corrected for their number together, so joining shards changes nothing.
             families[(case := self.case_of(row)) and case.first_run] += [(place, estimate)] if estimate else []
         for tests in families.values():
@@ -276,11 +285,11 @@ class Comparer:
                     verdict = INCONCLUSIVE
                 change = replace(change, verdict=verdict, change=estimate.change, interval=interval)
                 found[place] = found[place]._replace(change=change)
-        if alone := {id(row) for change, row, _ in found if change.basis == _THRESHOLD_ALONE and not row.is_accuracy}:
+        if alone := {id(row) for change, row, *_ in found if change.basis == _THRESHOLD_ALONE and not row.is_accuracy}:
             self.warnings["the threshold alone decides, since a side has no samples from several processes"] = len(
                 alone
             )
-        for place, (change, row, _) in enumerate(found):
+        for place, (change, row, *_) in enumerate(found):
             if row.key in self._own_thresholds and change.change is not None:
                 note = "; ".join(filter(None, [change.note, f"its case's threshold is {self.threshold(row) * 100:g}%"]))
                 found[place] = found[place]._replace(change=replace(change, note=note))
