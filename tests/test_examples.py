@@ -1,6 +1,5 @@
 """The files under examples/, used as a user would."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -38,35 +37,36 @@ def test_an_outside_package_adds_a_backend_a_harness_and_a_report_format(zoo, tm
     assert (zoo.root / "report.txt").read_text().startswith("Failed: ")
 
 
-def test_the_nightly_passes_then_fails_on_a_regression_and_on_a_lost_shard(zoo, tmp_path):
-    jobs = yaml.safe_load((PROJECT / "examples/nightly.yml").read_text())["jobs"]
+def test_the_nightly_keeps_its_history_and_survives_the_removal_of_a_model(zoo, tmp_path):
+    workflow = yaml.safe_load((PROJECT / "examples/nightly.yml").read_text())
+    scripts = {step["name"]: step["run"] for step in workflow["jobs"]["measure"]["steps"] if "run" in step}
 
-    def job(name, folder, **env):
-        """This installation stands in for the job's own."""
-        (folder / ".venv").symlink_to(sys.prefix)
-        (script,) = [step["run"] for step in jobs[name]["steps"] if step.get("name") == name.title()]
-        env = {**zoo.env, **env, "GITHUB_STEP_SUMMARY": str(folder / "summary")}
-        return subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=folder, env=env).returncode
-
-    def night(name, shards=jobs["measure"]["strategy"]["matrix"]["shard"]):
-        codes = []
-        for shard in shards:
-            checkout = shutil.copytree(zoo.root, tmp_path / f"{name}-{shard}")
-            codes.append(job("measure", checkout, SHARD=f"{shard}/3", GITHUB_RUN_ID=name))
-            shutil.copytree(checkout / "output/runs", tmp_path / name / f"tonight/shard-{shard}")
-        codes.append(job("judge", tmp_path / name))
-        tests = ElementTree.parse(tmp_path / name / "results.xml").iter("testcase")
+    def job(name, is_pull_request=False):
+        """A fresh checkout, with the cache restored. This installation stands in for the job's own."""
+        checkout, kept = tmp_path / "checkout", workflow["env"]["KEPT"].split()
+        shutil.rmtree(checkout, ignore_errors=True)
+        shutil.copytree(zoo.root, checkout, ignore=lambda *_: kept)
+        (checkout / ".venv").symlink_to(sys.prefix)
+        for folder in (tmp_path / "saved").glob("*"):
+            shutil.copytree(folder, checkout / folder.name)
+        env = {**zoo.env, "GITHUB_STEP_SUMMARY": str(tmp_path / f"{name}.md"), "TPU_BENCH_CACHE": f"{checkout}/.cache"}
+        shell = ["bash", "-eo", "pipefail", "-c"]
+        codes = [subprocess.run([*shell, scripts[x]], cwd=checkout, env=env).returncode for x in ("Measure", "Report")]
+        shutil.copytree(checkout / "output/runs", tmp_path / name / "runs")
+        for folder in (x for x in kept if (checkout / x).exists() and not is_pull_request):
+            shutil.copytree(checkout / folder, tmp_path / "saved" / folder, dirs_exist_ok=True)
+        tests = ElementTree.parse(checkout / "output/results.xml").iter("testcase")
         return codes, [test.get("name") for test in tests if test[0].tag in ("failure", "error")]
 
-    for name in "abc":
+    zoo.write("config.yaml", "baseline: accepted\nstrict: true\ndefault_target: cpu\ntoolchains: {pinned: {}}")
+    for name in "ab":
         add_reporter(zoo, name, 10)
     toy.add_scored_case(zoo, time=False)
-    assert night("first") == ([0, 0, 0, 0], [])
-    shutil.copytree(tmp_path / "first/tonight", zoo.root / "baseline")
-    zoo.write("b/FP32.txt", "20\n")
-    codes, failed = night("slower")
-    assert (sorted(codes[:3]), codes[3], failed) == ([0, 0, 1], 1, ["b FP32 cpu time"])
-    assert "b FP32 cpu" in (tmp_path / "slower/summary").read_text()
-    assert os.path.getsize(tmp_path / "slower/report.html")
-    zoo.write("b/FP32.txt", "10\n")
-    assert night("lost", [1, 3]) == ([0, 0, 1], ["shard 2/3 of `run`", "shard 2/3 of `precision`"])
+    assert job("first") == ([0, 0], [])
+    zoo.write("a/FP32.txt", "20\n")
+    assert job("slower") == ([1, 0], ["a FP32 cpu time"])
+    assert "a FP32 cpu" in (tmp_path / "slower.md").read_text()
+    shutil.rmtree(zoo.root / "b")
+    assert sorted(job("proposed", is_pull_request=True)[1]) == ["a FP32 cpu time", "b FP32 cpu time"]
+    zoo.run("accept", "a", "b", "--from", tmp_path / "proposed/runs", "--why", "a is exact now, and replaces b")
+    assert job("accepted") == ([0, 0], [])
