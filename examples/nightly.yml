@@ -37,6 +37,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4  # which deletes all that is not committed
       - uses: actions/cache/restore@v4
+        id: restore
         with:
           path: ${{ env.KEPT }}
           key: tpu-bench-${{ github.run_id }}-${{ github.run_attempt }}
@@ -66,7 +67,7 @@ jobs:
             output/results.xml
             output/report.html
       - uses: actions/cache/save@v4
-        if: ${{ !cancelled() && github.event_name != 'pull_request' }}
+        if: ${{ !cancelled() && steps.restore.outcome == 'success' && github.event_name != 'pull_request' }}
         with:
           path: ${{ env.KEPT }}
           key: tpu-bench-${{ github.run_id }}-${{ github.run_attempt }}

@@ -57,10 +57,8 @@ def trial(zoo: Path, layers: int, size: int, seed: int, among_many: bool) -> tup
     # Holm's worst case: all the other rows are timed too, and none is slower.
     is_too_weak = among_many and change["verdict"] == "regression" and paired(ratios, True).p > ALPHA / ROWS
     verdict = "inconclusive" if is_too_weak else change["verdict"]
-    print(
-        f"  {layers} layers: {verdict}, {change['change']:+.1%} of {change['old']:.3g} ms, {len(ratios)} pairs, {seconds:.1f} s",
-        flush=True,
-    )
+    amounts = f"{change['change']:+.1%} of {change['old']:.3g} ms, {len(ratios)} pairs, {seconds:.1f} s"
+    print(f"  {layers} layers: {verdict}, {amounts}", flush=True)
     return verdict, seconds
 
 
@@ -92,6 +90,5 @@ if __name__ == "__main__":
         counts, seconds = Counter(verdict for verdict, _ in trials), [each for _, each in trials]
         print(f"{name}: regression {rate(counts['regression'], len(trials))}")
         print(f"  decided {rate(len(trials) - counts['inconclusive'], len(trials))}")
-        print(
-            f"  median {statistics.median(seconds):.1f} s, most {max(seconds):.1f} s, {sum(x < 20 for x in seconds)} under 20 s"
-        )
+        quick = sum(each < 20 for each in seconds)
+        print(f"  median {statistics.median(seconds):.1f} s, most {max(seconds):.1f} s, {quick} under 20 s")

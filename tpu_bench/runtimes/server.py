@@ -23,6 +23,8 @@ from tpu_bench.runtimes.session import Arrays, Session
 
 _BRIEF_ROUND = 10.0  # ms; after a pause, so brief a round would show that the caches are cold
 _METERED = Turn(1.0, sys.maxsize)
+# The system patches these every few weeks, and they take no part in a timed round.
+_PYTHONS_OWN = r"/etc/|(?!.*-packages/).*/(python[\d.]*|lib(python[\d.]+|crypto|ssl|bz2|lzma|z|zstd|ffi|expat)\.so[\d.]*)$"
 
 
 class Server:
@@ -53,10 +55,11 @@ class Server:
         return self.session.precisions()
 
     def loaded(self) -> dict[str, list[str]]:
-        """`own` is the part that does not belong to the runtime: our code, and Python's own modules."""
-        found, ours, standard = loaded_here(), f"{Path(__file__).parent.parent}/", f"{sysconfig.get_path('stdlib')}/"
-        is_standard = re.compile(re.escape(standard) + "(?!(site|dist)-packages/|sitecustomize)|/etc/").match
-        return found | {"own": [file for file in found["read"] if file.startswith(ours) or is_standard(file)]}
+        """`own` is no part of the runtime: our code, and Python with its own modules and their libraries."""
+        found, standard = loaded_here(), re.escape(f"{sysconfig.get_path('stdlib')}/")
+        places = [re.escape(f"{Path(__file__).parent.parent}/"), f"{standard}(?!(site|dist)-packages/|sitecustomize)"]
+        is_own = re.compile("|".join([*places, _PYTHONS_OWN])).match
+        return found | {"own": list(filter(is_own, found["read"]))}
 
     def warm_up(self, arrays: Arrays) -> tuple[float, bool]:
         """Return the first inference's milliseconds, and whether the rounds have become steady."""

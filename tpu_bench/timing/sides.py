@@ -14,6 +14,8 @@ import msgspec
 from tpu_bench import __version__
 from tpu_bench.engine.memo import remembered
 from tpu_bench.engine.watching import variables
+from tpu_bench.engine.watching.loaded import loaded_here
+from tpu_bench.engine.programs import C_RUNTIME
 from tpu_bench.errors import BenchError, short_path
 from tpu_bench.models import runtime_file
 from tpu_bench.models.feed import Feed
@@ -112,9 +114,9 @@ def _about(runtime: Runtime) -> Opponent:
 
 
 def _read_by(runtime: Runtime) -> Iterable[str]:
-    """Return those of our variables that a runtime's files name."""
+    """Return those of our variables that a runtime's files, or the C library, name."""
     names = sorted(filter(_is_restored, variables.inherited()))
-    key, files = f"variables {runtime.identity} {names}", list(runtime.files)
+    key, files = f"variables {runtime.identity} {names}", [*runtime.files, *filter(C_RUNTIME.search, loaded_here()["read"])]
     return remembered(key, str(all(map(os.path.exists, files))), partial(variables.named_by, files, names))
 
 
