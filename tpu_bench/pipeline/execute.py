@@ -40,6 +40,9 @@ class Stop:
         cause.exit_code = exit_code
         self.cause = self.cause or cause
 
+    def why(self) -> str:
+        return self.cause.message if self.cause else ""
+
 
 # What surrounds each pass of steps: for the command line, its signal handlers and its progress bar.
 Supervisor = Callable[[Stop], AbstractContextManager[object]]
@@ -78,11 +81,10 @@ class Executor:
         self._pass([replace(self.work.steps[step], needs=(), after=()) for step in steps], self._timed_again)
 
     def _pass(self, steps: Sequence[Step], ended: Callable[[Step, Outcome], None]) -> dict[str, Outcome]:
-        def why_stop() -> str:
-            return self.stop.cause.message if self.stop.cause else ""
-
         with self.supervisor(self.stop), self.site() as site:
-            outcomes = execute(steps, self.cache, site, self.work.step_starting, ended, self.options.force, why_stop)
+            outcomes = execute(
+                steps, self.cache, site, self.work.step_starting, ended, self.options.force, self.stop.why
+            )
         is_signalled = bool(self.stop.cause and self.stop.cause.exit_code > 128)
         self.is_cut_short |= is_signalled or any(map(_was_stopped, outcomes.values()))
         return outcomes
@@ -153,25 +155,3 @@ class Executor:
 
 def _was_stopped(outcome: Outcome) -> bool:
     return outcome.status is Status.SKIPPED and not outcome.is_blocked
-
-
-def build_old_side(
-    work: Work,
-    steps: Sequence[Step],
-    cache: Cache,
-    site: AbstractContextManager[Site],
-    supervisor: Supervisor,
-    stop: Stop,
-    force: bool,
-) -> None:
-    """For --against TOOLCHAIN. The run owes none of these steps: a row whose old side is missing fails by itself."""
-
-    def ended(step: Step, outcome: Outcome) -> None:
-        work.step_ended(step, outcome)
-        if outcome.failed:
-            warn(f"--against: {short_path(step.log)}: {outcome.reason}")
-
-    with supervisor(stop), site as opened:
-        execute(
-            steps, cache, opened, work.step_starting, ended, force, lambda: stop.cause.message if stop.cause else ""
-        )

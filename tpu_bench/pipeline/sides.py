@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tpu_bench import plan
-from tpu_bench.engine.step import Step
-from tpu_bench.errors import InputError, suggestion
+from tpu_bench.engine.cache import Cache
+from tpu_bench.engine.execution import execute
+from tpu_bench.engine.site import Site
+from tpu_bench.engine.step import Outcome, Step
+from tpu_bench.errors import InputError, short_path, suggestion, warn
+from tpu_bench.pipeline.cluster import check_workers
+from tpu_bench.pipeline.execute import Stop
 from tpu_bench.pipeline.options import Options
 from tpu_bench.pipeline.plan import Work, plan_work
 from tpu_bench.pipeline.toolchains.contents import contents_of
@@ -23,12 +28,39 @@ from tpu_bench.system.files import STATE_FOLDER
 from tpu_bench.tree import BuildTree, Case, Selected, Selection, toolchains
 from tpu_bench.tree.zoo import Zoo
 
+if TYPE_CHECKING:
+    from tpu_bench.engine.cluster.client import Cluster
+
 
 class OldSide(NamedTuple):
     tree: BuildTree
     selected: Selected
     work: Work
     toolchain: Mapping[str, str]
+
+    def build(
+        self,
+        cluster: Cluster | None,
+        site_for: Callable[[Cache], AbstractContextManager[Site]],
+        stop: Stop,
+        force: bool,
+    ) -> None:
+        """The run owes none of these steps: a row whose old side is missing fails by itself."""
+        work = self.work
+        later = {each.step.id for own in work.plans for each in own.measurements if each.step}
+        for step in work.steps.values():
+            later |= set() if later.isdisjoint((*step.needs, *step.after)) else {step.id}
+
+        def ended(step: Step, outcome: Outcome) -> None:
+            work.step_ended(step, outcome)
+            if outcome.failed:
+                warn(f"--against: {short_path(step.log)}: {outcome.reason}")
+
+        if cluster:
+            check_workers(cluster, self.tree, self.selected, work)
+        steps, cache = [x for x in work.steps.values() if x.id not in later], Cache(self.tree.zoo.builds, cluster)
+        with site_for(cache) as site:
+            execute(steps, cache, site, work.step_starting, ended, force, stop.why)
 
 
 def with_old_side(options: Options) -> Options:
@@ -74,10 +106,3 @@ def plan_other_side(options: Options, cases: Sequence[Case], planning: plan.Opti
     for error in work.broken.values() if options.toolchain else ():
         raise InputError(f"--against {options.toolchain}: {error.message}", error.where)
     return OldSide(tree, selected, work, planning.toolchain.facts)
-
-
-def steps_before_timings(work: Work) -> list[Step]:
-    later = {each.step.id for own in work.plans for each in own.measurements if each.step}
-    for step in work.steps.values():
-        later |= set() if later.isdisjoint((*step.needs, *step.after)) else {step.id}
-    return [step for step in work.steps.values() if step.id not in later]

@@ -24,7 +24,9 @@ from tpu_bench.runtimes.session import Arrays, Session
 _BRIEF_ROUND = 10.0  # ms; after a pause, so brief a round would show that the caches are cold
 _METERED = Turn(1.0, sys.maxsize)
 # The system patches these every few weeks, and they take no part in a timed round.
-_PYTHONS_OWN = r"/etc/|(?!.*-packages/).*/(python[\d.]*|lib(python[\d.]+|crypto|ssl|bz2|lzma|z|zstd|ffi|expat)\.so[\d.]*)$"
+_PYTHONS_OWN = (
+    r"/etc/|(?!.*-packages/).*/(python[\d.]*|lib(python[\d.]+|crypto|ssl|bz2|lzma|z|zstd|ffi|expat)\.so[\d.]*)$"
+)
 
 
 class Server:

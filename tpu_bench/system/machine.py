@@ -52,6 +52,12 @@ def describe(board: str | None = None) -> dict[str, str]:
     return ({"host": board} if board else {"host": platform.node(), **facts}) | worker
 
 
+def drivers() -> list[str]:
+    """Return the versions of the kernel's modules that did not come with it."""
+    foreign = (file.parent for file in sorted(Path("/sys/module").glob("*/taint")) if "O" in _read(file))
+    return [f"{module.name} {_read(module / 'version')} {_read(module / 'srcversion')}" for module in foreign]
+
+
 def cgroup_core_limits(system: Path = Path("/")) -> Iterator[int]:
     for group in _cgroups(system, "cpu"):
         limit = _read(group / "cpu.max") or f"{_read(group / 'cpu.cfs_quota_us')} {_read(group / 'cpu.cfs_period_us')}"

@@ -47,6 +47,9 @@ def time_session(args: TimeSessionArgs) -> None:
     if against and read_json(against["facts"])["inputs"] != read_json(args.facts)["inputs"]:
         raise BenchError(f"--against: {short_path(against['artifact'])} takes other inputs")
     timing = _Timing(args)
+    if not against and not args.session["open"].startswith("tpu_bench."):
+        save_records(args.records, [timing.measure(None)])  # a plugin's Session may call what we cannot see or keep
+        return
     build, digests = sides.own_build(args, timing.first, timing.feed)
     with tempfile.TemporaryDirectory(prefix=".partial.baseline-", dir=args.records.parent) as scratch:
         if against:

@@ -13,9 +13,9 @@ import msgspec
 
 from tpu_bench import __version__
 from tpu_bench.engine.memo import remembered
+from tpu_bench.engine.programs import C_RUNTIME
 from tpu_bench.engine.watching import variables
 from tpu_bench.engine.watching.loaded import loaded_here
-from tpu_bench.engine.programs import C_RUNTIME
 from tpu_bench.errors import BenchError, short_path
 from tpu_bench.models import runtime_file
 from tpu_bench.models.feed import Feed
@@ -72,7 +72,11 @@ def own_build(args: TimeSessionArgs, worker: Worker, feed: Feed) -> tuple[Build,
     parts = {"artifact": files, "options": build.session, "variables": read}
     digests = {name: data_digest(part)[:12] for name, part in parts.items()} | {"runtime": runtime.identity}
     name = data_digest([digests, feed.text, inputs, __version__])[:24]
-    return build, {"id": name, **digests, "system": worker.system}
+    return build, {
+        "id": name,
+        **digests,
+        "system": data_digest([worker.system, [] if args.on_cpu else machine.drivers()])[:12],
+    }
 
 
 def other_outdirs_side(args: TimeSessionArgs, ours: Runtime) -> Side:
@@ -116,7 +120,10 @@ def _about(runtime: Runtime) -> Opponent:
 def _read_by(runtime: Runtime) -> Iterable[str]:
     """Return those of our variables that a runtime's files, or the C library, name."""
     names = sorted(filter(_is_restored, variables.inherited()))
-    key, files = f"variables {runtime.identity} {names}", [*runtime.files, *filter(C_RUNTIME.search, loaded_here()["read"])]
+    key, files = (
+        f"variables {runtime.identity} {names}",
+        [*runtime.files, *filter(C_RUNTIME.search, loaded_here()["read"])],
+    )
     return remembered(key, str(all(map(os.path.exists, files))), partial(variables.named_by, files, names))
 
 

@@ -21,9 +21,11 @@ from tpu_bench.tree.toolchains import Toolchain
 
 _LIST_PACKAGES = """
 import json, platform
-from importlib import metadata
+from importlib import metadata, util
 found = {x.metadata["Name"]: [x.version, x.read_text("direct_url.json")] for x in metadata.distributions()}
-print(json.dumps([platform.python_version(), found]))
+specs = filter(None, map(util.find_spec, ["onnxruntime", "openvino", "iree", "tpu_mlir", "tensorrt"]))
+places = [place for spec in specs for place in spec.submodule_search_locations or [spec.origin]]
+print(json.dumps([platform.python_version(), found, places]))
 """
 _RUNTIMES = re.compile("onnxruntime.*|openvino|iree-base-.*|tpu-mlir|tensorrt|torch|jaxlib|numpy")
 
@@ -31,7 +33,7 @@ _RUNTIMES = re.compile("onnxruntime.*|openvino|iree-base-.*|tpu-mlir|tensorrt|to
 def contents_of(toolchain: Toolchain) -> ToolchainContents:
     if missing := [path for path in toolchain.inputs if not os.path.exists(path)]:
         raise InputError(f"the toolchain {toolchain.name}: {short_path(missing[0])} does not exist", toolchain.where)
-    python, found = _ask_its_python(toolchain) if toolchain.python else ("", {})
+    python, found, runtimes = _ask_its_python(toolchain) if toolchain.python else ("", {}, [])
     packages = {_normal(name): version for name, (version, _) in found.items()}
     named = {_normal(word) for line in toolchain.pip for word in re.findall(r"[\w.-]+", line)[:1]}
     direct = {_normal(name): json.loads(origin) for name, (_, origin) in found.items() if origin}
@@ -48,7 +50,7 @@ def contents_of(toolchain: Toolchain) -> ToolchainContents:
     ]
     inputs = [
         remembered(f"toolchain {x}", data_digest(list(stamps_under(x))), partial(programs.contents.digest, x))
-        for x in toolchain.inputs
+        for x in (*toolchain.inputs, *([] if toolchain.pip else runtimes))  # a build in place keeps its version
     ]
     identity = data_digest([toolchain.python and programs.identity(toolchain.python, None), env, inputs])[:12]
     facts = {"name": toolchain.name, "identity": identity, "versions": ", ".join(versions)}
@@ -60,20 +62,20 @@ def _normal(package: str) -> str:
     return re.sub(r"[-_.]+", "-", package).lower()
 
 
-def _ask_its_python(toolchain: Toolchain) -> tuple[str, dict[str, Any]]:
+def _ask_its_python(toolchain: Toolchain) -> tuple[str, dict[str, Any], list[str]]:
     env = {**os.environ, **toolchain.for_its_python}
     try:
         done = subprocess.run(
             [toolchain.python, "-c", _LIST_PACKAGES], capture_output=True, text=True, env=env, cwd="/"
         )
         problem = done.stderr.strip().rpartition("\n")[2] or "it is no Python"
-        version, found = json.loads(done.stdout.strip().rpartition("\n")[2])
+        version, found, runtimes = json.loads(done.stdout.strip().rpartition("\n")[2])
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else problem
         raise InputError(
             f"the toolchain {toolchain.name}: cannot run {toolchain.python}: {cause}", toolchain.where
         ) from None
-    return version, {name: each for name, each in found.items() if name != "null"}
+    return version, {name: each for name, each in found.items() if name != "null"}, runtimes
 
 
 def _commit(toolchain: Toolchain, origins: list[dict[str, Any]], root: str) -> str:
