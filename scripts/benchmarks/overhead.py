@@ -19,11 +19,14 @@ from pathlib import Path
 
 from common import TPU_BENCH, announce, output_of
 from inference import images
+from tpu_bench.models.feed import load_feed
+from tpu_bench.models.runtime_process import Interpreter
 from tpu_bench.results.record import STATS, Record
 from tpu_bench.results.statistics import mean_interval
+from tpu_bench.runtimes.rounds import Turn
 from tpu_bench.system import machine
-from tpu_bench.timing.sessions import start_yardstick, time_process
-from tpu_bench.timing.worker import Turn, Worker
+from tpu_bench.timing.sessions import start_yardstick, take_turns
+from tpu_bench.timing.worker import Worker
 
 BLANK = Record(STATS, "resnet18", "resnet18", "cpu", "FP32")
 MILLISECONDS = 1500  # of our rounds in each process: more turns than `run` takes, for a tighter interval
@@ -66,11 +69,13 @@ class BareTurns:
 
 def one_pair(model: Path, yardstick: Worker, threads: int) -> tuple[list[float], list[float]]:
     """Return the rounds of one fresh process of each."""
-    session = {"open": "tpu_bench.backends.onnxruntime.session:Session", "artifact": str(model), "threads": threads}
+    session = {"open": "tpu_bench.runtimes.onnxruntime.session:Session", "artifact": str(model), "threads": threads}
     bare = BareTurns(model, threads, yardstick)
     try:
-        worker = Worker(replace(BLANK, prec=model.stem), session, model.with_name("graph.json"))
-        return time_process([worker], bare, math.ceil(MILLISECONDS / bare.usual)).samples[0], bare.rounds
+        worker = Worker(session, load_feed(model.with_name("graph.json")), Interpreter())
+        (turns,), _ = take_turns(worker, None, bare, math.ceil(MILLISECONDS / bare.usual))
+        worker.finish(replace(BLANK, prec=model.stem))
+        return [each for turn in turns for each in turn], bare.rounds
     finally:
         bare.process.kill()
         bare.process.wait()
@@ -81,9 +86,9 @@ def measure(folder: Path, size: int, prec: str, pairs: int, threads: int, data: 
     keys = f"precisions={prec}", f"shapes=[[1,3,{size},{size}]]"
     output_of(TPU_BENCH, "build", "resnet18", data, *(f"--set={key}" for key in keys), cwd=folder)
     model = folder / f"output/resnet18-1x3x{size}x{size}/cpu/{prec}.onnx"
-    yardstick = start_yardstick(BLANK, threads)
+    yardstick = start_yardstick(threads)
     taken = [one_pair(model, yardstick, threads) for _ in range(pairs)]
-    yardstick.finish()
+    yardstick.finish(BLANK, is_checked=False)
     for name, summary in (("time(ms)", statistics.fmean), ("p50", statistics.median)):
         centre, width = mean_interval([math.log(summary(ours) / summary(bare)) for ours, bare in taken])
         interval = f"95% interval {math.exp(centre - width):.3f} to {math.exp(centre + width):.3f}"
