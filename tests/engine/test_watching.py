@@ -7,14 +7,13 @@ import socket
 import subprocess
 import sys
 import venv
-from pathlib import Path
 
-import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import toy
+from environments import NEGATE, runtime_in
 from support import needs, wait_for
 from tpu_bench.engine.watching.strace import read_trace
 from tpu_bench.engine.watching.variables import named_in
@@ -419,29 +418,15 @@ def test_a_damaged_record_of_software_costs_one_rebuild_and_old_ones_are_removed
     assert len(list((zoo.out / ".tpu-bench/software").iterdir())) == len(records)
 
 
-def development_runtime(folder, code=""):
-    """Return a PYTHONPATH with ONNX Runtime at its own version, but with more code."""
-    real = Path(onnxruntime.__file__)
-    (copy := folder / "onnxruntime").mkdir(parents=True, exist_ok=True)
-    for path in real.parent.iterdir():
-        if path.name not in (real.name, "__pycache__") and not (copy / path.name).exists():
-            (copy / path.name).symlink_to(path)
-    (copy / real.name).write_text(real.read_text() + code)
-    return str(folder)
-
-
-NEGATE = "\n_run = InferenceSession.run\nInferenceSession.run = lambda *a, **k: [-x for x in _run(*a, **k)]\n"
-
-
 @thorough
 @pytest.mark.parametrize("set_by", ["the shell", "run_env"])
 def test_a_runtime_that_was_rebuilt_under_its_version_is_scored_again(zoo, tmp_path, set_by):
-    path = development_runtime(tmp_path / "dev")
+    path = str(runtime_in(tmp_path / "dev"))
     zoo.env |= {"PYTHONPATH": path} if set_by == "the shell" else {}
     toy.add_scored_case(zoo, precisions=["FP32"], run_env=[f"PYTHONPATH={path}"] if set_by == "run_env" else [])
     zoo.run("precision", "--tag", "good")
     assert zoo.ran("precision") == []
-    development_runtime(tmp_path / "dev", NEGATE)
+    runtime_in(tmp_path / "dev", NEGATE)
     zoo.run("precision", "--baseline", "good", code=1)
     assert zoo.table("topk")[0]["top1"] == "0.00%"
 
@@ -489,7 +474,7 @@ def test_workers_are_told_apart_by_libraries_by_hidden_tools_and_by_a_runtimes_c
         library(tmp_path / f"{answer}", answer)
         tool(zoo, f".{answer}/hidden", answer)
         path = f"{zoo.root}/.{answer}:{tmp_path}/bin:{zoo.env['PATH']}"
-        runtime = development_runtime(tmp_path / f"dev{answer}", NEGATE * (answer - 1))
+        runtime = str(runtime_in(tmp_path / f"dev{answer}", NEGATE * (answer - 1)))
         farm.worker(name, PATH=path, LD_LIBRARY_PATH=tmp_path / f"{answer}", PYTHONPATH=runtime)
     zoo.write("script.sh", "hidden; sleep 1")
     add_builds(zoo, {f"named{n}": "timeout 9 mycc >model" for n in range(3)})

@@ -20,7 +20,7 @@ def test_a_night_is_kept_and_compared_with_the_one_before(zoo):
     assert "no run of the same stage" in zoo.error("run", "--baseline", "previous", "--tag", "v1")
     zoo.write("a/FP32.txt", "10.6")
     result = zoo.run("run", "--baseline", "previous", code=1)
-    assert "regression  a FP32 cpu  time    10 ms  10.6 ms  +6.0%   threshold alone" in result.stdout
+    assert "regression  a FP32 cpu  time    10 ms  10.6 ms  +6.0%   1 and 2 runs" in result.stdout
 
     first, second = zoo.json("history")
     assert (first["tags"], len(first["about"]["commit"]), second["about"]["commit"][40:]) == (["v1"], 40, "-dirty")
@@ -96,7 +96,9 @@ def test_the_runs_of_a_tag_read_as_one_and_targets_line_up(zoo):
 def test_tpu_perf_s_table_is_a_baseline_however_it_was_saved(zoo, saved):
     save_run(zoo.out, 0, [timing(noise=0)])
     comparison = zoo.json("compare", zoo.write("old.csv", saved), "latest", code=1)
-    assert comparison["changes"][0]["change"] == pytest.approx(1 / 9) and "threshold alone" in comparison["warnings"][0]
+    assert [(each["change"], each["basis"]) for each in comparison["changes"]] == [
+        (pytest.approx(1 / 9), "1 and 8 runs")
+    ]
 
 
 def test_a_run_of_format_1_opens(zoo):

@@ -133,7 +133,8 @@ def test_a_kept_build_of_format_1_is_restored(tmp_path):
 
 def in_turns(old, ms, ratios, system="s", **fields):
     row = timing(ms=ms, seed=1, **fields)
-    return replace(row, build={"id": "b", "system": system}, against=ratios, opponent=Opponent(old.build["id"]))
+    turns = {"against": ratios, "against_values": {"time": ms / ratios[0]}, "opponent": Opponent(old.build["id"])}
+    return replace(row, build={"id": "b", "system": system}, **turns)
 
 
 def test_an_alternation_decides_but_a_new_driver_is_held_to_the_baselines_own_timings_too():

@@ -1,10 +1,15 @@
 """What a build costs is a metric like any other, also when the build is cached."""
 
+import json
+import re
+from dataclasses import replace
+
 import pytest
 
 import toy
 from support import needs
-from timings import TIME
+from timings import TIME, save_run, timing
+from tpu_bench.results.record import Metric
 
 
 def metrics(zoo, *flags, code=0):
@@ -36,3 +41,14 @@ def test_a_cached_build_command_keeps_its_metrics(zoo):
     assert first["a"]["build_time"] == second["a"]["build_time"] and (zoo.root / "calls").read_text() == "\n"
     zoo.write("a/report", "20 layers")
     assert metrics(zoo, "--baseline", "previous", code=1)["a/compile"]["layers"] == 20
+
+
+def test_a_cost_has_a_trend_with_its_step_marked(zoo):
+    for day, seconds in enumerate([5, 5, 5, 9, 9, 9]):
+        row = timing(noise=0)
+        save_run(zoo.out, day, [replace(row, metrics={**row.metrics, "build_time": Metric(seconds, "s")})])
+    zoo.run("report", "--html")
+    data = re.search('id="data"[^>]*>(.*?)</script>', (zoo.root / "report.html").read_text())[1]
+    cost, time = json.loads(data)["trends"]
+    assert (cost["name"], cost["unit"], time["name"]) == ("m FP32 1x3 cpu: build_time", "s", "m FP32 1x3 cpu: p50")
+    assert (cost["values"], cost["steps"]) == ([5, 5, 5, 9, 9, 9], [{"at": 3, "change": "+80.0%"}])

@@ -55,7 +55,7 @@ def test_same_and_improvement_exclude_a_slowdown_past_the_threshold(a, b):
 
 
 def test_the_test_is_welchs_and_the_correction_holms(monkeypatch):
-    monkeypatch.setattr(significance, "_BETWEEN_RUNS", 0)
+    monkeypatch.setattr(significance, "BETWEEN_RUNS", 0)
     old, new = timing(noise=0.02), timing(ms=10.5, noise=0.06, processes=5)
     logs = ([significance.math.log(value) for value in record.repeats] for record in (new, old))
     assert significance.unpaired(old, new).p == pytest.approx(

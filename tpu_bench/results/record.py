@@ -10,7 +10,8 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-# Plugins import these from here.
+# Plugins import those with an `as` from here.
+from tpu_bench.results.metrics import COSTS
 from tpu_bench.results.metrics import HIGHER as HIGHER
 from tpu_bench.results.metrics import LOAD as LOAD
 from tpu_bench.results.metrics import LOWER as LOWER
@@ -150,6 +151,12 @@ class Record:
     @property
     def trend_metric(self) -> str:
         return "p50" if self.repeats and self.value("p50") else self.main_metric
+
+    @property
+    def costs(self) -> dict[str, float]:
+        """What its build cost. These have trends too."""
+        names = (name for name in COSTS if self.table == STATS and name != self.trend_metric)
+        return {name: float(value) for name in names if (value := self.value(name)) is not None}
 
     @property
     def series(self) -> str:

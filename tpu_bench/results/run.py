@@ -141,6 +141,12 @@ class Run(msgspec.Struct, dict=True):
         values: Any = dict[str, float | bool]
         return dict(self.read("trend.json", values))
 
+    def costs(self) -> dict[str, dict[str, float]]:
+        """Return what each row's build cost, by its series."""
+        if self.interrupted and self.version > 1:
+            return _costs(self.step_results())
+        return self.read("costs.json", dict[str, dict[str, float]]) if (self.folder / "costs.json").exists() else {}
+
     def builds(self) -> dict[str, list[str]]:
         """Return the ids of the builds that it timed, by case."""
         if self.interrupted and self.version > 1:
@@ -263,8 +269,9 @@ class RunWriter:
 
     def finish(self, timelines: dict[str, list[Span]]) -> None:
         self._write("trend.json", _trend(self._results))
-        if builds := _builds(self._results):
-            self._write("builds.json", builds)
+        for name, content in {"costs.json": _costs(self._results), "builds.json": _builds(self._results)}.items():
+            if content:
+                self._write(name, content)
         self._write("steps.json", _Steps(timelines))
         tools = {name: text for row in _records(self._results) for name, text in row.tools.items() if name != "threads"}
         self.run.about["tools"] = self.run.about.get("tools", {}) | tools
@@ -297,6 +304,10 @@ def _builds(results: Iterable[StepResult]) -> dict[str, list[str]]:
 
 def _trend(results: Iterable[StepResult]) -> dict[str, float]:
     return {row.series: value for row in _records(results) if (value := row.value(row.trend_metric)) is not None}
+
+
+def _costs(results: Iterable[StepResult]) -> dict[str, dict[str, float]]:
+    return {row.series: costs for row in _records(results) if (costs := row.costs)}
 
 
 def decode_file(file: Path, model: type[T]) -> T:

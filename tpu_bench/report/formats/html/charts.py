@@ -16,6 +16,7 @@ from tpu_bench.results.run import DamagedRun, Run
 from tpu_bench.verdict.step_changes import step_changes
 
 MOST_RUNS = 1000  # of history in the trends
+MOST_COST_POINTS = 200_000  # in all, so that a large zoo's page stays small
 _POINTS_OF_A_DISTRIBUTION, _MOST_SPANS = 101, 5000
 
 
@@ -73,35 +74,44 @@ def _runs_up_to(findings: Findings) -> list[Run]:
 
 
 def _trends(findings: Findings, records: Sequence[Record], runs: Sequence[Run]) -> list[dict[str, Any]]:
-    """The rows that got worse come first, then those with a step in their past."""
-    points: dict[str, dict[int, float]] = {record.series: {} for record in records}
-    for index, run in enumerate(runs):
-        try:
-            for series_name, value in run.trend().items():
-                points.get(series_name, {})[index] = value
-        except DamagedRun as error:
-            warn(f"{error.message}; the run is left out of the trends", error.where)
-
+    """The rows that got worse come first, then the lines with a step in their past, and steady costs last."""
     rules = findings.comparison.rules if findings.comparison else Rules()
     rank = {
         (change.table, change.row): number for number, change in reversed(list(enumerate(findings.notable_changes)))
     }
     trends = []
-    for record in records:
-        if len(series := points[record.series]) > 1:
-            unit = record.metrics[record.trend_metric].unit
-            steps = step_changes(
-                list(series.values()), rules.accuracy_threshold if record.is_accuracy else rules.threshold
-            )
-            trend = {
-                "name": f"{_name(record)}: {record.trend_metric}",
-                "unit": "%" if unit == SHARE else unit,
-                "runs": list(series),
-                "values": [_brief(value * (100 if unit == SHARE else 1)) for value in series.values()],
-                "steps": [{"at": at, "change": f"{change:+.1%}"} for at, change in steps],
-            }
-            trends.append((rank.get((record.table, record.label), len(findings.changes) + (not steps)), trend))
+    for record, name, points in _lines(records, runs):
+        unit, is_cost = record.metrics[name].unit, name != record.trend_metric
+        steps = step_changes(list(points.values()), rules.accuracy_threshold if record.is_accuracy else rules.threshold)
+        trend = {
+            "name": f"{_name(record)}: {name}",
+            "unit": "%" if unit == SHARE else unit,
+            "runs": list(points),
+            "values": [_brief(value * (100 if unit == SHARE else 1)) for value in points.values()],
+            "steps": [{"at": at, "change": f"{change:+.1%}"} for at, change in steps],
+        }
+        place = None if is_cost else rank.get((record.table, record.label))
+        trends.append(((len(findings.changes) + (not steps) if place is None else place, is_cost), trend))
     return [trend for _, trend in sorted(trends, key=lambda ranked: ranked[0])]
+
+
+def _lines(records: Sequence[Record], runs: Sequence[Run]) -> Iterator[tuple[Record, str, dict[int, float]]]:
+    """Yield each row and metric that has a past, with its values by the run's place."""
+    mains: dict[str, dict[int, float]] = {record.series: {} for record in records}
+    costs: dict[tuple[str, str], dict[int, float]] = {(x.series, name): {} for x in records for name in x.costs}
+    first_with_costs = len(runs) - max(2, MOST_COST_POINTS // len(costs)) if costs else len(runs)
+    for index, run in enumerate(runs):
+        try:
+            for series, value in run.trend().items():
+                mains.get(series, {})[index] = value
+            for series, values in run.costs().items() if index >= first_with_costs else ():
+                for name, value in values.items():
+                    costs.get((series, name), {})[index] = value
+        except DamagedRun as error:
+            warn(f"{error.message}; the run is left out of the trends", error.where)
+    for record in records:
+        lines = {record.trend_metric: mains[record.series]} | {x: costs[record.series, x] for x in record.costs}
+        yield from ((record, name, points) for name, points in lines.items() if len(points) > 1)
 
 
 def _distributions(records: Sequence[Record]) -> list[dict[str, Any]]:
