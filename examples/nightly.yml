@@ -50,6 +50,7 @@ jobs:
         run: |
           status=0
           .venv/bin/tpu-bench run --full --toolchain pinned --timeout 1800 || status=$?
+          # Drop this line while no case is scored: a stage with nothing to do is no pass.
           .venv/bin/tpu-bench precision --full --toolchain pinned --timeout 1800 || status=$?
           exit "$status"
       - name: Report

@@ -32,6 +32,7 @@ PAIRS_OF_PROGRAMS = 10
 class ToolchainContents(NamedTuple):
     facts: Mapping[str, str] = {}  # a Record's `toolchain`
     packages: Mapping[str, str] = {}  # of its own Python, if it has one: each version
+    folders: Mapping[str, str] = {}  # the digests of its `inputs`, and of its runtimes' packages
 
 
 @dataclass(frozen=True)
@@ -208,7 +209,8 @@ class Plan:
         if not toolchain:
             return {"env": env}
         chosen = {**toolchain.for_its_python, **{name: env[name] for name in env if name in toolchain.for_its_python}}
-        way = {"python": toolchain.python, "env": chosen, "identity": self.options.toolchain.facts.get("identity")}
+        facts, _, folders = self.options.toolchain
+        way = {"python": toolchain.python, "env": chosen, "identity": facts.get("identity"), "folders": folders}
         return {"env": env | {TOOLCHAIN_VARIABLE: json.dumps(way)}, "in_toolchain": False, "watched": True}
 
     def add_build(self, title: str, command: Command, **fields: Any) -> Step:

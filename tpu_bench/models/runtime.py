@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
+from tpu_bench.engine.folders import folder_digest
 from tpu_bench.engine.programs import C_RUNTIME, contents
-from tpu_bench.models.runtime_process import Interpreter, RemoteSession
+from tpu_bench.models.runtime_process import Interpreter, RemoteSession, given_toolchain
 from tpu_bench.system.files import data_digest
 from tpu_bench.system.redaction import is_secret_name, redact
 
@@ -23,19 +24,24 @@ class Runtime(msgspec.Struct):
     files: dict[str, str]  # each one's digest. The C runtime is the system's, and is not among them
     tools: dict[str, str]
     commit: str = ""
+    folders: dict[str, str] = {}  # its toolchain's, by their digests: it may read any file in them
     version: Literal[1] = 1
 
     @property
     def identity(self) -> str:
-        return data_digest(sorted(set(self.files.values())))[:12]
+        return data_digest(sorted({*self.files.values(), *self.folders.values()}))[:12]
 
     @property
     def text(self) -> str:
         return " ".join(next(iter(self.tools.items()), ("its runtime",)))
 
-    def is_within(self, other: Runtime) -> bool:
-        """The other may have more, such as an allocator from `run_env`."""
-        return set(self.files.values()) <= set(other.files.values())
+    def has_its_folders(self) -> bool:
+        return all(folder_digest(path) == digest for path, digest in self.folders.items())
+
+    def is_same(self, other: Runtime, but_for: Collection[str] = ()) -> bool:
+        """Whether both have loaded the same. The other may also have the files with the digests `but_for`."""
+        ours, theirs = set(self.files.values()), set(other.files.values())
+        return ours <= theirs <= {*ours, *but_for}
 
     def way_from(self, ours: Runtime) -> Interpreter:
         """Its own place may be gone, while ours holds the same."""
@@ -52,8 +58,9 @@ def runtime_of(session: RemoteSession) -> Runtime:
         if name in (*CHOOSING_VARIABLES, *interpreter.env)
     }
     files = digests_of(file for file in session.process.runtime_files() if not C_RUNTIME.search(file))
+    folders = given_toolchain().get("folders", {})
     tools = {name: str(text) for name, text in session.tools.items() if name != "threads"}
-    return Runtime(interpreter.python, without_secrets(env), files, tools, session.commit)
+    return Runtime(interpreter.python, without_secrets(env), files, tools, session.commit, folders)
 
 
 def digests_of(files: Iterable[str]) -> dict[str, str]:

@@ -46,8 +46,13 @@ class Interpreter(NamedTuple):
         return {name: value for name, value in {**os.environ, **self.env}.items() if value is not None}
 
 
+def given_toolchain() -> dict[str, Any]:
+    """Return what the Plan has told this step of its toolchain."""
+    return dict(json.loads(os.environ.get(TOOLCHAIN_VARIABLE, "{}")))
+
+
 def toolchains_interpreter() -> Interpreter:
-    given = json.loads(os.environ.get(TOOLCHAIN_VARIABLE, "{}"))
+    given = given_toolchain()
     return Interpreter(given.get("python") or sys.executable, given.get("env", {}))
 
 

@@ -111,7 +111,7 @@ class Executor:
             self.stop("stopped by --exit-on-error")
 
     def _rows_of(self, step: Step) -> list[Record]:
-        return [self.provenance.added_to(row, step) for row in load_records(step.outputs[0])]
+        return [self.provenance.added_to(row, self.work.steps[step.id]) for row in load_records(step.outputs[0])]
 
     def _is_against_itself(self, step: Step) -> bool:
         ours, theirs = (each.get("identity") for each in (self.provenance.toolchain, self.provenance.old_toolchain))

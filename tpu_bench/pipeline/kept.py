@@ -29,8 +29,7 @@ def unneeded_builds(history: History, baseline: Baseline | None = None) -> list[
         ledger = Ledger(history)
     except InputError:  # then it is not known which are accepted
         return []
-    rows = [row for x in (*ledger.entries(), *ledger.superseded) for row in (x.row, x.gain and x.gain.row) if row]
-    needed = {row.build.get("id", "") for row in (*rows, *(baseline.rows if baseline else ()))}
+    needed = {row.build.get("id", "") for row in (*ledger.rows_in_use(), *(baseline.rows if baseline else ()))}
     seen: Counter[tuple[object, ...]] = Counter()
     for group in (each for each in reversed(grouped(history.runs)) if each.stage == "run"):
         kinds = [

@@ -14,6 +14,7 @@ from tpu_bench.results.group_results import GroupResults, read_group
 from tpu_bench.results.groups import RunGroup
 from tpu_bench.results.run import KEPT_STAGES
 from tpu_bench.verdict.judge import judge
+from tpu_bench.verdict.judgements import FAILED, GATE
 
 MOST_PASSES, MOST_SINGLE_PASSES = 2, 4  # in which doubtful rows are measured again; a single one adds just one run
 
@@ -36,7 +37,10 @@ def execute_passes(executor: Executor, group: RunGroup, outdir: Path) -> None:
 
 
 def _doubtful_steps(results: GroupResults, work: Work, passes: int) -> list[str]:
-    wanting = (each for each in judge([results]).judgements if each.needs_samples)
+    """A row that has missed a gate is left as it is, or the further runs might average the miss away."""
+    judgements = judge([results]).judgements
+    missed = {id(each.row) for each in judgements if (each.kind, each.outcome) == (GATE, FAILED)}
+    wanting = (each for each in judgements if each.needs_samples and id(each.row) not in missed)
     doubtful = {id(x.row) for x in wanting if passes < MOST_PASSES or not getattr(x.detail, "interval", None)}
     failed = {name for case in results.cases for name, step in case.steps.items() if step.failed}
     rows = (x for case in results.cases for x in case.rows.values() if not x.is_dropped and x.owed.step not in failed)

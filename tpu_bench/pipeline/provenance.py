@@ -19,13 +19,18 @@ class Provenance:
     cache: Cache
     toolchain: Mapping[str, str]
     old_toolchain: Mapping[str, str]  # with --against
+    problem: str = ""  # why that is not the one that made the old builds
 
     def added_to(self, row: Record, step: Step) -> Record:
         unnamed = row.build.get("runtime") or (step.tool and text_digest(step.tool)[:12])
         toolchain = {**({"identity": unnamed} if unnamed else {}), **row.toolchain, **self.toolchain}
         opponent = row.opponent
         if self.old_toolchain and (row.against or row.against_values):
-            opponent = replace(opponent or Opponent(), toolchain=self.old_toolchain)
+            opponent = opponent or Opponent()
+            ours = self.toolchain.get("versions") or "tonight's"
+            # A portable timing checks its old runtime by itself.
+            problem = f"{self.problem}, so both sides ran on {ours}" if self.problem and not row.build else ""
+            opponent = replace(opponent, toolchain=self.old_toolchain, problem=problem or opponent.problem)
         costs = {name: cost for name, cost in self._costs(step).items() if name not in row.metrics}
         metrics = {**row.metrics, **costs} if row.table == STATS else row.metrics
         return replace(row, toolchain=toolchain, opponent=opponent, metrics=metrics)

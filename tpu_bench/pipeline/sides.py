@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -14,18 +14,20 @@ from tpu_bench.engine.cache import Cache
 from tpu_bench.engine.execution import execute
 from tpu_bench.engine.site import Site
 from tpu_bench.engine.step import Outcome, Step
-from tpu_bench.errors import InputError, short_path, suggestion, warn
+from tpu_bench.errors import InputError, Location, short_path, suggestion, warn
 from tpu_bench.pipeline.cluster import check_workers
 from tpu_bench.pipeline.execute import Stop
 from tpu_bench.pipeline.options import Options
 from tpu_bench.pipeline.plan import Work, plan_work
 from tpu_bench.pipeline.toolchains.contents import contents_of
+from tpu_bench.pipeline.toolchains.last_used import last_used, note_use
 from tpu_bench.pipeline.toolchains.making import made
 from tpu_bench.plan import ToolchainContents
 from tpu_bench.results.history import ACCEPTED, LATEST, PREVIOUS
 from tpu_bench.results.run import RUN_FILE
 from tpu_bench.system.files import STATE_FOLDER
 from tpu_bench.tree import BuildTree, Case, Selected, Selection, toolchains
+from tpu_bench.tree.toolchains import Toolchain
 from tpu_bench.tree.zoo import Zoo
 
 if TYPE_CHECKING:
@@ -36,7 +38,8 @@ class OldSide(NamedTuple):
     tree: BuildTree
     selected: Selected
     work: Work
-    toolchain: Mapping[str, str]
+    contents: ToolchainContents
+    problem: str = ""  # why that is not the one that made its builds
 
     def build(
         self,
@@ -47,6 +50,10 @@ class OldSide(NamedTuple):
     ) -> None:
         """The run owes none of these steps: a row whose old side is missing fails by itself."""
         work = self.work
+        if toolchain := self.tree.zoo.toolchain:
+            note_use(self.tree.zoo.builds, toolchain, self.contents)
+        for own in work.plans:
+            own.case.workdir.mkdir(parents=True, exist_ok=True)  # a case may have nothing to build
         later = {each.step.id for own in work.plans for each in own.measurements if each.step}
         for step in work.steps.values():
             later |= set() if later.isdisjoint((*step.needs, *step.after)) else {step.id}
@@ -71,7 +78,10 @@ def with_old_side(options: Options) -> Options:
     if name in zoo.toolchain_names and not (path / STATE_FOLDER).is_dir():
         return replace(options, against=zoo.builds_of(name), against_toolchain=name)
     if path.is_dir() and not (path / RUN_FILE).exists():
-        return replace(options, against=Path(os.path.abspath(path)))
+        folder = Path(os.path.abspath(path))
+        same_name = folder / toolchains.FOLDER / (options.toolchain or "")
+        has_that = options.toolchain and folder != zoo.outdir and same_name.is_dir()
+        return replace(options, against=same_name if has_that else folder)
     known = [LATEST, PREVIOUS, ACCEPTED, *(x for run in options.history().runs for x in (run.id, *run.tags))]
     if name not in known and not path.is_dir():
         hint = suggestion(name, [*zoo.toolchain_names, *known])
@@ -79,15 +89,23 @@ def with_old_side(options: Options) -> Options:
     return replace(options, against=None, baseline=name)
 
 
-def other_side(options: Options, zoo: Zoo) -> Options | None:
-    """Return the options that plan the old side, if it may have another toolchain than ours."""
+def other_side(options: Options, zoo: Zoo) -> tuple[Options, str] | None:
+    """Return the options that plan the old side, if it may have another toolchain than ours, and any problem."""
     if not (folder := options.against):
         return None
-    is_a_toolchains = folder.parent.name == toolchains.FOLDER and folder.name in zoo.toolchain_names
-    if not is_a_toolchains and not options.toolchain:
-        return None
-    outdir, toolchain = (folder.parent.parent, folder.name) if is_a_toolchains else (folder, None)
-    return replace(options, outdir=str(outdir), toolchain=toolchain, against=None, against_toolchain=None)
+    used = None if options.against_toolchain else last_used(folder)
+    if not (used or options.against_toolchain):
+        other = replace(options, outdir=str(folder), toolchain=None, against=None)
+        return (other, "") if options.toolchain else None
+    name, problem = folder.name, ""
+    more = list(options.more_toolchains)
+    if used:
+        tonights = zoo.toolchain or Toolchain(name, Location(zoo.file.path))
+        if not (found := used.restored(replace(tonights, name=name))):
+            problem = f"the toolchain {name} ({used.versions or used.identity}) is no longer there as it was"
+        more.append(found or replace(tonights, name=name))
+    other = replace(options, outdir=str(folder.parent.parent), toolchain=name, more_toolchains=more)
+    return replace(other, against=None, against_toolchain=None), problem
 
 
 def prepared(zoo: Zoo, stack: ExitStack) -> ToolchainContents:
@@ -97,7 +115,7 @@ def prepared(zoo: Zoo, stack: ExitStack) -> ToolchainContents:
     return contents_of(zoo.toolchain)
 
 
-def plan_other_side(options: Options, cases: Sequence[Case], planning: plan.Options) -> OldSide:
+def plan_other_side(options: Options, cases: Sequence[Case], planning: plan.Options, problem: str) -> OldSide:
     tree, wanted = options.tree(), {case.label for case in cases}
     files = list(dict.fromkeys(case.file for case in cases))
     found = tree.select(Selection(models=files, mlir=options.mlir), is_rerun=True)
@@ -105,4 +123,4 @@ def plan_other_side(options: Options, cases: Sequence[Case], planning: plan.Opti
     work = plan_work("run", selected, planning, may_be_empty=True)
     for error in work.broken.values() if options.toolchain else ():
         raise InputError(f"--against {options.toolchain}: {error.message}", error.where)
-    return OldSide(tree, selected, work, planning.toolchain.facts)
+    return OldSide(tree, selected, work, planning.toolchain, problem)

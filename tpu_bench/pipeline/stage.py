@@ -38,6 +38,7 @@ from tpu_bench.pipeline.result import Result
 from tpu_bench.pipeline.resume import rerun_of, select_failures
 from tpu_bench.pipeline.save import clear_npz_files, save_tables
 from tpu_bench.pipeline.sides import other_side, plan_other_side, prepared, with_old_side
+from tpu_bench.pipeline.toolchains.last_used import note_use
 from tpu_bench.results.group_results import GroupResults, planned_results
 from tpu_bench.results.groups import RunGroup
 from tpu_bench.results.history import PREVIOUS, History
@@ -70,10 +71,10 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
         planning = _for_planning(options, cluster, zoo, stack)
         work = plan_work(stage, selected, planning, may_be_empty=bool(rerun or selected.shard))
         old = None
-        if (other := other_side(options, zoo)) and work.plans:
-            old = plan_other_side(
-                other, [x.case for x in work.plans], _for_planning(other, cluster, other.zoo(), stack)
-            )
+        if (found := other_side(options, zoo)) and work.plans:
+            other, problem = found
+            theirs = _for_planning(other, cluster, other.zoo(), stack)
+            old = plan_other_side(other, [x.case for x in work.plans], theirs, problem)
             aim_programs_at(work, old.work)
         if options.renew_references and not work.keeps_references:
             warn("--renew-references has nothing to renew: no selected case has a harness such as `agreement`")
@@ -106,13 +107,17 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
         def site_for(cache: Cache) -> AbstractContextManager[Site]:
             return cluster.site(cache, zoo.outdir) if cluster else this_machine(options.limits(), lock)
 
+        if zoo.toolchain:
+            note_use(zoo.builds, zoo.toolchain, planning.toolchain)
         if old and options.against_toolchain:
             with supervisor(stop):
                 old.build(cluster, site_for, stop, options.force)
             if cluster:
                 check_workers(cluster, tree, selected, work)
         cache = Cache(zoo.builds, cluster)
-        provenance = Provenance(work, cache, planning.toolchain.facts, old.toolchain if old else {})
+        provenance = Provenance(
+            work, cache, planning.toolchain.facts, old.contents.facts if old else {}, old.problem if old else ""
+        )
         executor = Executor(work, options, cache, partial(site_for, cache), writer, supervisor, provenance, stop)
         execute_passes(executor, group, zoo.outdir)
         if cluster and (why := cluster.why_lost()):

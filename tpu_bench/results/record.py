@@ -91,6 +91,7 @@ class Record:
     build: Mapping[str, str] = field(default_factory=dict)
     opponent: Opponent | None = None
     values: Mapping[str, Sequence[float]] = field(default_factory=dict)  # of a program that was repeated: each run's
+    from_build: bool = False  # it holds a build command's `metrics`, which change only when that runs
 
     @property
     def key(self) -> RowKey:

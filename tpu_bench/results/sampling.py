@@ -37,7 +37,7 @@ def pooled(records: Sequence[Record]) -> Record:
     repeats = [value for record in records for value in record.repeats]
     averaged = dict(last.metrics)
     for name, metric in last.metrics.items():
-        weighed = [(value, len(record.repeats) or 1) for record in records if (value := record.value(name)) is not None]
+        weighed = [(value, _runs_in(record)) for record in records if (value := record.value(name)) is not None]
         if len(weighed) > 1 and not metric.text and len({value for value, _ in weighed}) > 1:
             power = -1 if name in _INVERSE_TO_TIME and all(value > 0 for value, _ in weighed) else 1
             mean = (sum(value**power * n for value, n in weighed) / sum(n for _, n in weighed)) ** power
@@ -61,6 +61,18 @@ def pooled(records: Sequence[Record]) -> Record:
         against=[value for record in records for value in record.against],
         disturbances=list(dict.fromkeys(reason for record in records for reason in record.disturbances)),
     )
+
+
+def _runs_in(record: Record) -> int:
+    return len(record.repeats) or max(map(len, record.values.values()), default=1)
+
+
+def with_median_time(record: Record) -> Record:
+    """A portable row's `time` is the mean of its rounds, which a busy machine moves far more."""
+    if not (record.build and record.repeats and "time" in record.metrics):
+        return record
+    median = record.metrics["time"]._replace(value=statistics.median(record.repeats))
+    return replace(record, metrics={**record.metrics, "time": median})
 
 
 def _values(records: Sequence[Record]) -> dict[str, list[float]]:

@@ -66,7 +66,7 @@ def _row(case: Case, entry: Entry) -> Record:
     row = blank_row(case, STATS if entry["stage"] == "run" else ACCURACY_TABLE, name, entry.get("prec", "-").upper())
     metrics = {"gops": Metric(case.gops, "GOP")} if row.table == STATS else {}
     metrics |= {key: Metric(None, convert(key, 0, each.unit)[1]) for key, each in entry["metrics"].items()}
-    return replace(row, metrics=metrics, measurement=entry.get("measurement", MEASURED))
+    return replace(row, metrics=metrics, measurement=entry.get("measurement", MEASURED), from_build="row" in entry)
 
 
 def _plan(stage: str, plan: Plan) -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
 from tpu_bench import __version__
 from tpu_bench.engine.memo import remembered
@@ -19,8 +20,8 @@ from tpu_bench.engine.watching.loaded import loaded_here
 from tpu_bench.errors import BenchError, short_path
 from tpu_bench.models import runtime_file
 from tpu_bench.models.feed import Feed
-from tpu_bench.models.runtime import Runtime, digests_of, read_runtime, without_secrets
-from tpu_bench.models.runtime_process import Interpreter, toolchains_interpreter
+from tpu_bench.models.runtime import CHOOSING_VARIABLES, Runtime, digests_of, read_runtime, without_secrets
+from tpu_bench.models.runtime_process import Interpreter, given_toolchain, toolchains_interpreter
 from tpu_bench.results.record import Opponent
 from tpu_bench.system import machine
 from tpu_bench.system.files import data_digest, read_json
@@ -35,18 +36,21 @@ class Side:
     interpreter: Interpreter
     runtime: Runtime | None = None  # that it must turn out to have
     about: Opponent = Opponent()  # noqa: RUF009
+    may_also_load: Collection[str] = ()  # digests, such as of an allocator from `run_env`
 
     def start(self, feed: Feed) -> Worker:
         threads = self.session["threads"] or machine.physical_cores()
         if self.runtime and not os.path.exists(self.interpreter.python):
             raise RuntimeGone(f"{short_path(self.interpreter.python)} is gone, and with it {self.runtime.text}")
+        if self.runtime and not self.runtime.has_its_folders():
+            raise RuntimeGone(f"the toolchain of {self.runtime.text} is no longer there as it was")
         try:
             worker = Worker({**self.session, "threads": threads}, feed, self.interpreter)
         except BenchError as error:
             if self.runtime and digests_of(self.runtime.files) != self.runtime.files:
                 raise RuntimeGone(f"{self.runtime.text} is no longer there as it was") from error
             raise
-        if self.runtime and not self.runtime.is_within(worker.runtime):
+        if self.runtime and not self.runtime.is_same(worker.runtime, self.may_also_load):
             raise RuntimeGone(f"{self.runtime.text} is no longer there as it was")
         return worker
 
@@ -71,7 +75,7 @@ def own_build(args: TimeSessionArgs, worker: Worker, feed: Feed) -> tuple[Build,
     read = {name: value for name, value in (runtime.env | env).items() if _is_restored(name)}
     parts = {"artifact": files, "options": build.session, "variables": read}
     digests = {name: data_digest(part)[:12] for name, part in parts.items()} | {"runtime": runtime.identity}
-    name = data_digest([digests, feed.text, inputs, __version__])[:24]
+    name = data_digest([digests, given_toolchain().get("identity"), feed.text, inputs, __version__])[:24]
     return build, {
         "id": name,
         **digests,
@@ -88,7 +92,10 @@ def other_outdirs_side(args: TimeSessionArgs, ours: Runtime) -> Side:
         return on_our_runtime(Side(session, Interpreter()), ours, "it is not known which runtime built the old side")
     way = runtime.way_from(ours)
     way = way._replace(env={name: value for name, value in way.env.items() if name not in args.env_names})
-    return Side(session, way, runtime, _about(runtime))
+    built_on = read_runtime(runtime_file(Path(args.session["artifact"]))) or ours
+    return Side(
+        session, way, _to_check(runtime, ours), _about(runtime), set(ours.files.values()) - set(built_on.files.values())
+    )
 
 
 def on_our_runtime(side: Side, ours: Runtime, why: str) -> Side:
@@ -110,7 +117,14 @@ def kept_side(args: TimeSessionArgs, ours: Runtime, folder: Path) -> Side:
     tonights = without_secrets(dict.fromkeys({*_read_by(ours), *_read_by(runtime), *args.env_names}, ""))
     env = {**dict.fromkeys(name for name in tonights if _is_restored(name)), **build.variables, **way.env}
     session = build.session | {"artifact": str(folder / os.path.basename(build.session["artifact"]))}
-    return Side(session, way._replace(env=env), runtime, replace(_about(runtime), build=args.baseline_build))
+    return Side(
+        session, way._replace(env=env), _to_check(runtime, ours), replace(_about(runtime), build=args.baseline_build)
+    )
+
+
+def _to_check(runtime: Runtime, ours: Runtime) -> Runtime:
+    """Folders that hold the same as tonight's may have moved."""
+    return structs.replace(runtime, folders={}) if runtime.identity == ours.identity else runtime
 
 
 def _about(runtime: Runtime) -> Opponent:
@@ -129,4 +143,5 @@ def _read_by(runtime: Runtime) -> Iterable[str]:
 
 def _is_restored(name: str) -> bool:
     """These say where a job may work, or are part of the way to a runtime."""
-    return not name.endswith(("_VISIBLE_DEVICES", "PATH", "HOME"))
+    is_a_place = name in ("PATH", "HOME", "TMPDIR") or name.startswith("XDG_") or name.endswith("_VISIBLE_DEVICES")
+    return not (is_a_place or name in CHOOSING_VARIABLES)

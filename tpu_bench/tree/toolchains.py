@@ -7,14 +7,14 @@ import re
 import shutil
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from tpu_bench.errors import InputError, Location
-from tpu_bench.system.files import data_digest, file_digest
-from tpu_bench.system.redaction import remember_secrets
+from tpu_bench.system.files import MIB, data_digest, file_digest, read_text
+from tpu_bench.system.redaction import is_secret_name, redact, remember_secrets
 from tpu_bench.tree import checks, values
 from tpu_bench.tree.loader import Node
 from tpu_bench.tree.sources import user_cache
@@ -33,14 +33,35 @@ class Toolchain:
 
     @cached_property
     def folder(self) -> Path | None:
-        """Equal requirements share one environment. A local wheel or project counts by its content."""
+        """Equal requirements and variables share one environment. A local file or project counts by its content."""
         if not self.pip:
             return None
-        files = [x for path in local_paths(self.pip) for x in (sorted(path.rglob("*")) if path.is_dir() else [path])]
-        sources = [x for x in files if x.is_file() and not _BUILD_PRODUCTS.search(str(x))]
+        sources = [file for path in local_paths(self.requirements) for file in _sources_in(path)]
         base = os.path.realpath(self.given_python or sys.executable)
-        key = data_digest([self.pip, list(map(file_digest, sources)), base, sysconfig.get_platform()])
+        key = data_digest([self.pip, list(map(file_digest, sources)), self.own_env, base, sysconfig.get_platform()])
         return user_cache() / FOLDER / key[:16]
+
+    @cached_property
+    def requirements(self) -> list[str]:
+        """The lines of `pip`, and of the files that those include."""
+        lines, root = list(self.pip), os.path.dirname(self.where.file)
+        for line in lines:
+            if (included := _INCLUDE.fullmatch(line)) and os.path.isfile(file := included[1]):
+                own = (re.sub(r"(^|\s)#.*", "", each).strip() for each in read_text(file, 16 * MIB).splitlines())
+                # An installer finds an included file from the one that names it, and all else from where it runs.
+                located = (_located(x, os.path.dirname(file) if _INCLUDE.match(x) else root) for x in own if x)
+                lines += [each for each in located if each not in lines]
+        return lines
+
+    @property
+    def own_env(self) -> list[str]:
+        """Neither a secret nor what each machine inherits by itself makes another toolchain."""
+        root, plain = os.path.dirname(self.where.file), []
+        for name, value in self.given_env:
+            inherited = os.environ.get(name, "")
+            value = value.replace(inherited, "") if inherited and "PATH" in name and inherited != value else value
+            plain.append(name if is_secret_name(name) else redact(f"{name}={value}".replace(root or "\0", "")))
+        return plain
 
     @property
     def python(self) -> str:
@@ -61,23 +82,36 @@ class Toolchain:
 
 
 _BUILD_PRODUCTS = re.compile(r"/(\.git|__pycache__|build|[^/]+\.egg-info)/(?!.*\.whl$)")
+_INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[\s=]+(.+)")
 
 
-def local_paths(requirements: tuple[str, ...]) -> list[Path]:
+def _sources_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return [x for x in sorted(path.rglob("*")) if x.is_file() and not _BUILD_PRODUCTS.search(f"/{x.relative_to(path)}")]
+
+
+def local_paths(requirements: Iterable[str]) -> list[Path]:
     words = (word.removeprefix("file://") for line in requirements for word in re.split(r"[\s=\[]+", line))
     return [Path(word) for word in words if os.path.isabs(word) and os.path.exists(word)]
 
 
-@checks.like(checks.text)
-def _requirement(node: Node, key: str) -> str:
-    def located(word: re.Match[str]) -> str:
-        path = os.path.normpath(os.path.join(node.home, os.path.expanduser(word[0])))
+def _located(line: str, folder: str) -> str:
+    """Return a requirement with absolute paths."""
+
+    def absolute(word: re.Match[str]) -> str:
+        path = os.path.normpath(os.path.join(folder, os.path.expanduser(word[0])))
         return path if re.search(r"/|^\.|\.(whl|txt|in|gz|zip|lock)$", word[0]) and os.path.exists(path) else word[0]
 
+    return re.sub(r"[^\s=\[]+", absolute, re.sub(r"^(-[rcef])(?=\S)", r"\1 ", line.strip()))
+
+
+@checks.like(checks.text)
+def _requirement(node: Node, key: str) -> str:
     line = checks.matching(r"[^\n]*\S[^\n]*", "a requirement such as onnxruntime==1.26.0")(node, key)
     for password in re.findall(r"://(?:[^/@\s:]*:)?([^/@\s]+)@", line):
         remember_secrets("secret", password)
-    return re.sub(r"[^\s=\[]+", located, line.strip())
+    return _located(line, node.home)
 
 
 @checks.like(checks.text)

@@ -35,6 +35,7 @@ from tpu_bench.results.outcomes import (
 from tpu_bench.results.owed import Rules
 from tpu_bench.results.paired import Estimate, paired
 from tpu_bench.results.record import MEASURED, NOT_FED, OK, UNSUPPORTED, Record, RowKey
+from tpu_bench.results.sampling import with_median_time
 from tpu_bench.verdict import significance
 from tpu_bench.verdict.common_samples import on_common_samples
 from tpu_bench.verdict.differences import is_unchanged, opponent_as_a_row, software_differences, system_differences
@@ -93,7 +94,9 @@ class Comparer:
                 found += self._metrics(a, b)
                 self._say_what_differs(a, b)
                 if a.feed_digest != b.feed_digest:
-                    feeds |= {} if _took_turns(a, b) else {id(b): (a.fed, b.fed)}  # in turns, both get tonight's
+                    # In turns both get tonight's inputs. Made-up ones may be far less work than the samples were.
+                    is_as_good = _took_turns(a, b) and _real_inputs(a) <= _real_inputs(b)
+                    feeds |= {} if is_as_good else {id(b): (a.fed, b.fed)}
                     self.warnings[_FED_DIFFERENTLY if a.fed and b.fed else _FEED_UNKNOWN] += 1
             elif b and b.status == OK:
                 verdict, note = (NOT_COMPARABLE, unknown[b.case]) if b.case in unknown else (NEW, "")
@@ -146,9 +149,11 @@ class Comparer:
     def _metrics(self, old: Record, new: Record) -> Iterator[Compared]:
         row, old, new = new, _spelt_as(old, new), _spelt_as(new, old)
         obstacle = self._obstacle(old, new)
+        new = with_median_time(new) if old.build and not old.repeats else new  # as an acceptance has it
         if _took_turns(old, new):
-            yield from self._alternated(row)
-            rest = (name for name in self.judged(old, new) if name not in new.against_values)
+            stored = {name for name, metric in old.metrics.items() if metric.declared and name != "time"}
+            yield from (each for each in self._alternated(row) if each.change.metric not in stored)
+            rest = (name for name in self.judged(old, new) if name in stored or name not in new.against_values)
             yield from (Compared(self._by_threshold(old, new, name, obstacle), row) for name in rest)
             if (
                 (unseen := system_differences(old, new))
@@ -172,7 +177,7 @@ class Comparer:
             else:
                 change = self._by_threshold(old, new, name, obstacle or other_data)
                 # A portable case repeats itself as often as its config wants.
-                is_repeatable = not (new.is_accuracy or new.build) and new.measurement == MEASURED
+                is_repeatable = not (new.is_accuracy or new.build or new.from_build) and new.measurement == MEASURED
                 if is_repeatable and change.verdict == REGRESSION and (name not in COSTS or new.metrics[name].declared):
                     change = tested(change, old, new)
                     yield Compared(change, row, is_suspect=change.verdict == INCONCLUSIVE or name not in new.values)
@@ -298,6 +303,10 @@ class Comparer:
 
 def _took_turns(old: Record, new: Record) -> bool:
     return bool(new.against and new.opponent and new.opponent.build and new.opponent.build == old.build.get("id"))
+
+
+def _real_inputs(row: Record) -> tuple[bool, bool]:
+    return row.fed.startswith("samples: "), bool(row.feed_digest) and "made up: " not in row.fed
 
 
 def _at_best_undecided(compared: Compared) -> Compared:

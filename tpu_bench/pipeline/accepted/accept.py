@@ -13,7 +13,9 @@ from tpu_bench.engine.lock import locked_outdir
 from tpu_bench.errors import InputError, suggestion, warn
 from tpu_bench.pipeline.accepted.acceptance_file import Acceptance, AcceptedRow, as_written, gone, write_acceptance
 from tpu_bench.pipeline.accepted.adoption import changes_by_row, metric_of
-from tpu_bench.pipeline.accepted.ledger import Entry, Ledger, add_entries, flags_of, trial_of, without_samples
+from tpu_bench.pipeline.accepted.experiments import trial_text
+from tpu_bench.pipeline.accepted.ledger import Ledger, flags_of, without_samples
+from tpu_bench.pipeline.accepted.moves import WHOLE, Entry
 from tpu_bench.pipeline.options import Options
 from tpu_bench.results.group_results import GroupResults, read_group
 from tpu_bench.results.groups import settings_text
@@ -63,15 +65,16 @@ def accept(options: Options, why: str, until: date | None, source: str | None) -
             chosen = {(group.stage, x.case, x.target.lower()) for x in rows if _is_selected(x, options)} - settled
             moves += (own := list(_moves(results, chosen)))
             settled |= pairs | chosen
-            if own and (trial := trial_of(group) + flags_of(group)):
-                warn(f"{group.label} ran with {settings_text(trial)}; --from takes another run")
+            if own and (unusual := [*filter(None, [trial_text(ledger.trial(group))]), *flags_of(group)]):
+                warn(f"{group.label} ran with {settings_text(unusual)}; --from takes another run")
         for model in (x for x in options.models if not any(_matches(x, *each) for each in known)):
             raise InputError(f"no run has a case that matches {model!r}{suggestion(model, dict(known))}")
         if not moves:
             raise InputError("there is nothing to accept: the newest results are the same as the accepted ones")
-        file = write_acceptance(history.acceptances, Acceptance(why, date.today(), until, [x.row for x in moves]))
-        entries = [Entry(x.whole, x.row.run, list(x.row.flags), under=x.row.id) for x in moves]
-        add_entries(history.folder.parent, entries)
+        number = max((each.number for each in ledger.acceptances), default=0) + 1
+        acceptance = Acceptance(why, date.today(), until, [x.row for x in moves], number)
+        file = write_acceptance(history.acceptances, acceptance)
+        ledger.add([Entry(WHOLE, x.whole, x.row.run, list(x.row.flags)) for x in moves if x.whole.status == OK])
     return Accepted(file, [change for move in moves for change in move.changes if change.verdict != SAME])
 
 
@@ -94,8 +97,17 @@ def _moves(results: GroupResults, chosen: set[tuple[str, str, str]]) -> Iterator
             yield _Move(AcceptedRow(before, gone(before), run, flags), gone(before), lost)
         if new and new.status == OK:
             after = as_written(new, list(Comparer(results.rules).judged(new, new)))
+            same = [metric_of(x) for x in changes if x.verdict == SAME] if before and _is_alike(before, after) else []
+            same = [name for name in same if before and name in before.metrics and name in after.metrics]
+            kept = {name: before.metrics[name] for name in same if before}
             before = before and replace(after, metrics=before.metrics)
-            yield _Move(AcceptedRow(before, after, run, flags), without_samples(new), changes)
+            after = replace(after, metrics={**after.metrics, **kept})
+            yield _Move(AcceptedRow(before, after, run, flags, same), without_samples(new), changes)
+
+
+def _is_alike(old: Record, new: Record) -> bool:
+    """Whether the values that have not changed can stay as they were accepted."""
+    return (old.key, old.details, old.value("samples")) == (new.key, new.details, new.value("samples"))
 
 
 def _is_selected(row: Record, options: Options) -> bool:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-
-from msgspec import structs
+from functools import partial
 
 from tpu_bench.errors import counted, note
-from tpu_bench.pipeline.accepted.ledger import Entry, Gain, Ledger, add_entries, flags_of, trial_of, without_samples
+from tpu_bench.pipeline.accepted.ledger import Ledger, flags_of, without_samples
+from tpu_bench.pipeline.accepted.moves import FIRST, GAIN, SEEN, Entry
 from tpu_bench.pipeline.baselines import failed_rows
 from tpu_bench.results.group_results import GroupResults
 from tpu_bench.results.history import History
@@ -17,6 +17,8 @@ from tpu_bench.results.outcomes import IMPROVEMENT, NEW, SAME, Change
 from tpu_bench.results.record import OK, Record
 from tpu_bench.verdict.judgements import Verdict
 from tpu_bench.verdict.pairing import pair_up
+
+_NO_WORSE = (SAME, IMPROVEMENT, NEW)
 
 
 def changes_by_row(verdict: Verdict) -> dict[int, list[Change]]:
@@ -37,46 +39,52 @@ def adopt(results: GroupResults, verdict: Verdict, history: History) -> None:
         return
     ledger, group, run = Ledger(history), results.group, results.runs[0].id
     failed, changes = set(map(id, failed_rows(verdict, results))), changes_by_row(verdict)
-    flags, trial = flags_of(group), trial_of(group)
-    entries, adopted, confirmed = [], 0, 0
+    flags, trial = flags_of(group), ledger.trial(group)
+    entries, confirmed = list[Entry](), 0
     for old, new in pair_up(results.baseline.rows, results.records, any_target=False):
-        if not new or new.status != OK:
+        if not new:
             continue
-        entry, is_sound = ledger.entry((old or new).key, group), id(new) not in failed
-        if not old and is_sound and not (entry and entry.row.status == OK):
-            under = entry.under if entry else ""
-            entries.append(Entry(without_samples(new), run, flags, trial, under, is_first=not entry))
-            adopted += 1
-        elif old and entry and entry.row.metrics == old.metrics and entry.flags == flags:
-            entry = entry if entry.trial == trial else structs.replace(entry, trial=trial, gain=None)
-            if (later := _after(entry, without_samples(new), changes[id(new)] * is_sound, run)) != entry:
-                entries.append(structs.replace(later, is_first=False))
-                confirmed += later.run != entry.run
-    add_entries(history.folder.parent, entries)
-    if adopted:
+        held, is_sound = ledger.held((old or new).key, group), new.status == OK and id(new) not in failed
+        entry = partial(Entry, row=without_samples(new), run=run, flags=flags, trial=trial, under=held.under)
+        if not old:
+            entries += [entry(FIRST)] if is_sound and not held.is_measured else []
+        elif held.row and held.row.metrics == old.metrics:  # else it has moved since this group began
+            is_sound = is_sound and new.key == old.key
+            own = changes[id(new)] if is_sound and all(x.verdict in _NO_WORSE for x in changes[id(new)]) else []
+            seen = ledger.seen(old.key, group)
+            found = list(_entries_for(entry, old, own, seen))
+            confirmed += any(x.kind == GAIN and any(x.changes.values()) for x in found)
+            entries += found
+    ledger.add(entries, after=group)
+    if adopted := sum(entry.kind == FIRST for entry in entries):
         note(f"{counted(adopted, 'row')} had no accepted result, and got this run's")
     if confirmed:
         note(f"two runs in a row have confirmed the improvement of {counted(confirmed, 'row')}, which is now accepted")
 
 
-def _after(entry: Entry, new: Record, changes: Sequence[Change], run: str) -> Entry:
-    if entry.gain and entry.gain.run == run:  # a rerun confirms nothing
-        return entry
-    if not changes or new.key != entry.row.key or any(x.verdict not in (SAME, IMPROVEMENT, NEW) for x in changes):
-        return structs.replace(entry, gain=None)
-    added = {x.metric: new.metrics[x.metric] for x in changes if x.verdict == NEW}
-    row = replace(entry.row, metrics={**entry.row.metrics, **added})
+def _entries_for(
+    entry: Callable[..., Entry], old: Record, changes: Sequence[Change], seen: Entry | None
+) -> Iterator[Entry]:
+    """A row that is worse in anything, or has crashed, comes with no changes."""
     gains = {metric_of(x): abs(x.change or 0) for x in changes if x.verdict == IMPROVEMENT}
-    if not entry.gain or not (twice := sorted(gains.keys() & entry.gain.changes)):
-        return structs.replace(entry, row=row, gain=Gain(new, gains, run) if gains else None)
-    # The smaller gain of the two, or a lucky night would set the bar.
-    lesser = new if gains[twice[0]] <= entry.gain.changes[twice[0]] else entry.gain.row
-    others = {metric_of(x) for x in changes}.difference(twice)
-    return structs.replace(entry, row=_moved(row, lesser, twice, others), run=run, gain=None)
+    now = entry(SEEN, changes=gains)
+    if seen and seen.run == now.run:  # a rerun confirms nothing
+        return
+    if added := {metric_of(x): 0.0 for x in changes if x.verdict == NEW}:
+        yield entry(GAIN, changes=added)
+    earlier = seen.changes if seen and seen.under == now.under else {}
+    twice = [x for x in gains if seen and x in earlier and not _is_the_same_reading(seen.row, now.row, x)]
+    if seen and twice:
+        # The smaller gain of the two, or a lucky night would set the bar.
+        for name in twice:
+            lesser = now if gains[name] <= earlier[name] else seen
+            yield entry(GAIN, row=lesser.row, changes={name: lesser.changes[name]})
+    rest = {name: gain for name, gain in gains.items() if name not in twice}
+    if rest or seen:
+        yield entry(SEEN, row=now.row if rest else replace(old, metrics={}, hits={}, answers=b""), changes=rest)
 
 
-def _moved(old: Record, new: Record, improved: Collection[str], others: Collection[str]) -> Record:
-    """The other metrics stay where they were, or their drift would be forgiven."""
-    if new.main_metric in improved:
-        return replace(new, metrics={**new.metrics, **{x: old.metrics[x] for x in others if x in old.metrics}})
-    return replace(old, metrics={**old.metrics, **{x: new.metrics[x] for x in improved}})
+def _is_the_same_reading(one: Record, other: Record, metric: str) -> bool:
+    """A cached build keeps its figures, and so cannot confirm them."""
+    is_the_builds = other.from_build or (metric.startswith("build_") and not other.metrics[metric].declared)
+    return is_the_builds and one.value("build_time") == other.value("build_time")

@@ -15,6 +15,7 @@ from typing import Protocol
 
 from tpu_bench.engine.logs import last_lines
 from tpu_bench.errors import InputError, note, short_path, suggestion
+from tpu_bench.system.git import without_a_repository
 from tpu_bench.system.redaction import redact, redact_file
 from tpu_bench.tree.toolchains import Toolchain
 
@@ -115,7 +116,7 @@ class Commits:
         self._git("-C", str(checkout), "checkout", "--quiet", "--detach", name)
         _make_overlay(self._base.python or sys.executable, environment, here)
         # What the overlay shows must not count as installed.
-        env = {**os.environ, **toolchain.env, "VIRTUAL_ENV": str(environment), "PREFIX": str(environment)}
+        env = {**without_a_repository(), **toolchain.env, "VIRTUAL_ENV": str(environment), "PREFIX": str(environment)}
         env["PIP_IGNORE_INSTALLED"] = "1"
         with (log := checkout.parent.parent / f"{name[:12]}.log").open("wb") as file:
             code = subprocess.call(
@@ -137,7 +138,11 @@ class Commits:
     def _git(self, *words: str) -> str:
         try:
             done = subprocess.run(
-                ["git", "-C", self._repository, *words], capture_output=True, text=True, errors="replace"
+                ["git", "-C", self._repository, *words],
+                env=without_a_repository(),
+                capture_output=True,
+                text=True,
+                errors="replace",
             )
         except OSError as error:
             raise InputError(f"--git takes the program git: {error.strerror}") from None

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 
 import msgspec
 
-from tpu_bench.results.outcomes import REGRESSION, Change
+from tpu_bench.results.outcomes import REGRESSION, Change, StepResult
 from tpu_bench.verdict.judgements import CHANGE, FAILED, GATE, PASSED, STEP, Judgement, Verdict
 
 GOOD, BAD, SKIPPED = "good", "bad", "skipped"
@@ -20,6 +21,7 @@ class Symptom(msgspec.Struct):
     text: str
     change: float | None = None
     is_timing: bool = False
+    signature: list[str] = []  # of a crash
 
     @property
     def rank(self) -> tuple[int, float]:
@@ -38,7 +40,8 @@ class Symptom(msgspec.Struct):
         """Also return the reason."""
         own = [each for each in verdict.judgements if (each.kind, each.subject) == (self.kind, self.subject)]
         if found := next(filter(_is_a_symptom, own), None):
-            return BAD, found.reason
+            is_the_same = _signature(found) == self.signature
+            return (BAD, found.reason) if is_the_same else (SKIPPED, f"it fails in another way: {found.reason}")
         crash = next((each for each in verdict.judgements if each.kind == STEP), None)
         if own and all(each.outcome == PASSED for each in own):
             change = own[0].detail.change if isinstance(own[0].detail, Change) else None
@@ -56,7 +59,16 @@ def symptoms(stage: str, good: Verdict, bad: Verdict) -> Iterator[Symptom]:
         if (each.kind, each.subject) not in failing and unsound.isdisjoint(each.cases):
             detail = each.detail if isinstance(each.detail, Change) else None
             is_timing = bool(detail and detail.metric in ("p50", "time"))
-            yield Symptom(stage, each.kind, each.subject, each.reason, detail.change if detail else None, is_timing)
+            change = detail.change if detail else None
+            yield Symptom(stage, each.kind, each.subject, each.reason, change, is_timing, _signature(each))
+
+
+def _signature(each: Judgement) -> list[str]:
+    """Return how a step ended, and the type of its last exception. The rest of a message varies between releases."""
+    if not isinstance(each.detail, StepResult):
+        return []
+    exceptions = re.findall(r"\b[A-Z]\w*(?:Error|Exception)\b", "\n".join([*each.detail.log, each.reason]))
+    return [each.detail.status, *re.findall(r"SIG[A-Z]+|exit code \d+", each.reason)[:1], *exceptions[-1:]]
 
 
 def _is_a_symptom(each: Judgement) -> bool:

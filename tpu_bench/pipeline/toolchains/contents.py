@@ -6,17 +6,14 @@ import json
 import os
 import re
 import subprocess
-from functools import partial
 from typing import Any
 
 from tpu_bench.engine import programs
-from tpu_bench.engine.contents import stamps_under
-from tpu_bench.engine.memo import remembered
+from tpu_bench.engine.folders import folder_digest
 from tpu_bench.errors import InputError, short_path
 from tpu_bench.plan import ToolchainContents
 from tpu_bench.system.files import data_digest
 from tpu_bench.system.git import commit_of
-from tpu_bench.system.redaction import redact
 from tpu_bench.tree.toolchains import Toolchain
 
 _LIST_PACKAGES = """
@@ -42,20 +39,13 @@ def contents_of(toolchain: Toolchain) -> ToolchainContents:
     ]
     versions = [*(f"{name} {packages[name]}" for name in shown), *[f"Python {python}"] * bool(python)]
 
-    # Neither a secret nor what each machine inherits by itself makes another toolchain.
-    root = os.path.dirname(toolchain.where.file)
-    env = [
-        redact(f"{x}={y}".replace(os.environ.get(x) or "\0", "").replace(root or "\0", ""))
-        for x, y in toolchain.given_env
-    ]
-    inputs = [
-        remembered(f"toolchain {x}", data_digest(list(stamps_under(x))), partial(programs.contents.digest, x))
-        for x in (*toolchain.inputs, *([] if toolchain.pip else runtimes))  # a build in place keeps its version
-    ]
-    identity = data_digest([toolchain.python and programs.identity(toolchain.python, None), env, inputs])[:12]
+    # A runtime that is built in place keeps its version.
+    root, folders = os.path.dirname(toolchain.where.file), {x: folder_digest(x) for x in (*toolchain.inputs, *runtimes)}
+    program = toolchain.python and programs.identity(toolchain.python, None)
+    identity = data_digest([program, toolchain.own_env, list(folders.values())])[:12]
     facts = {"name": toolchain.name, "identity": identity, "versions": ", ".join(versions)}
     facts["commit"] = _commit(toolchain, [direct[name] for name in shown if name in direct], root)
-    return ToolchainContents({name: text for name, text in facts.items() if text}, packages)
+    return ToolchainContents({name: text for name, text in facts.items() if text}, packages, folders)
 
 
 def _normal(package: str) -> str:

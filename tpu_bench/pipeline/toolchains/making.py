@@ -69,7 +69,11 @@ def _warn_if_not_pinned(toolchain: Toolchain, folder: Path) -> None:
     def is_pinned(line: str) -> bool:
         return bool(line.startswith("-") or local_paths((line,)) or re.search(r"==[^*]*$|@[0-9a-f]{7,}|\.whl", line))
 
-    if loose := [line for line in toolchain.pip if not is_pinned(line)]:
+    def name(line: str) -> str:
+        return re.split(r"[^\w.-]", line)[0].lower()
+
+    pinned = {name(line) for line in toolchain.requirements if is_pinned(line)}  # perhaps by a constraint
+    if loose := [line for line in toolchain.requirements if name(line) not in pinned]:
         warn(
             f"the toolchain {toolchain.name} is as it was made on {read_json(folder / _MADE)['made']}, though "
             f"{redact(loose[0])} may mean a newer version by now; pin it, or run `clean --toolchains`",

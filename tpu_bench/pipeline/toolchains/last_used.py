@@ -1,0 +1,52 @@
+"""Notes a toolchain beside its builds: by the time that they are the old side, its name may stand for another."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from tpu_bench.errors import InputError, Location
+from tpu_bench.models.runtime import without_secrets
+from tpu_bench.pipeline.toolchains.contents import contents_of
+from tpu_bench.plan import ToolchainContents
+from tpu_bench.system.files import STATE_FOLDER, write_json
+from tpu_bench.tree.toolchains import Toolchain
+
+
+class LastUsed(msgspec.Struct):
+    python: str
+    env: dict[str, str | None]  # None for a secret
+    inputs: list[str]
+    root_config: str
+    identity: str
+    versions: str
+    version: Literal[1] = 1
+
+    def restored(self, tonights: Toolchain) -> Toolchain | None:
+        """Return it if it is still there as it was. Secrets are tonight's."""
+        secrets = dict(tonights.given_env)
+        env = tuple((name, secrets.get(name, "") if value is None else value) for name, value in self.env.items())
+        found = Toolchain(tonights.name, Location(self.root_config), (), self.python, env, tuple(self.inputs))
+        with suppress(InputError):
+            return found if contents_of(found).facts["identity"] == self.identity else None
+        return None
+
+
+def note_use(builds: Path, toolchain: Toolchain, contents: ToolchainContents) -> None:
+    plain, facts = without_secrets(dict(toolchain.given_env)), contents.facts
+    env = {name: plain.get(name) for name, _ in toolchain.given_env}
+    about = list(toolchain.inputs), toolchain.where.file, facts["identity"], facts.get("versions", "")
+    write_json(_file(builds), msgspec.to_builtins(LastUsed(toolchain.python, env, *about)))
+
+
+def last_used(builds: Path) -> LastUsed | None:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(_file(builds).read_bytes(), type=LastUsed)
+    return None
+
+
+def _file(builds: Path) -> Path:
+    return builds / STATE_FOLDER / "toolchain.json"
