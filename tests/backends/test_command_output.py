@@ -21,6 +21,8 @@ CRASH = "sh -c 'exit 3'"
         "{}; echo done",
         "{} && echo ok\necho done",
         "cd . &&\n  {} &&\n  echo ok\necho done",
+        "x=; ${{x}}{} && echo ok; echo done",
+        'x=; "$x"{} && echo ok; echo done',
         "echo $({})",
         "echo `{} | cat`",
         "({}; true) | cat",
@@ -71,6 +73,15 @@ def test_a_failure_that_a_timed_command_expects_is_none(line):
     assert run(line.format(CRASH), keeps_output=True, is_timed=True).stdout == "ok\n"
 
 
+@pytest.mark.parametrize("line", ['echo "$({} && echo ok; true)"', 'eval "{} && echo ok; echo done"'])
+def test_a_crash_within_quotes_fails_a_timed_command(line, tmp_path):
+    needs("bash")
+    (crash := tmp_path / "crash").write_text("#!/bin/sh\nkill -SEGV $$\n")
+    crash.chmod(0o755)
+    with pytest.raises(BenchError, match="SIGSEGV"):
+        run(line.format(crash), keeps_output=False, is_timed=True)
+
+
 def test_a_crash_in_a_pipeline_fails_the_row(zoo):
     needs("bash")
     zoo.case("m", commands={"run": [{"command": f"{CRASH} | cat", "metrics": {"time": {"wall_time": True}}}]})
@@ -119,6 +130,15 @@ def benchmark_lines(form):
         (benchmark_lines("{}   {} ms\n"), {"regex": r"_median +(\S+) ms"}, [10]),
         (benchmark_lines("run<int, 2>/{}   {} ms\n"), {"regex": r"(\S+) ms"}, [9, 11]),
         ("name,real_time\n" + benchmark_lines('"run<int, 2>/{}",{}\n'), {"csv": "real_time"}, [9, 11]),
+        (benchmark_json(ROWS).replace("infer/8", "shape={1,3}"), {"json": "benchmarks.*.real_time"}, [9, 11]),
+        (benchmark_json(ROWS).replace("aggregate_name", "x"), {"json": "benchmarks.*.real_time"}, [9, 11]),
+        (
+            "".join(f"[0:0{n}] {x}" for n, x in enumerate(benchmark_lines("{} {} ms\n").splitlines(True))),
+            {"regex": r"(\S+) ms"},
+            [9, 11],
+        ),
+        ("name,ms\na,1\nb,2\nTotal,3\n", {"csv": "ms", "take": "mean"}, [1, 2]),
+        ("name,ms\na,1\nb,2\nTotal,3\n", {"csv": "ms", "take": "last"}, [1, 2, 3]),
         ("name,ms\nreduce_mean,1\nreduce,2\n", {"csv": "ms"}, [1, 2]),
     ],
 )
@@ -129,6 +149,30 @@ def test_google_benchmarks_aggregates_are_no_repetitions(text, metric, values):
 def test_aggregates_alone_are_not_averaged():
     with pytest.raises(InputError, match="mixes the aggregate rows mean, median, stddev, cv; pick one"):
         values_in(benchmark_json(ROWS[2:]), "log", {"json": "benchmarks.*.real_time"})
+
+
+@pytest.mark.parametrize(
+    ("text", "metric", "message"),
+    [
+        (benchmark_json(ROWS), {"json": "benchmarks.-1.real_time"}, "this is the cv row, and no time"),
+        ('{"benchmarks": [{"error_occurred": true, "t": 1}]}', {"json": "benchmarks.0.t"}, "has `error_occurred`"),
+        ('{"benchmarks": [{"time_unit": "s", "t": 1}]}', {"json": "benchmarks.0.t"}, "but its `time_unit` is s"),
+        ("name,ms\na,1\nFAILED,\n", {"csv": "ms", "take": "sum"}, "log:3: this line has no `ms`"),
+    ],
+)
+def test_a_number_that_is_not_the_time_is_refused(text, metric, message):
+    with pytest.raises(InputError, match=message):
+        values_in(text, "log", metric | {"is_time": True, "unit": "ms"})
+
+
+def test_the_row_says_that_aggregates_were_left_out(zoo):
+    zoo.write("m/out.json", benchmark_json(ROWS))
+    time = {"json": "benchmarks.*.real_time", "unit": "ms", "take": "mean"}
+    zoo.case("m", commands={"run": [{"command": "cat $(home)/out.json", "metrics": {"time": time}}]})
+    zoo.run("run")
+    assert [(x["time(ms)"], x["note"]) for x in zoo.table()] == [
+        ("10.000", "the aggregate rows mean, median, stddev, cv are left out")
+    ]
 
 
 def test_against_says_when_both_sides_are_the_same_build(zoo):

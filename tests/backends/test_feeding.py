@@ -149,6 +149,15 @@ def test_a_sample_is_cut_or_repeated_along_an_open_axis_and_its_length_follows(t
     assert [array.tolist() for array in feed.arrays] == [[tokens], [size]] and "cut or repeated" in feed.text
 
 
+@pytest.mark.parametrize(
+    ("name", "given", "fed"), [("lens", [4, 4], [40, 40]), ("lens", [3, 2], [30, 20]), ("k", [3, 2], [3, 2])]
+)
+def test_the_lengths_of_a_batch_follow_a_repeated_axis_or_are_named(tmp_path, name, given, fed):
+    inputs, sample = {"x": ["b", "n"], name: ["b"]}, {"x": np.ones((2, 4)), name: given}
+    feed = feed_of(tmp_path, inputs, ((2, 40), (2,)), [sample], integers=[name])
+    assert feed.arrays[1].tolist() == fed and ("but for k, which may set the work" in feed.text) == (name == "k")
+
+
 def test_a_sample_that_the_model_cannot_take_is_not_forced_in(tmp_path):
     feed = feed_of(tmp_path, {"x": [1, 4]}, samples=[{"x": np.ones(3)}])
     assert feed.text == "noise: x" and "0.npz: it is [3], but the input 'x' is [1, 4]" in feed.notes[0]

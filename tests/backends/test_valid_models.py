@@ -10,6 +10,7 @@ from support import Zoo
 from tpu_bench.backends.onnxruntime.session import Session
 from tpu_bench.errors import InputError
 from tpu_bench.models import FixShapesArgs
+from tpu_bench.models.feed import load_feed
 from tpu_bench.models.graph import fix_shapes
 from tpu_bench.models.onnx_file import declared_shape
 from tpu_bench.system.files import read_json
@@ -99,6 +100,27 @@ def test_the_open_length_of_a_recurrent_layer_is_not_taken_for_a_batch(tmp_path)
     nodes, weights = [helper.make_node("RNN", "xww", "y", hidden_size=2)], {"w": np.ones((1, 2, 2), "f4")}
     with pytest.raises(InputError, match=r"the open shape \[\?, 1, 2\]; give `shapes`"):
         facts_of(tmp_path, nodes, {"x": ["n", 1, 2]}, weights=weights)
+
+
+def test_the_tokens_of_a_recurrent_layer_have_its_batch_axis(tmp_path):
+    nodes = [helper.make_node("Cast", "x", "i", to=onnx.TensorProto.INT64), helper.make_node("Gather", "ti", "e")]
+    nodes += [helper.make_node("RNN", "eww", "y", hidden_size=2)]
+    weights = {"w": np.ones((1, 2, 2), "f4"), "t": np.ones((9, 2), "f4")}
+    assert facts_of(tmp_path, nodes, {"x": [35, 2]}, weights=weights)["batch_axes"] == [1]
+
+
+@pytest.mark.parametrize("first", [[1], [0, 4]])
+def test_a_lone_number_or_an_empty_cache_does_not_set_the_batch(tmp_path, first):
+    node = helper.make_node("Concat", "ab", "y", axis=0) if first[1:] else helper.make_node("Mul", "ab", "y")
+    facts = facts_of(tmp_path, [node], {"a": first, "b": [8, 4]})
+    assert (facts["inputs"][0][1], facts["batch_axes"]) == (first, [None, 0])
+
+
+def test_a_table_of_one_row_is_fed_its_only_index(tmp_path):
+    nodes, weights = [helper.make_node("Gather", "ti", "y")], {"t": np.ones((1, 2), "f4")}
+    model = toy.save_graph(tmp_path / "m.onnx", nodes, {"i": [1, 3]}, {"y": [1, 3, 2]}, weights, integers="i")
+    fix_shapes(FixShapesArgs(model, None, False, tmp_path / "graph.onnx", tmp_path / "graph.json"))
+    assert load_feed(tmp_path / "graph.json").arrays[0].tolist() == [[0, 0, 0]]
 
 
 def test_batch_sizes_never_replace_a_length(tmp_path):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tpu_bench.data.class_names import class_numbers
 from tpu_bench.data.image_sets import open_images
 from tpu_bench.data.text_sets import read_table
 from tpu_bench.errors import InputError
@@ -98,3 +99,16 @@ def test_a_label_with_no_one_reading_is_refused(zoo, images, text, classes, mess
 )
 def test_a_total_below_texts_is_no_sample_but_the_word_may_be(text, sentences, samples):
     assert len(read_table(text, "a.csv", {}, sentences)) == samples
+
+
+@pytest.mark.parametrize("text", ["dog,1\nblack cat,0\n", "1 dog\n0 black cat\n", "1: dog\n0: black cat\n"])
+def test_a_class_file_that_numbers_its_classes_is_read_by_those_numbers(tmp_path, text):
+    (file := tmp_path / "classes.txt").write_text(text)
+    assert class_numbers(dict.fromkeys(["black_cat", "dog"]), {}, file)[0] == {"black_cat": 0, "dog": 1}
+
+
+@pytest.mark.parametrize("total", ["Subtotal,1", "Total (2 rows),1", "Total,4\n# checked"])
+@pytest.mark.parametrize("rest", ["", "fine,1\n"])
+def test_a_total_is_no_sample_wherever_it_stands(total, rest):
+    rows = read_table(f"text,label\ngood,1\nbad,0\n{total}\n{rest}", "set.csv", {}, 1)
+    assert [texts for texts, *_ in rows] == [["good"], ["bad"], *[["fine"]] * bool(rest)]

@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 from dataclasses import replace
+from functools import reduce
 
 import pytest
 
@@ -12,7 +13,8 @@ from environments import SLOW, bare_environment, name_toolchains, runtime_in
 from support import FIXTURES
 from timings import TIME, compared, timing
 from tpu_bench.results.paired import is_settled, paired
-from tpu_bench.results.record import Opponent
+from tpu_bench.results.record import Metric, Opponent, Record
+from tpu_bench.results.sampling import pooled
 from tpu_bench.timing import kept_builds
 
 thorough = pytest.mark.thorough
@@ -176,3 +178,53 @@ def test_a_command_that_looks_worse_is_repeated_and_tested(zoo, later, verdict):
     zoo.run("run", "c")
     assert judged(zoo, "c", "--baseline", "previous", code=int(verdict == "regression"))["verdict"] == verdict
     assert queue.read_text() == "end"
+
+
+def test_a_manifold_slowdown_is_a_regression_however_its_runs_differ():
+    new = pooled([timing(ms=ms, processes=1, noise=0) for ms in (100, 160, 110, 190, 120)])
+    assert compared(timing(processes=1), new).word == "Failed"
+
+
+def test_each_run_of_a_row_counts_alike_however_it_is_pooled():
+    first, *rest = (
+        Record("load", "m", "m", "cpu", "-", metrics={"success_rate": Metric(x)}) for x in (0.5, 1, 1, 1, 1)
+    )
+    assert reduce(lambda a, b: pooled([a, b]), rest, first).value("success_rate") == pytest.approx(0.9)
+
+
+@thorough
+@pytest.mark.parametrize(("below", "code"), [(99, 0), (10.9, 1)])
+def test_a_repeat_keeps_the_costs_and_averages_no_missed_gate_away(zoo, below, code):
+    queue = zoo.write("queue", "10\n11\n9\n")
+    run = [{"command": f"head -n1 {queue}; sed -i 1d {queue}", "metrics": TIME}]
+    gates = [{"metric": "build_time", "below": 600}, {"metric": "time", "below": below}]
+    zoo.case("c", watch_files=False, expect=gates, commands={"build": ["true"], "run": run})
+    zoo.run("run", "c")
+    zoo.run("run", "c", "--baseline", "previous", code=code)
+
+
+@thorough
+@pytest.mark.parametrize("what", ["a file of its inputs", "a variable", "an added module"])
+def test_any_change_of_a_toolchain_counts(zoo, tmp_path, what):
+    tuning = zoo.write(".sdk/pause", "0")
+    pause = f"float(open({str(tuning)!r}).read()) + float(__import__('os').environ['KERNELS_PATH']) + _plugin"
+    plugin = "\ntry:\n    from my_plugin import _plugin\nexcept ImportError:\n    _plugin = 0\n"
+    python = bare_environment(tmp_path / "env", plugin + SLOW.format(pause))
+    name_toolchains(zoo, mine={"python": python, "inputs": [".sdk"], "env": ["KERNELS_PATH=$(env:PAUSE)"]})
+    zoo.env["PAUSE"] = "0"
+    zoo.run("run", "--toolchain", "mine")
+    if what == "a variable":
+        zoo.env["PAUSE"] = "0.03"
+    elif what == "an added module":
+        next(tmp_path.glob("env/lib/*/site-packages")).joinpath("my_plugin.py").write_text("_plugin = 0.03")
+    else:
+        tuning.write_text("0.03")
+    change = judged(zoo, "--toolchain", "mine", "--baseline", "previous", code=1)
+    assert ("not timed in turns" in change["warnings"]) == (what != "a variable")
+
+
+def test_an_alternation_on_made_up_inputs_says_nothing_of_the_samples():
+    old = replace(timing(fed="samples: a.npz of set #0123abcd"), build={"id": "a", "system": "s"})
+    ratios = [1.0, 1.002, 0.999, 1.001]
+    assert compared(old, in_turns(old, 1, ratios, fed="samples: b.npz of set #4567abcd")).word == "Passed"
+    assert compared(old, in_turns(old, 1, ratios, fed="made up: length = 1")).word == "Undecided"

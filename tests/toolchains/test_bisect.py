@@ -54,6 +54,7 @@ def test_a_planted_commit_is_found_among_30_past_those_that_do_not_build(zoo):
     repository, command = compilers(zoo, outputs)
     (repository.folder / "source").write_text("unfinished work")
     before = repository.git("status", "--porcelain", "--branch", "--ignored"), repository.git("reflog")
+    zoo.env["GIT_DIR"] = str(repository.folder / ".git")  # as in a hook
     found = zoo.json(*command)
     assert (found["last_good"], found["first_bad"]) == tuple(repository.commits[18:20])
     assert "skipped" in [trial["outcome"] for trial in found["trials"]] and len(found["trials"]) < 10
@@ -89,6 +90,12 @@ def test_it_says_so_when_it_cannot_tell(zoo, outputs, problem, suspects):
     found = zoo.json(*command, code=2)
     assert found["first_bad"] is None and problem in found["problem"]
     assert found["suspects"] == [repository.commits[n] for n in suspects]
+
+
+@thorough
+def test_another_crash_is_not_taken_for_the_one_at_the_bad_end(zoo):
+    repository, command = compilers(zoo, ["echo 10", "echo 10", "exit 1", "echo 10", "kill -ABRT $$"])
+    assert zoo.json(*command)["first_bad"] == repository.commits[4]
 
 
 @thorough

@@ -142,6 +142,40 @@ def test_a_local_wheel_counts_by_its_content_and_a_password_is_never_shown(zoo):
     assert "hunter22" not in done.stderr + zoo.run("doctor").stdout + "".join(file.read_text() for file in kept)
 
 
+@thorough
+@pytest.mark.parametrize("what", ["an included file", "a variable"])
+def test_all_that_an_environment_is_made_from_tells_it_from_another(zoo, what):
+    for ms, folder in ((7, own_index(zoo)), (8, zoo.root.parent / "others")):
+        save_wheel(folder, "numpy", "1.0")
+        save_wheel(folder, "mycc", "1.0", f"print({ms})")
+        save_wheel(folder, "mycc", "2.0", "print(8)")
+    zoo.write("build/requirements.txt", "-r pins.txt  # generated\n")
+    zoo.write("build/pins.txt", "mycc==1.0\n")
+    zoo.case("a", commands={"run": [{"command": "python -m mycc", "metrics": TIME}]})
+    name_toolchains(zoo, mine=(mine := {"pip": ["-r build/requirements.txt"]}))
+    assert rows(zoo, "run", "--toolchain", "mine")[0]["metrics"]["time"]["value"] == 7
+    if what == "a variable":
+        name_toolchains(zoo, mine=mine | {"env": [f"PIP_FIND_LINKS={folder}"]})
+    else:
+        zoo.write("build/pins.txt", "mycc==2.0\n")
+    assert rows(zoo, "run", "--toolchain", "mine")[0]["metrics"]["time"]["value"] == 8
+
+
+@thorough
+def test_an_outdirs_commands_run_on_the_toolchain_that_its_name_stood_for(zoo):
+    add_sdk(zoo, "old", 10)
+    add_sdk(zoo, "new", 20)
+    name_toolchains(zoo, nightly={"env": ["PATH=$(root)/.$(env:SDK)/bin:$(env:PATH)"], "inputs": [".$(env:SDK)"]})
+    zoo.case("m", processes=2, commands={"run": [{"command": "mycc", "metrics": TIME}]})
+    zoo.env["SDK"] = "old"
+    zoo.run("run", "--toolchain", "nightly", "-o", "../last")
+    zoo.env["SDK"] = "new"
+    zoo.run("run", "--toolchain", "nightly", "--against", "../last", code=1)
+    add_sdk(zoo, "old", 20)
+    found = zoo.json("run", "--toolchain", "nightly", "--against", "../last")
+    assert found["verdict"] == "undecided" and "no longer there as it was" in found["comparison"]["changes"][0]["note"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_the_oldest_onnx_runtime_builds_times_and_scores(zoo, installer):

@@ -1,8 +1,10 @@
 """Each row is held to its accepted result, which moves only on purpose."""
 
+import json
 import shutil
 import subprocess
 from datetime import date
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -10,6 +12,7 @@ import yaml
 import toy
 from support import FIXTURES, Zoo, needs
 from timings import TIME, add_reporter
+from tpu_bench.pipeline.accepted.experiments import usual_setup
 
 thorough = pytest.mark.thorough
 
@@ -108,6 +111,153 @@ def test_an_experiment_changes_nothing(zoo, kind):
 def test_a_setting_that_changes_every_night_or_goes_away_makes_no_first_night(zoo):
     night(zoo, 10, "--set", "retries=1")
     assert [night(zoo, 20, "--set", "retries=2", code=1), night(zoo, 20, code=1)] == [10, 10]
+
+
+@thorough
+@pytest.mark.parametrize("tried", [100, 1])
+def test_a_row_that_an_experiment_met_first_is_new_to_the_nightly(zoo, tried):
+    add_reporter(zoo, "b", 1)
+    zoo.run("run", "b")
+    night(zoo, tried, "--set", "retries=1")
+    assert [night(zoo, 10), night(zoo, 50, code=1), night(zoo, 50, "--set", "retries=1", code=1)] == [None, 10, 10]
+
+
+@thorough
+@pytest.mark.parametrize(
+    ("nightly", "daytime"), [(["--toolchain=pinned"], []), (["--set=retries=1"], ["--set=retries=2"])]
+)
+def test_an_experiment_moves_nothing_of_a_nightly_that_has_flags_itself(zoo, nightly, daytime):
+    edit(zoo.root / "config.yaml", "strict", "toolchains: {pinned: {}}\nstrict")
+    night(zoo, 10, *nightly)
+    night(zoo, 20, *nightly, code=1)
+    zoo.run("accept", "--why", "w")
+    assert [night(zoo, 8, *daytime) for _ in range(3)] == [20, 20, 8]
+    assert night(zoo, 20, *nightly) == 20
+
+
+@thorough
+def test_an_experiment_is_held_to_what_the_nightly_has_gained_since(zoo):
+    night(zoo, 100)
+    night(zoo, 80, "--set", "retries=1")
+    assert [night(zoo, 10), night(zoo, 10), night(zoo, 95, "--set", "retries=1", code=1)] == [100, 100, 10]
+
+
+@pytest.mark.parametrize(
+    ("days", "usual"),
+    [("a a,b a,b,b", "a"), ("a b b", "a"), ("a a b b b", "b"), ("a b c", None), ("a,b a,c a,d", "a")],
+)
+def test_the_usual_setting_is_the_one_that_most_days_have(days, usual):
+    runs = [
+        SimpleNamespace(started=f"2026-01-0{day}", options={"set": [f"x={value}"]}, about={})
+        for day, values in enumerate(days.split(), 1)
+        for value in values.split(",")
+    ]
+    assert usual_setup({"--set x": "=a"}, runs) == {"--set x": usual and f"={usual}"}
+
+
+@thorough
+def test_a_new_toolchain_of_the_nightly_takes_its_gains_along(zoo):
+    edit(zoo.root / "config.yaml", "strict", "toolchains: {next: {}}\nstrict")
+    night(zoo, 10)
+    for _ in range(2):
+        night(zoo, 5, "--toolchain", "next")
+    for day, file in enumerate(sorted(zoo.out.glob("runs/*/run.json")), 1):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"started": f"2020-01-0{day}T00:00:00+00:00"}))
+    night(zoo, 5, "--toolchain", "next")
+    assert night(zoo, 10, code=1) == 5
+
+
+@thorough
+def test_a_crash_between_two_gains_confirms_nothing(zoo):
+    night(zoo, 10)
+    night(zoo, 5)
+    night(zoo, "crash", code=1)
+    assert [night(zoo, 5), night(zoo, 10)] == [10, 10]
+
+
+@thorough
+def test_a_gain_forgives_no_metric_that_its_runs_did_not_judge(zoo):
+    def case(seconds):
+        run = [{"command": "cat $(home)/FP32.txt", "prec": "FP32", "metrics": TIME}]
+        zoo.case("a", watch_files=False, commands={"build": [f"sleep {seconds}"], "run": run})
+
+    case(0)
+    night(zoo, 10)
+    case(2)
+    assert [night(zoo, 5), night(zoo, 5), night(zoo, 5)] == [10, 10, 5]
+    assert "build_time" in zoo.run("run", "--metric", "build_time", code=1).stdout
+
+
+@thorough
+def test_a_cached_build_does_not_confirm_its_own_figure(zoo):
+    needs("strace")
+    zoo.case("a", commands={"build": [{"command": "cat $(home)/FP32.txt", "metrics": TIME}]})
+    olds = []
+    for ms in (10, 7, None, 10):
+        if ms:
+            zoo.write("a/FP32.txt", f"{ms}\n")
+        olds += [each["old"] for each in zoo.json("run")["comparison"]["changes"]]
+    assert olds == [None, 10, 10, 10]
+
+
+@thorough
+def test_the_newest_acceptance_wins_also_for_an_older_run(zoo):
+    first = zoo.json("run")["run"]
+    night(zoo, 30, code=1)
+    zoo.run("accept", "--why", "w")
+    zoo.run("accept", "--from", first, "--why", "mended")
+    assert night(zoo, 30, code=1) == 10
+
+
+@thorough
+@pytest.mark.parametrize("keeps_history", [True, False])
+def test_accepting_one_metric_leaves_the_expiry_of_another(zoo, keeps_history):
+    def run(ms, size, code=0):
+        metrics = {"time": {"regex": r"(\S+) ms", "unit": "ms"}, "size": {"regex": r"(\S+) MB", "unit": "MB"}}
+        zoo.case("a", commands={"run": [{"command": f"echo {ms} ms {size} MB", "metrics": metrics}]})
+        return {each["metric"]: each["old"] for each in zoo.json("run", code=code)["comparison"]["changes"]}
+
+    run(10, 100)
+    run(30, 100, code=1)
+    zoo.run("accept", "--why", "w", "--until", "2999-01-01")
+    first = acceptance(zoo)
+    run(30, 120, code=1)
+    zoo.run("accept", "--why", "w")
+    if not keeps_history:
+        shutil.rmtree(zoo.out)
+    assert run(30, 120) == {"time": 30, "size": 120}
+    edit(first, "2999", "2001")
+    assert run(30, 120, code=1) == {"time": 10, "size": 120}
+
+
+@thorough
+def test_a_gain_past_the_old_result_outlasts_its_acceptance(zoo):
+    night(zoo, 10)
+    night(zoo, 30, code=1)
+    zoo.run("accept", "--why", "w", "--until", "2999-01-01")
+    assert [night(zoo, 5), night(zoo, 5)] == [30, 30]
+    edit(acceptance(zoo), "2999", "2001")
+    assert night(zoo, 10, code=1) == 5
+
+
+@thorough
+def test_a_build_that_was_accepted_elsewhere_is_known_by_its_content(zoo):
+    def change(code=0):
+        return zoo.json("run", "toy", code=code)["comparison"]["changes"][0]
+
+    toy.add_case(zoo, time_rounds=9)
+    change()
+    shutil.copytree(zoo.out, nightly := zoo.root.parent / "nightly")
+    toy.save_model(zoo.root / "toy/model.onnx", convolutions=300)
+    change(code=1)
+    zoo.run("accept", "--why", "w")
+    shutil.rmtree(zoo.out)
+    nightly.rename(zoo.out)
+    assert change()["basis"] == "nothing has changed"
+    written = yaml.safe_load(acceptance(zoo).read_text())
+    written["rows"][0]["new"]["time"] /= 100
+    acceptance(zoo).write_text(yaml.safe_dump(written))
+    assert change(code=1)["verdict"] == "regression"
 
 
 @thorough

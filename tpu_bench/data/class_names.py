@@ -14,6 +14,10 @@ from tpu_bench.errors import InputError, Location, suggestion
 from tpu_bench.system.files import MIB, read_text
 
 _CLASS_FILES = ("classes.txt", "synset_words.txt", "LOC_synset_mapping.txt")
+_NUMBERED = [
+    re.compile(x)
+    for x in (r"(?P<number>[0-9]{1,7})[\s,;:]+(?P<name>.+)", r"(?P<name>.+?) *[,;:\t] *(?P<number>[0-9]{1,7})")
+]
 
 
 def find_file(names: Iterable[str], folders: Iterable[Path]) -> Path | None:
@@ -52,8 +56,14 @@ def class_numbers(
 
 
 def class_lines(class_file: Path) -> list[str]:
+    """If the lines number their classes from 0, those numbers give the order, and are further names."""
     lines = (line.strip(' \t,;"') for line in read_text(class_file, 16 * MIB).split("\n"))
-    return [line for line in lines if line.strip() and not line.startswith("#")]
+    found = [line for line in lines if line.strip() and not line.startswith("#")]
+    for pattern in _NUMBERED:
+        matches = [match for match in map(pattern.fullmatch, found) if match]
+        if sorted(int(match["number"]) for match in matches) == list(range(len(found))):
+            return [f"{x['name']}, {x['number']}, {x[0]}" for x in sorted(matches, key=lambda x: int(x["number"]))]
+    return found
 
 
 def _by_line(names: Iterable[str], lines: list[str], class_file: Path) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -20,12 +21,14 @@ from tpu_bench.models.session import Tensor, inputs_in
 from tpu_bench.system.files import read_json
 
 CANDIDATES = 15
+_LENGTH = re.compile(r"len(s|gths?)?($|[^a-z])|frames", re.IGNORECASE)
 
 
 class _Fitted(NamedTuple):
     name: str
     parts: dict[int, NDArray[Any]]  # by the input's place, at its shape, or at that for a batch of 1
     is_resized: bool
+    in_doubt: Sequence[str] = ()  # inputs that may hold the old length of an axis that was made longer
 
 
 def write_feed(args: FeedArgs) -> None:
@@ -66,7 +69,9 @@ def _batch(args: FeedArgs) -> tuple[dict[int, NDArray[Any]], str]:
         for place, first in chosen[0].parts.items()
     }
     about = f"{chosen[0].name}{f' and {len(chosen) - 1} more' if chosen[1:] else ''} of {args.dataset}"
-    return arrays, about + (", cut or repeated to fit `shapes`" if any(each.is_resized for each in chosen) else "")
+    about += ", cut or repeated to fit `shapes`" if any(each.is_resized for each in chosen) else ""
+    doubts = dict.fromkeys(name for each in chosen for name in each.in_doubt)
+    return arrays, about + (f", but for {', '.join(doubts)}, which may set the work" if doubts else "")
 
 
 def _stacked(parts: Sequence[NDArray[Any]], tensor: Tensor) -> NDArray[Any]:
@@ -104,18 +109,28 @@ def _fit(
             parts[place] = array
     if wanted and not parts:
         raise InputError(f"it has {', '.join(feed)}, but the model takes {', '.join(x.name for x in wanted.values())}")
+    in_doubt = []
     for place, part in parts.items():
-        if part.size == 1 and part.dtype.kind in "iu":
-            parts[place] = part = np.full_like(part, _length_after(part.item(), resized))
-        rows = graph["table_sizes"].get(inputs[place].name)
+        tensor, rows = inputs[place], graph["table_sizes"].get(inputs[place].name)
+        if part.dtype.kind in "iu" and part.size in (1, batch_in(graph)) and part.squeeze().ndim < 2 and not rows:
+            is_a_length = bool(_LENGTH.search(tensor.name))
+            values = [_length_after(value, resized, is_a_length) for value in part.ravel().tolist()]
+            parts[place] = np.array(values).astype(part.dtype).reshape(part.shape)
+            is_as_it_was = np.array_equal(parts[place], part) and any(new > old for old, new in resized.items())
+            in_doubt += [tensor.name] * is_as_it_was
         if rows and part.size and not -rows <= part.min() <= part.max() < rows:
             raise InputError(f"its {inputs[place].name} point past the model's {rows:,} entries")
-    return _Fitted(name, parts, bool(resized))
+    return _Fitted(name, parts, bool(resized), in_doubt)
 
 
-def _length_after(value: int, resized: Mapping[int, int]) -> int:
-    """A lone whole number that may be the length of an axis follows that axis."""
-    return next((new for old, new in resized.items() if value == old or new < value < old), value)
+def _length_after(value: int, resized: Mapping[int, int], is_a_length: bool) -> int:
+    """A sample's lone whole number that may be the length of an axis follows it. A padded one keeps its share."""
+    for old, new in sorted(resized.items()):
+        if value == old or new < value < old:
+            return new
+        if is_a_length and 0 < value < old < new:
+            return value * new // old
+    return value
 
 
 def _aligned(array: NDArray[Any], tensor: Tensor, open_axes: Sequence[int]) -> tuple[NDArray[Any], tuple[int, ...]]:

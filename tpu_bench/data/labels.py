@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tpu_bench.errors import InputError, Location
-from tpu_bench.system.delimited import find_header
+from tpu_bench.system.delimited import TOTAL, find_header
 from tpu_bench.system.files import MIB, read_text
 from tpu_bench.system.redaction import shorten
 
@@ -16,7 +16,6 @@ MAX_LABEL_FILE_BYTES = 256 * MIB
 MAX_LABEL = 2**31 - 1
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".npy", ".npz")
 SYNSET = re.compile(r"\bn[0-9]{8}\b")
-TOTAL = re.compile(r"(grand |sub ?)?totals?:?|sum:?|summe|gesamt|\u5408\u8ba1|\u603b\u8ba1", re.IGNORECASE)
 
 _SEPARATORS = " \t\u00a0\u3000,;|"
 _AROUND = _SEPARATORS + "\"'"

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tpu_bench.data.datasets import Dataset, Entry, wheel_members
-from tpu_bench.data.labels import MAX_LABEL, MAX_LABEL_FILE_BYTES, TOTAL
+from tpu_bench.data.labels import MAX_LABEL, MAX_LABEL_FILE_BYTES
 from tpu_bench.errors import InputError, Location, counted, suggestion
-from tpu_bench.system.delimited import Line, read_lines
+from tpu_bench.system.delimited import TOTAL, Line, read_lines
 from tpu_bench.system.files import as_text, read_text
 from tpu_bench.system.numerals import Comma, read_number
 
@@ -59,16 +59,16 @@ def read_table(
         message = "no line has a number for its label; if the labels are words, give `label_names`"
         raise InputError(message, lines[-1].where if lines else Location(file))
     header, rows = _split_off_header(lines, start, options)
-    totals: list[Line] = []
-    while len(rows) > 1 and any(TOTAL.fullmatch(cell) and not is_label(cell) for cell in rows[-1].cells):
-        totals.insert(0, rows.pop())
-    text_columns, label_column = _columns(header, rows, options, sentences, is_label)
-    rows += [line for line in totals if _is_a_sample(line, rows, text_columns, label_column)]
+    rows = [x for x in rows if not (x.cells[0].startswith("#") and len(x.cells) == 1)]
+    totals = {id(x) for x in rows[1:] if any(TOTAL.fullmatch(cell) and not is_label(cell) for cell in x.cells)}
+    plain = [row for row in rows if id(row) not in totals]
+    text_columns, label_column = _columns(header, plain, options, sentences, is_label)
+    rows = [x for x in rows if id(x) not in totals or _is_a_sample(x, plain, text_columns, label_column)]
     width = Counter(len(row.cells) for row in ([header] if header else rows)).most_common(1)[0][0]
 
     table = []
     for row in rows:
-        if (header and row.cells == header.cells) or (row.cells[0].startswith("#") and len(row.cells) == 1):
+        if header and row.cells == header.cells:
             continue
         if not max(label_column, *text_columns) < len(row.cells) <= width:
             message = f"this line has {counted(len(row.cells), 'cell')}, but the others have {width}"
@@ -80,8 +80,8 @@ def read_table(
     return table
 
 
-def _is_a_sample(last: Line, rows: list[Line], text_columns: list[int], label_column: int) -> bool:
-    """A last line's `Total` may be its text. Then it has every cell, and a label that is no sum or count."""
+def _is_a_sample(total: Line, rows: list[Line], text_columns: list[int], label_column: int) -> bool:
+    """A line's `Total` may be its text. Then it has every cell, and a label that is no sum or count."""
 
     def cell(line: Line, column: int) -> str:
         return line.cells[column] if column < len(line.cells) else ""
@@ -89,14 +89,16 @@ def _is_a_sample(last: Line, rows: list[Line], text_columns: list[int], label_co
     def number(line: Line) -> float:
         return float(label.replace(",", ".")) if _NUMBER.fullmatch(label := cell(line, label_column)) else 0
 
-    if TOTAL.fullmatch(last.cells[0]) and 0 not in (*text_columns, label_column):
+    if TOTAL.fullmatch(total.cells[0]) and 0 not in (*text_columns, label_column):
         return False
-    if not all(cell(last, column) for column in (*text_columns, label_column)):
+    if not all(cell(total, column) for column in (*text_columns, label_column)):
         return False
-    is_text = any(TOTAL.fullmatch(cell(last, column)) for column in text_columns)
-    if not is_text or len(text_columns) > 1 or not _NUMBER.fullmatch(cell(last, label_column)):
+    if any(re.match(r"(grand |sub ?)total|.*\d", each, re.IGNORECASE) for each in total.cells if TOTAL.fullmatch(each)):
+        return False
+    is_text = any(TOTAL.fullmatch(cell(total, column)) for column in text_columns)
+    if not is_text or len(text_columns) > 1 or not _NUMBER.fullmatch(cell(total, label_column)):
         return True
-    return number(last) <= max(map(number, rows)) and not 0 < number(last) == sum(map(number, rows))
+    return number(total) <= max(map(number, rows)) and not 0 < number(total) == sum(map(number, rows))
 
 
 def _fasttext_lines(text: str, file: str) -> list[Line]:

@@ -76,7 +76,8 @@ def _shapes_and_batch_axes(
         names = ", ".join(value.name for value in inputs)
         raise InputError(f"`shapes` gives {counted(len(args.shapes), 'input')}, but the model takes {names}")
     shapes: Sequence[Sequence[int]] = args.shapes or list(map(default_shape, inputs, stated))
-    if not args.shapes and inputs and list(shapes[0][:1]) == [0]:  # an open batch size, as some exporters write it
+    firsts = {shape[0] for shape in shapes if shape[1:]} or {shape[0] for shape in shapes if shape}
+    if not args.shapes and firsts == {0}:  # an open batch size, as some exporters write it
         shapes = [[1, *shape[1:]] if list(shape[:1]) == [0] else shape for shape in shapes]
     if args.sweeps_batches and not args.batch_axes and any(stated):
         message = "`batch_sizes` would replace the first size, which is not this model's batch"

@@ -53,8 +53,9 @@ def with_provenance(record: Record, session: Session) -> Record:
 def inputs_in(facts: str | Path) -> list[Tensor]:
     """Return a portable case's inputs at the sizes of its `shapes`, also where an axis is dynamic."""
     graph = read_json(facts)
+    values = {name: 0 for name, rows in graph["table_sizes"].items() if rows == 1} | graph["values"]  # no other fits
     return [
-        Tensor(name, tuple(shape), dtype, batch_axis=axis, given=graph["values"].get(name))
+        Tensor(name, tuple(shape), dtype, batch_axis=axis, given=values.get(name))
         for (name, shape, dtype), axis in zip(graph["inputs"], graph["batch_axes"], strict=True)
     ]
 

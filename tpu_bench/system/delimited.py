@@ -14,6 +14,10 @@ from typing import NamedTuple
 from tpu_bench.errors import InputError, Location
 from tpu_bench.system.numerals import Comma
 
+# The first cell of a row that adds up the others.
+TOTAL = re.compile(
+    r"((grand |sub ?)?totals?|sum|summe|gesamt|\u5408\u8ba1|\u603b\u8ba1):?( ?\([^()]*\d[^()]*\))?", re.IGNORECASE
+)
 MAX_TITLE_LINES = 20  # above a header
 _SAMPLE_LINES = 200
 _QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')

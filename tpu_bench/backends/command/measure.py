@@ -41,10 +41,10 @@ def measure(args: CommandArgs) -> None:
     if stale := next((file for file, stamp in stamps.items() if os.path.exists(file) and _stamp(file) == stamp), None):
         raise BenchError(f"the command did not write {stale}; if an earlier one does, list it in `inputs`")
 
-    found, samples, curves = {}, [], training.Curves()
+    found, samples, curves, notes = {}, [], training.Curves(), list[str]()
     for name, metric in metrics.items():
         try:
-            values = [convert(name, value, metric.unit)[0] for value in _values(metric, finished, curves)]
+            values = [convert(name, value, metric.unit)[0] for value in _values(name, metric, finished, curves, notes)]
         except InputError as error:  # it is the command's output that is at fault, and no file of the user's
             raise BenchError(f"no `{name}`: {error}") from None
         if not metric.take and len(set(values)) > 1:
@@ -56,6 +56,7 @@ def measure(args: CommandArgs) -> None:
         if name == "time" and metric.take in ("mean", "median"):
             samples = values
 
+    record = record.noting(*dict.fromkeys(notes))
     record = replace(record, metrics={**record.metrics, **found}, curves=curves, machine=machine.describe())
     if record.table == STATS and (milliseconds := record.value("time")) is not None:
         if min([milliseconds, *samples]) <= 0:
@@ -81,7 +82,9 @@ def _stamp(file: str) -> tuple[int, int, int]:
     return (status := os.stat(file)).st_ino, status.st_size, status.st_mtime_ns
 
 
-def _values(metric: MetricSpec, finished: Finished, curves: training.Curves) -> list[float]:
+def _values(
+    name: str, metric: MetricSpec, finished: Finished, curves: training.Curves, notes: list[str]
+) -> list[float]:
     if metric.reader == "wall_time":
         return [finished.seconds]
     if metric.reader == "event":
@@ -92,7 +95,8 @@ def _values(metric: MetricSpec, finished: Finished, curves: training.Curves) -> 
         return [value]
     output = f"{finished.stdout}\n{finished.stderr}" if metric.reader == "regex" else finished.stdout
     text = read_text(metric.file, MAX_OUTPUT_BYTES) if metric.file else output
-    return values_in(text, metric.file or "its output", {metric.reader: metric.query, "take": metric.take})
+    how = {metric.reader: metric.query, "take": metric.take, "unit": metric.unit, "is_time": name == "time"}
+    return values_in(text, metric.file or "its output", how, notes)
 
 
 def _of_event(name: str, finished: Finished) -> list[float]:

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tpu_bench.backends.command.aggregates import without_aggregates
 from tpu_bench.errors import InputError, Location, suggestion
-from tpu_bench.system.delimited import read_lines
+from tpu_bench.system.delimited import TOTAL, read_lines
 from tpu_bench.system.files import without_colours
 from tpu_bench.system.numerals import read_number
 from tpu_bench.system.redaction import shorten
 
 
-def values_in(text: str, file: str, metric: Mapping[str, Any]) -> list[float]:
-    """Return at least one value, or raise. `file` names the text in messages."""
+def values_in(text: str, file: str, metric: Mapping[str, Any], notes: list[str] | None = None) -> list[float]:
+    """Return at least one value, or raise. `file` names the text in messages, and `notes` gets what is left out."""
     reader = next(name for name in TEXT_READERS if name in metric)
 
     def read(text: str) -> list[float]:
+        if reader == "csv":
+            return _by_csv(text, file, metric[reader], metric.get("take") or "")
         return TEXT_READERS[reader](text, file, metric[reader])
 
-    text = without_colours(text)
-    return read(text) if metric.get("take") == "first" else without_aggregates(read, text, file)
+    return without_aggregates(read, without_colours(text), file, metric, [] if notes is None else notes)
 
 
 def _by_regex(text: str, file: str, pattern: str) -> list[float]:
@@ -90,7 +91,7 @@ def _follow(value: Any, path: str) -> list[Any]:
     return [found for key, entry in entries.items() if step in ("*", str(key)) for found in _follow(entry, rest)]
 
 
-def _by_csv(text: str, file: str, column: str) -> list[float]:
+def _by_csv(text: str, file: str, column: str, take: str = "") -> list[float]:
     def place(cells: list[str]) -> int | None:
         return next((index for index, cell in enumerate(cells) if cell.lower() == column.lower()), None)
 
@@ -100,17 +101,27 @@ def _by_csv(text: str, file: str, column: str) -> list[float]:
         hint = suggestion(column, [cell for line in lines[:20] for cell in line.cells])
         raise InputError(f"there is no column {column!r}{hint}", Location(file))
     header, index = lines[start], place(lines[start].cells) or 0
-    values = []
+    values, totals = list[float](), list[float]()
     for line in lines[start + 1 :]:
         if len(line.cells) > len(header.cells):
             message = f"this line has {len(line.cells)} cells, but there are {len(header.cells)} columns"
             raise InputError(message, line.where)
         is_remark = len(line.cells) == 1 < len(header.cells) and not re.match(r"[-+.0-9]", line.cells[0])
-        if line.cells != header.cells and index < len(line.cells) and line.cells[index] and not is_remark:
-            values.append(read_number(line.cells[index], f"`{column}`", line.where, line.comma))
-    if not values:
+        if line.cells == header.cells or is_remark:
+            continue
+        found = totals if take not in ("", "first", "last") and TOTAL.fullmatch(line.cells[0]) else values
+        if index < len(line.cells) and line.cells[index]:
+            found.append(read_number(line.cells[index], f"`{column}`", line.where, line.comma))
+        elif found is values and take == "sum":
+            raise InputError(f"this line has no `{column}`, so the sum would lack it", line.where)
+    if not values and not totals:
         raise InputError(f"the column {column!r} holds no value", header.where)
-    return values
+    return values or totals
 
 
-TEXT_READERS = {"regex": _by_regex, "json": _by_json, "jmespath": _by_jmespath, "csv": _by_csv}
+TEXT_READERS: dict[str, Callable[[str, str, str], list[float]]] = {
+    "regex": _by_regex,
+    "json": _by_json,
+    "jmespath": _by_jmespath,
+    "csv": _by_csv,
+}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import signal
 
 from tpu_bench.engine.causes import exit_text
 from tpu_bench.system.redaction import shorten
@@ -24,6 +25,9 @@ _WAIT = (
 )
 _CONDITION = re.compile(r"[\s({]*((do|then|else)\s+|.*&&\s*)?((el)?if|while|until|!)\s")
 _QUESTIONS = frozenset({"[", "[[", "test", "command", "which", "type", "read"})
+_WORD = re.compile(r"""[^\s&|(){}"']+""")
+_GUARD = re.compile(r"\|\||\b(if|while|until)\s|!\s")
+_CRASHES = {128 + each for each in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)}
 _GROUP = re.compile(r"[;\n](\s*(done|fi|esac|\})|[^()]*\))[^;\n]*&&|\w\s*\(\)")  # of several commands, or a function
 _TEXT = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*"|(?<!\S)#.*""")
 
@@ -35,7 +39,7 @@ def strict(line: str, reports: int) -> list[str]:
     if not (bash := shutil.which("bash")):
         return ["/bin/sh", "-eo", "pipefail", "-c", line]
     waits = bool(re.search(r"\bwait\b", line))
-    before_each = "; ".join([_REPORT_LAST] * bool(_unguarded(line)) + [_NOTE_JOB] * waits)
+    before_each = "; ".join([_REPORT_LAST] * ("&&" in line) + [_NOTE_JOB] * waits)
     traps = [_ON_ERROR, *[_WAIT] * waits, *[f"trap '__s=$?; {before_each}' DEBUG"] * bool(before_each)]
     echo = ["-O", "xpg_echo"] * os.path.realpath("/bin/sh").endswith("dash")  # so that `echo` works as it does there
     return [bash, "--posix", *echo, "-eETo", "pipefail", "-c", f"{'; '.join(traps).format(reports)}; {line}", "sh"]
@@ -45,10 +49,13 @@ def failed_part(line: str, reports: bytes) -> tuple[int, str] | None:
     """Return the exit code of the first part that failed, and a message."""
     for report in filter(None, reports.decode(errors="replace").split("\0")):
         status, _, part = report.partition(" ")
-        if not status.startswith("?") or part.partition(" ")[0].strip("\"'") in _unguarded(line):
-            code, part = int(status.removeprefix("?")), "wait" if part == "return" else part  # see _WAIT
+        code, program = int(status.removeprefix("?")), set(_WORD.findall(part.partition(" ")[0]))
+        is_a_crash = code in _CRASHES and not _GUARD.search(line)  # also within quotes, where we cannot tell the parts
+        if not status.startswith("?") or (program and program <= _unguarded(line)) or is_a_crash:
+            part = "wait" if part == "return" else part  # see _WAIT
+            where = ", or before it in a pipeline" * bool(re.search(rf"(?<!\|)\|\s*{re.escape(part[:20])}", line))
             hint = "; a `wall_time` counts only if every part works, so add `|| true` to one that may fail"
-            return code, f"{exit_text(code)} at `{shorten(part, 100)}`{hint}"
+            return code, f"{exit_text(code)} at `{shorten(part, 100)}`{where}{hint}"
     return None
 
 
@@ -59,4 +66,4 @@ def _unguarded(line: str) -> set[str]:
     required = ["" if _CONDITION.match(each) else each.rpartition("||")[2] for each in statements]
     if not ("&&" in line and _GROUP.search(line)):  # else all within a group or a function may stand before one
         required = [each.rpartition("&&")[0] for each in required[:-1]]
-    return {word for each in required for word in re.findall(r"""[^\s&|(){}"']+""", each)} - _QUESTIONS
+    return {word for each in required for word in _WORD.findall(each)} - _QUESTIONS
