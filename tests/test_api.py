@@ -39,7 +39,7 @@ def test_each_stage_runs_in_a_thread_and_leaves_signals_alone(tmp_path):
 
     def night(zoo):
         api = tpu_bench.Zoo(zoo.root, outdir="out")
-        assert list(api.build(dry_run=True).would_run) == ["toy/cpu/graph", "toy/cpu/build-FP32"]
+        assert list(api.build(dry_run=True).would_run) == ["toy/cpu/graph", "toy/cpu/feed", "toy/cpu/build-FP32"]
         assert api.build().verdict == api.lmdb().verdict == "Passed"
         return api.precision(set={"harness.label_offset": 0}, target=["cpu"], jobs=1).records[0].value("top1")
 

@@ -99,7 +99,7 @@ def test_clean_deletes_what_it_made_and_keeps_results_and_other_files(zoo):
     assert [(zoo.out / name / "cpu").exists() for name in "ab"] == [False, True]
     assert len(list(zoo.root.glob("data/*/data.mdb"))) == 1
     zoo.run("clean", "--data")
-    assert sorted(os.listdir(zoo.out)) == [".tpu-bench", "b", "mine", "runs", "stats.csv"]
+    assert sorted(os.listdir(zoo.out)) == [".tpu-bench", "b", "kept-builds", "mine", "runs", "stats.csv"]
     assert not list(zoo.root.glob("data/*/data.mdb"))
     assert (zoo.root / "data/mine/notes.txt").exists()
     assert zoo.ran("build", "b") == ["build-FP32", "graph"]

@@ -105,11 +105,14 @@ def timing_rows(records: Sequence[Record]) -> list[Row]:
         timing_column(x): x for x in ("gops", "time", "mac_utilization", "ddr_utilization", *estimates, "cpu_usage")
     }
     ours = {timing_column(name): name for name in (*_OUR_TIMINGS, *device)}
+    declared = {name for record in records for name, metric in record.metrics.items() if metric.declared}
     further = _titles(records, leaving=TIMINGS)
+    # Programs may count on the places of the older columns.
+    costs = {title: further.pop(title) for title, name in list(further.items()) if name in COSTS.keys() - declared}
     is_fed = any(record.fed for record in records)
     rows = []
     for record in records:
-        end = _status(record) | ({"fed": record.fed or UNKNOWN} if is_fed else {})
+        end = _status(record) | ({"fed": record.fed or UNKNOWN} if is_fed else {}) | _cells(record, costs)
         first = {"name": record.name, "version": record.details.get("version", UNKNOWN)}
         last = {"shape": record.shape or UNKNOWN, **_cells(record, theirs), **_origin(record)}
         last |= _cells(record, ours) | {"threads": record.tools.get("threads") or record.threads or UNKNOWN}

@@ -7,6 +7,7 @@ import gc
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -50,7 +51,9 @@ class Session(session.Session):
             [Tensor(name, tuple(shape), dtype) for name, shape, dtype, *_ in signature[side]]
             for side in ("inputs", "outputs")
         )
-        self.tools = {"iree": version.PACKAGE_VERSION, "threads": str(threads)}
+        # A release's own VERSION is that of its last candidate.
+        installed = (each.version for each in metadata.distributions(name="iree-base-runtime"))
+        self.tools = {"iree": next(installed, version.VERSION), "threads": str(threads)}
         self.commit = version.REVISIONS.get("IREE", "")
 
     def infer(self, arrays: Arrays) -> Arrays:

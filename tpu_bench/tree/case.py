@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -50,7 +50,7 @@ class Config:
     presets: Mapping[str, Any]
     users_variables: frozenset[str]  # named like keys of ours, but not meant as them
     known_targets: frozenset[str]  # in lower case
-    toolchain: Toolchain | None
+    toolchain: Toolchain | None = field(default=None, kw_only=True)
 
     def __contains__(self, key: str) -> bool:
         return key in self.settings and self.settings[key].data is not None and key not in self.users_variables
@@ -154,19 +154,8 @@ def cases_of(
         workdir = os.path.join(presets["outdir"], _short_enough(folder))
         presets["workdir"] = workdir if kind.is_tpu_perf else os.path.join(workdir, target.name)
         settings = config.file, config.settings, config.root_variables, presets, config.users_variables
-        case = Case(
-            *settings,
-            config.known_targets,
-            config.toolchain,
-            kind,
-            name,
-            target,
-            shape,
-            operations,
-            data_dir,
-            plugins,
-            axes,
-        )
+        own = kind, name, target, shape, operations, data_dir, plugins, axes
+        case = Case(*(*settings, config.known_targets, *own), toolchain=config.toolchain)
         if not kind.is_tpu_perf and "downloads" in case:
             for key in case.get("downloads").keys() & {"home", *presets, *config.settings}:
                 message = f"`{key}` names both a download and a variable; rename one"

@@ -68,7 +68,7 @@ class Resolver:
             python = {"python": toolchain.python} if toolchain.python and file.family is not Kind.PORTABLE else {}
             defaults = {key: Node(text, root.path) for key, text in {"toolchain": toolchain.name, **python}.items()}
             root_variables = defaults | root_variables
-        return Config(file.file.path, settings, root_variables, presets, variables, known_targets, toolchain)
+        return Config(file.file.path, settings, root_variables, presets, variables, known_targets, toolchain=toolchain)
 
     def names(self, file: CaseFile) -> set[str]:
         """Return the names that a file goes by, as far as they can be told."""

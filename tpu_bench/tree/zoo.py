@@ -58,7 +58,6 @@ class Zoo:
             presets,
             frozenset(),
             frozenset(),
-            None,
         )
         self.acceptances = (found or Path.cwd()) / "acceptances"
         self.strict: bool = config.get("strict", False)
@@ -111,4 +110,4 @@ def lone_config(path: str, overrides: Sequence[str]) -> Config:
     given = [parse_override(assignment) for assignment in overrides]
     for key, value in given:
         remember_secrets(key, value.plain())
-    return Config(file.path, override(merge({}, file.settings), given), {}, {}, frozenset(), frozenset(), None)
+    return Config(file.path, override(merge({}, file.settings), given), {}, {}, frozenset(), frozenset())
