@@ -20,6 +20,7 @@ from tpu_bench.errors import short_path
 # The kernel's own files, those that each container gets anew, and what no result is made from.
 _IGNORED = re.compile(
     r"^/(proc|sys|dev(?!/shm/))(/|$)|^/etc/(hostname|hosts|resolv\.conf|machine-id|mtab)$|/__pycache__(/|$)|/\.tpu-bench"
+    r"|/tpu-bench/digests(/|$)"
 )
 _COMPILED_MODULE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*\.pyc$")
 _LOCK = re.compile(r"(\.lock|/lock\.mdb)$")
