@@ -45,7 +45,7 @@ CRASH = "sh -c 'exit 3'"
 def test_a_timed_command_fails_if_any_part_of_it_does(line):
     needs("bash")
     assert run(line.format(CRASH), keeps_output=False).seconds > 0
-    with pytest.raises(BenchError, match=r"exit code 3 at `.+`; a `wall_time` counts only if every part works"):
+    with pytest.raises(BenchError, match=r"exit code 3 at `.+; a `wall_time` counts only if every part works"):
         run(line.format(CRASH), keeps_output=False, is_timed=True)
 
 
@@ -157,7 +157,7 @@ def test_aggregates_alone_are_not_averaged():
         (benchmark_json(ROWS), {"json": "benchmarks.-1.real_time"}, "this is the cv row, and no time"),
         ('{"benchmarks": [{"error_occurred": true, "t": 1}]}', {"json": "benchmarks.0.t"}, "has `error_occurred`"),
         ('{"benchmarks": [{"time_unit": "s", "t": 1}]}', {"json": "benchmarks.0.t"}, "but its `time_unit` is s"),
-        ("name,ms\na,1\nFAILED,\n", {"csv": "ms", "take": "sum"}, "log:3: this line has no `ms`"),
+        ("name,ms,status\na,1,ok\nb,,FAILED\n", {"csv": "ms", "take": "sum"}, "log:3: this line has no `ms`"),
     ],
 )
 def test_a_number_that_is_not_the_time_is_refused(text, metric, message):
