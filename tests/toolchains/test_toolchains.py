@@ -1,5 +1,6 @@
 """A toolchain is made, chosen and recorded, for every kind of case."""
 
+import shutil
 from multiprocessing import Pipe
 
 import numpy as np
@@ -171,9 +172,18 @@ def test_an_outdirs_commands_run_on_the_toolchain_that_its_name_stood_for(zoo):
     zoo.run("run", "--toolchain", "nightly", "-o", "../last")
     zoo.env["SDK"] = "new"
     zoo.run("run", "--toolchain", "nightly", "--against", "../last", code=1)
+    shutil.copytree(zoo.root / "../last/toolchains/nightly", zoo.out / "saved/nightly")
+    assert "keep it as DIR/toolchains/NAME" in zoo.error("run", "--against", "output/saved/nightly")
+    assert "has only toolchains' builds" in zoo.error("run", "--against", "../last")
     add_sdk(zoo, "old", 20)
     found = zoo.json("run", "--toolchain", "nightly", "--against", "../last")
     assert found["verdict"] == "undecided" and "no longer there as it was" in found["comparison"]["changes"][0]["note"]
+    zoo.case("other", commands={"build": ["true"]})
+    zoo.run("build", "other", "--toolchain", "nightly", "-o", "../last")
+    assert (
+        "built with an earlier toolchain"
+        in zoo.run("run", "m", "--toolchain", "nightly", "--against", "../last").stdout
+    )
 
 
 @pytest.mark.slow

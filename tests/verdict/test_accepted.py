@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 from datetime import date
 from types import SimpleNamespace
 
@@ -11,8 +12,12 @@ import yaml
 
 import toy
 from support import FIXTURES, Zoo, needs
-from timings import TIME, add_reporter
+from timings import TIME, add_reporter, compared, timing
 from tpu_bench.pipeline.accepted.experiments import usual_setup
+from tpu_bench.pipeline.accepted.ledger import Ledger
+from tpu_bench.pipeline.accepted.moves import Entry, moved
+from tpu_bench.results.history import History
+from tpu_bench.results.record import Metric, Opponent
 
 thorough = pytest.mark.thorough
 
@@ -165,6 +170,36 @@ def test_a_new_toolchain_of_the_nightly_takes_its_gains_along(zoo):
         file.write_text(json.dumps(json.loads(file.read_text()) | {"started": f"2020-01-0{day}T00:00:00+00:00"}))
     night(zoo, 5, "--toolchain", "next")
     assert night(zoo, 10, code=1) == 5
+
+
+def test_the_first_result_of_an_experiment_that_becomes_usual_replaces_no_other(tmp_path):
+    history, trial = History(lambda: tmp_path, lambda: tmp_path), {"--toolchain": " next"}
+    Ledger(history).add([Entry("first", timing(ms=30, noise=0), "1", trial=trial)])
+    Ledger(history).add([Entry("first", timing(ms=10, noise=0), "2")])
+    (tmp_path / "runs/accepted-9-a.json").write_text(json.dumps({"version": 1, "entries": [], "usual": {"run": trial}}))
+    assert {round(row.value("time")) for row in Ledger(history).rows_in_use()} == {10}
+
+
+@pytest.mark.parametrize("later_build", ["b", "c"])
+def test_a_faster_build_does_not_bring_its_memory_along(later_build):
+    def row(ms, memory, build, **fields):
+        found = timing(ms=ms, build={"id": build}, **fields)
+        return replace(found, metrics={**found.metrics, "peak_memory": Metric(memory, "MiB")})
+
+    held = moved(row(8, 60, "a"), row(4, 120, "b"), ["time"])
+    turns = {"against": [1, 1.001, 0.999], "opponent": Opponent("b")} if later_build == "c" else {}
+    later = replace(row(4, 120, later_build), against_values={"time": 4, "peak_memory": 120}, **turns)
+    assert [compared(held, later, metrics=x).word for x in ([], ["peak_memory"])] == ["Passed", "Failed"]
+
+
+@thorough
+def test_a_run_can_be_accepted_again_after_a_gain(zoo):
+    night(zoo, 10)
+    night(zoo, 20, "--tag", "slow", code=1)
+    zoo.run("accept", "--why", "w")
+    assert [night(zoo, 10), night(zoo, 10)] == [20, 20]
+    zoo.run("accept", "--from", "slow", "--why", "w")
+    assert night(zoo, 20) == 20
 
 
 @thorough

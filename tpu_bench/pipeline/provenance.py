@@ -19,7 +19,7 @@ class Provenance:
     cache: Cache
     toolchain: Mapping[str, str]
     old_toolchain: Mapping[str, str]  # with --against
-    problem: str = ""  # why that is not the one that made the old builds
+    problems: Mapping[str, str]  # by case: why that is not the one that made the old builds
 
     def added_to(self, row: Record, step: Step) -> Record:
         unnamed = row.build.get("runtime") or (step.tool and text_digest(step.tool)[:12])
@@ -27,9 +27,8 @@ class Provenance:
         opponent = row.opponent
         if self.old_toolchain and (row.against or row.against_values):
             opponent = opponent or Opponent()
-            ours = self.toolchain.get("versions") or "tonight's"
-            # A portable timing checks its old runtime by itself.
-            problem = f"{self.problem}, so both sides ran on {ours}" if self.problem and not row.build else ""
+            why = None if row.build else self.problems.get(row.case)  # a portable timing checks its runtime by itself
+            problem = why and f"{why}, so the old side ran on {self.old_toolchain.get('versions', 'a later one')}"
             opponent = replace(opponent, toolchain=self.old_toolchain, problem=problem or opponent.problem)
         costs = {name: cost for name, cost in self._costs(step).items() if name not in row.metrics}
         metrics = {**row.metrics, **costs} if row.table == STATS else row.metrics

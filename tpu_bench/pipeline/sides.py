@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -39,7 +39,7 @@ class OldSide(NamedTuple):
     selected: Selected
     work: Work
     contents: ToolchainContents
-    problem: str = ""  # why that is not the one that made its builds
+    problems: Mapping[str, str]  # by case: why its toolchain is not the one that made the builds
 
     def build(
         self,
@@ -51,7 +51,7 @@ class OldSide(NamedTuple):
         """The run owes none of these steps: a row whose old side is missing fails by itself."""
         work = self.work
         if toolchain := self.tree.zoo.toolchain:
-            note_use(self.tree.zoo.builds, toolchain, self.contents)
+            note_use(self.tree.zoo.builds, toolchain, self.contents, work.plans)
         for own in work.plans:
             own.case.workdir.mkdir(parents=True, exist_ok=True)  # a case may have nothing to build
         later = {each.step.id for own in work.plans for each in own.measurements if each.step}
@@ -80,8 +80,11 @@ def with_old_side(options: Options) -> Options:
     if path.is_dir() and not (path / RUN_FILE).exists():
         folder = Path(os.path.abspath(path))
         same_name = folder / toolchains.FOLDER / (options.toolchain or "")
-        has_that = options.toolchain and folder != zoo.outdir and same_name.is_dir()
-        return replace(options, against=same_name if has_that else folder)
+        if options.toolchain and folder != zoo.outdir and same_name.is_dir():
+            return replace(options, against=same_name)
+        if not Cache(folder).known_steps() and (others := sorted(folder.glob(f"{toolchains.FOLDER}/*/"))):
+            raise InputError(f"argument --against: {name} has only toolchains' builds; name {short_path(others[0])}")
+        return replace(options, against=folder)
     known = [LATEST, PREVIOUS, ACCEPTED, *(x for run in options.history().runs for x in (run.id, *run.tags))]
     if name not in known and not path.is_dir():
         hint = suggestion(name, [*zoo.toolchain_names, *known])
@@ -89,23 +92,26 @@ def with_old_side(options: Options) -> Options:
     return replace(options, against=None, baseline=name)
 
 
-def other_side(options: Options, zoo: Zoo) -> tuple[Options, str] | None:
-    """Return the options that plan the old side, if it may have another toolchain than ours, and any problem."""
+def other_side(options: Options, zoo: Zoo) -> tuple[Options, Mapping[str, str]] | None:
+    """Return the options that plan the old side, if it may have another toolchain, and any problems by label."""
     if not (folder := options.against):
         return None
     used = None if options.against_toolchain else last_used(folder)
     if not (used or options.against_toolchain):
         other = replace(options, outdir=str(folder), toolchain=None, against=None)
-        return (other, "") if options.toolchain else None
-    name, problem = folder.name, ""
-    more = list(options.more_toolchains)
+        return (other, {}) if options.toolchain else None
+    if folder.parent.name != toolchains.FOLDER:
+        where = f"{toolchains.FOLDER}/NAME"
+        raise InputError(f"argument --against: {short_path(folder)} holds a toolchain's builds; keep it as DIR/{where}")
+    name, problems, more = folder.name, {}, list(options.more_toolchains)
     if used:
-        tonights = zoo.toolchain or Toolchain(name, Location(zoo.file.path))
-        if not (found := used.restored(replace(tonights, name=name))):
-            problem = f"the toolchain {name} ({used.versions or used.identity}) is no longer there as it was"
-        more.append(found or replace(tonights, name=name))
+        tonights = replace(zoo.toolchain or Toolchain(name, Location(zoo.file.path)), name=name)
+        more.append((found := used.restored(tonights)) or tonights)
+        gone = f"the toolchain {name} ({used.versions or used.identity}) is no longer there as it was"
+        problems = {x: "it was built with an earlier toolchain" for x, y in used.cases.items() if y != used.identity}
+        problems = problems if found else dict.fromkeys(used.cases, gone)
     other = replace(options, outdir=str(folder.parent.parent), toolchain=name, more_toolchains=more)
-    return replace(other, against=None, against_toolchain=None), problem
+    return replace(other, against=None, against_toolchain=None), problems
 
 
 def prepared(zoo: Zoo, stack: ExitStack) -> ToolchainContents:
@@ -115,7 +121,9 @@ def prepared(zoo: Zoo, stack: ExitStack) -> ToolchainContents:
     return contents_of(zoo.toolchain)
 
 
-def plan_other_side(options: Options, cases: Sequence[Case], planning: plan.Options, problem: str) -> OldSide:
+def plan_other_side(
+    options: Options, cases: Sequence[Case], planning: plan.Options, problems: Mapping[str, str]
+) -> OldSide:
     tree, wanted = options.tree(), {case.label for case in cases}
     files = list(dict.fromkeys(case.file for case in cases))
     found = tree.select(Selection(models=files, mlir=options.mlir), is_rerun=True)
@@ -123,4 +131,5 @@ def plan_other_side(options: Options, cases: Sequence[Case], planning: plan.Opti
     work = plan_work("run", selected, planning, may_be_empty=True)
     for error in work.broken.values() if options.toolchain else ():
         raise InputError(f"--against {options.toolchain}: {error.message}", error.where)
-    return OldSide(tree, selected, work, planning.toolchain, problem)
+    by_name = {case.name: problems[case.label] for case in cases if case.label in problems}
+    return OldSide(tree, selected, work, planning.toolchain, by_name)

@@ -72,9 +72,9 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
         work = plan_work(stage, selected, planning, may_be_empty=bool(rerun or selected.shard))
         old = None
         if (found := other_side(options, zoo)) and work.plans:
-            other, problem = found
+            other, problems = found
             theirs = _for_planning(other, cluster, other.zoo(), stack)
-            old = plan_other_side(other, [x.case for x in work.plans], theirs, problem)
+            old = plan_other_side(other, [x.case for x in work.plans], theirs, problems)
             aim_programs_at(work, old.work)
         if options.renew_references and not work.keeps_references:
             warn("--renew-references has nothing to renew: no selected case has a harness such as `agreement`")
@@ -107,8 +107,8 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
         def site_for(cache: Cache) -> AbstractContextManager[Site]:
             return cluster.site(cache, zoo.outdir) if cluster else this_machine(options.limits(), lock)
 
-        if zoo.toolchain:
-            note_use(zoo.builds, zoo.toolchain, planning.toolchain)
+        if zoo.toolchain and stage != "lmdb":
+            note_use(zoo.builds, zoo.toolchain, planning.toolchain, work.plans)
         if old and options.against_toolchain:
             with supervisor(stop):
                 old.build(cluster, site_for, stop, options.force)
@@ -116,7 +116,7 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
                 check_workers(cluster, tree, selected, work)
         cache = Cache(zoo.builds, cluster)
         provenance = Provenance(
-            work, cache, planning.toolchain.facts, old.contents.facts if old else {}, old.problem if old else ""
+            work, cache, planning.toolchain.facts, old.contents.facts if old else {}, old.problems if old else {}
         )
         executor = Executor(work, options, cache, partial(site_for, cache), writer, supervisor, provenance, stop)
         execute_passes(executor, group, zoo.outdir)

@@ -154,6 +154,11 @@ class Record:
         return "p50" if self.repeats and self.value("p50") else self.main_metric
 
     @property
+    def stored_metrics(self) -> list[str]:
+        """Of an accepted row: those whose values are not its build's, so that running it again does not give them."""
+        return list(filter(None, self.build.get("stored", "").split(",")))
+
+    @property
     def costs(self) -> dict[str, float]:
         """What its build cost. These have trends too."""
         names = (name for name in COSTS if self.table == STATS and name != self.trend_metric)

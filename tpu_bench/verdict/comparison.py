@@ -150,8 +150,8 @@ class Comparer:
         row, old, new = new, _spelt_as(old, new), _spelt_as(new, old)
         obstacle = self._obstacle(old, new)
         new = with_median_time(new) if old.build and not old.repeats else new  # as an acceptance has it
+        stored = old.stored_metrics
         if _took_turns(old, new):
-            stored = {name for name, metric in old.metrics.items() if metric.declared and name != "time"}
             yield from (each for each in self._alternated(row) if each.change.metric not in stored)
             rest = (name for name in self.judged(old, new) if name in stored or name not in new.against_values)
             yield from (Compared(self._by_threshold(old, new, name, obstacle), row) for name in rest)
@@ -165,7 +165,8 @@ class Comparer:
                 yield Compared(replace(change, note=note), row, significance.unpaired(old, new))
             return
         if is_unchanged(old, new) and not obstacle:
-            yield from (Compared(self._by_the_machine(old, new, name), row) for name in self.judged(old, new))
+            for name in self.judged(old, new):
+                yield Compared((self._by_threshold if name in stored else self._by_the_machine)(old, new, name), row)
             return
         other_data = "" if obstacle else _other_data(old, new)
         common = on_common_samples(old, new) if other_data else None

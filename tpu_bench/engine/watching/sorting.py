@@ -21,6 +21,7 @@ from tpu_bench.errors import short_path
 _IGNORED = re.compile(
     r"^/(proc|sys|dev(?!/shm/))(/|$)|^/etc/(hostname|hosts|resolv\.conf|machine-id|mtab)$|/__pycache__(/|$)|/\.tpu-bench"
     r"|/tpu-bench/digests(/|$)"
+    r"|^/tmp/debug_cmd$"  # each of TPU-MLIR's deployments rewrites it, and all its tools read it
 )
 _COMPILED_MODULE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*\.pyc$")
 _LOCK = re.compile(r"(\.lock|/lock\.mdb)$")

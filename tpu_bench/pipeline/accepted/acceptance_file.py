@@ -41,10 +41,6 @@ class AcceptedRow:
     def moved(self) -> list[str]:
         return [name for name in self.new.metrics if name not in (*self.same, "samples")]
 
-    @property
-    def id(self) -> str:
-        return data_digest([self.run, self.new.key, _values(self.new)])[:12]
-
 
 @dataclass(frozen=True)
 class Acceptance:
@@ -54,6 +50,9 @@ class Acceptance:
     rows: Sequence[AcceptedRow]
     number: int = 0  # orders those of one day
     file: Path = Path()
+
+    def id_of(self, row: AcceptedRow) -> str:
+        return data_digest([str(self.day), self.number, row.run, row.new.key, _values(row.new)])[:12]
 
     def has_expired(self) -> bool:
         return bool(self.until and self.until < date.today())
@@ -102,20 +101,25 @@ def _values(record: Record | None) -> dict[str, float]:
     return {name: x.value for name, x in record.metrics.items() if x.value is not None} if record else {}
 
 
+def _digest(values: Mapping[str, float]) -> str:
+    return data_digest(sorted((name, float(value)) for name, value in values.items()))[:8]
+
+
 def _row_data(row: AcceptedRow) -> dict[str, Any]:
     record, usual = row.new, {"name": row.new.case, "table": STATS, "measurement": MEASURED}
     values, metrics = _values(record), {**(row.old.metrics if row.old else {}), **record.metrics}
+    new = {name: value for name, value in values.items() if name not in row.same}
     data = {name: value for name in _WORDS if (value := getattr(record, name)) != usual.get(name)}
     data |= {
         "old": {name: value for name, value in _values(row.old).items() if name not in row.same},
-        "new": {name: value for name, value in values.items() if name not in row.same} if values else "gone",
+        "new": new if values else "gone",
         "same": {name: values[name] for name in row.same},
         "units": {name: metric.unit for name, metric in metrics.items() if metric.unit},
         "better": {name: metric.better for name, metric in metrics.items() if metric.better},
         "run": row.run,
         "flags": list(row.flags),
         **{name: dict(getattr(record, name)) for name in ("details", "machine", "tools")},
-        "build": record.build and {**record.build, "time": str(values["time"]) if "time" in row.moved else "other"},
+        "build": record.build and {**record.build, "values": _digest(new)},
     }
     return {name: value for name, value in data.items() if value or name == "new"}
 
@@ -148,9 +152,8 @@ def _row(node: Node, key: str) -> AcceptedRow:
             x: Metric(int(y)) if x == "samples" else Metric(y, units.get(x, ""), "", better.get(x, ""), declared=True)
             for x, y in {**same, **values}.items()
         }
-        # The build stands only for the time that it had.
-        is_its_time = "time" in values and str(float(values["time"])) == build.get("time")
-        own = {x: build[x] for x in ("id", "system") if x in build} if is_its_time else build and {"id": "unknown"}
+        is_its_own = "time" in values and _digest(values) == build.get("values")  # else someone has edited them
+        own = {x: build[x] for x in ("id", "system") if x in build} if is_its_own else build and {"id": "unknown"}
         return replace(blank, metrics=metrics, build=own)
 
     old = holding(row.get("old", {})) if row.get("old") or same else None

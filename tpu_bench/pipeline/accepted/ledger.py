@@ -132,17 +132,20 @@ class Ledger:
             yield from (x.row for x in {str(x.trial): x for x in entries if x.kind == SEEN}.values() if x.changes)
 
     def _make_usual(self, stage: str, usual: Setup) -> None:
-        """What the runs of this kind have moved so far now binds all."""
+        """What the runs of this kind have moved so far now binds all. Their first result replaces no other."""
         self._usual[stage] = usual
-        for entry in (x for entries in self._entries.values() for x in entries):
-            entry.trial = {} if entry.row.stage == stage and has_all(usual, entry.trial) else entry.trial
+        for entries in self._entries.values():
+            has_a_first = any(x.kind == FIRST and not x.trial for x in entries)
+            for entry in (x for x in entries if x.row.stage == stage and not (x.kind == FIRST and has_a_first)):
+                entry.trial = {} if has_all(usual, entry.trial) else entry.trial
 
     def _held(self, place: _Place, setup: Setup | None) -> Held:
         entries = (x for x in self._entries.get(place, ()) if x.kind in (FIRST, GAIN))
         return replay([x for x in entries if setup is None or has_all(setup, x.trial)], self._decisions(place))
 
     def _decisions(self, place: _Place) -> list[Decision]:
-        return [Decision(row, self._whole(place, row), x.has_expired()) for x, row in self._accepted.get(place, ())]
+        accepted = self._accepted.get(place, ())
+        return [Decision(x.id_of(row), row, self._whole(place, row), x.has_expired()) for x, row in accepted]
 
     def _whole(self, place: _Place, row: AcceptedRow) -> Record:
         """Return the row with its samples, if we have its run and nobody has edited the values."""

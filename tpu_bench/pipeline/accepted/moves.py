@@ -16,6 +16,7 @@ FIRST: Final = "first"  # a row that had no accepted result
 GAIN: Final = "gain"  # metrics that are new, or whose improvement has been confirmed
 SEEN: Final = "seen"  # improvements that the next run has to confirm; with none, the end of those
 WHOLE: Final = "whole"  # all of a row that an acceptance names, for when its run has been deleted
+_NOTICEABLE = 0.02
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
@@ -31,6 +32,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
 class Decision(NamedTuple):
     """One row of an acceptance."""
 
+    id: str
     written: AcceptedRow
     whole: Record
     has_expired: bool
@@ -50,11 +52,11 @@ class Held:
 
 def replay(entries: Sequence[Entry], decisions: Sequence[Decision]) -> Held:
     """Each entry takes effect after the last acceptance that it knew, so any other acceptance wins over it."""
-    places = {each.written.id: place for place, each in enumerate(decisions, 1) if not each.has_expired}
+    places = {each.id: place for place, each in enumerate(decisions, 1) if not each.has_expired}
     held = Held()
     for place, decision in enumerate([None, *decisions]):
         if decision and not decision.has_expired:
-            held = Held(_accepted(held, decision), [*held.under, decision.written.id])
+            held = Held(_accepted(held, decision), [*held.under, decision.id])
         own = [x for x in entries if max((places.get(each, 0) for each in x.under), default=0) == place]
         first = min((x for x in own if x.kind == FIRST), key=lambda x: (len(x.trial), x.run), default=None)
         if first and not held.is_measured:
@@ -74,12 +76,15 @@ def replay(entries: Sequence[Entry], decisions: Sequence[Decision]) -> Held:
 def moved(old: Record, new: Record, names: Collection[str]) -> Record:
     """The other metrics stay where they were, or their drift would be forgiven."""
     metrics = {name: new.metrics[name] for name in names}
-    if new.main_metric in names:
-        kept = {name: x for name, x in old.metrics.items() if x.value is not None and name != "samples"}
-        return replace(new, metrics={**new.metrics, **kept, **metrics})
-    # The kept build does not show these values, so they count as they are stored.
-    pinned = {name: metric._replace(declared=True) for name, metric in metrics.items()} if old.build else {}
-    return replace(old, metrics={**old.metrics, **metrics, **pinned})
+    if new.main_metric not in names:
+        return _storing(replace(old, metrics={**old.metrics, **metrics}), {*old.stored_metrics, *names})
+    kept = {name: x for name, x in old.metrics.items() if x.value is not None and name != "samples"}
+    worse = {name for name in kept.keys() - metrics.keys() if _is_better(old, new, name, by=_NOTICEABLE)}
+    return _storing(replace(new, metrics={**new.metrics, **kept, **metrics}), worse)
+
+
+def _storing(row: Record, names: Collection[str]) -> Record:
+    return replace(row, build={**row.build, "stored": ",".join(sorted(names))}) if row.build and names else row
 
 
 def _accepted(held: Held, decision: Decision) -> Record:
@@ -95,8 +100,9 @@ def _accepted(held: Held, decision: Decision) -> Record:
     return replace(row, metrics=metrics | {name: x for name, x in samples.items() if name not in metrics})
 
 
-def _is_better(new: Record, old: Record, name: str) -> bool:
-    a, b = old.value(name), new.value(name)
-    if a is None or b is None:
-        return a is None
-    return b < a if direction(new.table, name, new.metrics[name]) == LOWER else b > a
+def _is_better(one: Record, other: Record, name: str, by: float = 0) -> bool:
+    ours, theirs = one.value(name), other.value(name)
+    if ours is None or theirs is None:
+        return theirs is None
+    gain = theirs - ours if direction(one.table, name, one.metrics[name]) == LOWER else ours - theirs
+    return gain > by * abs(ours)

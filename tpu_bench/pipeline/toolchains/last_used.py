@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from tpu_bench.errors import InputError, Location
+from tpu_bench.errors import InputError, Location, warn
 from tpu_bench.models.runtime import without_secrets
 from tpu_bench.pipeline.toolchains.contents import contents_of
-from tpu_bench.plan import ToolchainContents
+from tpu_bench.plan import Plan, ToolchainContents
 from tpu_bench.system.files import STATE_FOLDER, write_json
 from tpu_bench.tree.toolchains import Toolchain
 
@@ -23,11 +24,14 @@ class LastUsed(msgspec.Struct):
     root_config: str
     identity: str
     versions: str
+    cases: dict[str, str]  # the identity that each was last built with, by its label
     version: Literal[1] = 1
 
     def restored(self, tonights: Toolchain) -> Toolchain | None:
         """Return it if it is still there as it was. Secrets are tonight's."""
         secrets = dict(tonights.given_env)
+        if hidden := [name for name, value in self.env.items() if value is None]:
+            warn(f"--against: the old side gets tonight's {', '.join(hidden)}, since what may be a secret is not kept")
         env = tuple((name, secrets.get(name, "") if value is None else value) for name, value in self.env.items())
         found = Toolchain(tonights.name, Location(self.root_config), (), self.python, env, tuple(self.inputs))
         with suppress(InputError):
@@ -35,11 +39,12 @@ class LastUsed(msgspec.Struct):
         return None
 
 
-def note_use(builds: Path, toolchain: Toolchain, contents: ToolchainContents) -> None:
+def note_use(builds: Path, toolchain: Toolchain, contents: ToolchainContents, plans: Iterable[Plan]) -> None:
     plain, facts = without_secrets(dict(toolchain.given_env)), contents.facts
     env = {name: plain.get(name) for name, _ in toolchain.given_env}
     about = list(toolchain.inputs), toolchain.where.file, facts["identity"], facts.get("versions", "")
-    write_json(_file(builds), msgspec.to_builtins(LastUsed(toolchain.python, env, *about)))
+    cases = (earlier.cases if (earlier := last_used(builds)) else {}) | {x.case.label: facts["identity"] for x in plans}
+    write_json(_file(builds), msgspec.to_builtins(LastUsed(toolchain.python, env, *about, cases)))
 
 
 def last_used(builds: Path) -> LastUsed | None:
