@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +13,7 @@ from tpu_bench.engine.folders import folder_digest
 from tpu_bench.engine.programs import C_RUNTIME, contents
 from tpu_bench.models.runtime_process import Interpreter, RemoteSession, given_toolchain
 from tpu_bench.system.files import data_digest
-from tpu_bench.system.redaction import is_secret_name, redact
+from tpu_bench.system.redaction import without_secrets
 
 CHOOSING_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "LD_PRELOAD")
 
@@ -65,10 +65,6 @@ def runtime_of(session: RemoteSession) -> Runtime:
 
 def digests_of(files: Iterable[str]) -> dict[str, str]:
     return {file: contents.digest(file) for file in files}
-
-
-def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if not is_secret_name(name) and redact(value) == value}
 
 
 def read_runtime(file: Path) -> Runtime | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Mapping
 
 from tpu_bench.system.files import MIB
 
@@ -94,3 +95,7 @@ def redact_file(path: str) -> None:
 
 
 remember_secrets("", dict(os.environ))
+
+
+def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not is_secret_name(name) and redact(value) == value}

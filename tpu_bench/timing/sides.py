@@ -20,11 +20,12 @@ from tpu_bench.engine.watching.loaded import loaded_here
 from tpu_bench.errors import BenchError, short_path
 from tpu_bench.models import runtime_file
 from tpu_bench.models.feed import Feed
-from tpu_bench.models.runtime import CHOOSING_VARIABLES, Runtime, digests_of, read_runtime, without_secrets
+from tpu_bench.models.runtime import CHOOSING_VARIABLES, Runtime, digests_of, read_runtime
 from tpu_bench.models.runtime_process import Interpreter, given_toolchain, toolchains_interpreter
 from tpu_bench.results.record import Opponent
 from tpu_bench.system import machine
 from tpu_bench.system.files import data_digest, read_json
+from tpu_bench.system.redaction import without_secrets
 from tpu_bench.timing import TimeSessionArgs, kept_builds
 from tpu_bench.timing.kept_builds import Build
 from tpu_bench.timing.worker import Worker

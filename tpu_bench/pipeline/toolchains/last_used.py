@@ -10,10 +10,10 @@ from typing import Literal
 import msgspec
 
 from tpu_bench.errors import InputError, Location, warn
-from tpu_bench.models.runtime import without_secrets
 from tpu_bench.pipeline.toolchains.contents import contents_of
 from tpu_bench.plan import Plan, ToolchainContents
 from tpu_bench.system.files import STATE_FOLDER, write_json
+from tpu_bench.system.redaction import without_secrets
 from tpu_bench.tree.toolchains import Toolchain
 
 
