@@ -10,7 +10,7 @@ PROGRAM = """
 import atexit, gc
 atexit.register(lambda: print(len(session._LOADED)))
 gc.disable()
-from tpu_bench.backends.iree import session
+from tpu_bench.runtimes import iree as session
 from tpu_bench.models.feed import prove_it_runs
 prove_it_runs(session.Session("FP32.vmfb"), "graph.json", "FP32")
 print(len(session._LOADED))
