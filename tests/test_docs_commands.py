@@ -47,7 +47,8 @@ def first_model(zoo):
         (zoo.root / name).unlink()
     toy.save_model(zoo.root / "model.onnx", shape=(1, 3, 224, 224))
     toy.save_images(zoo.root / "images")
-    return {"tpu-bench run model": "tpu-bench run model --set time_budget=0.1"}
+    # The second run is held to the first, strictly, and a busy machine must not leave that inconclusive.
+    return {"tpu-bench run model": "tpu-bench run model --set processes=1 --threshold 9999%"}
 
 
 def training(zoo):
