@@ -186,6 +186,24 @@ def test_an_outdirs_commands_run_on_the_toolchain_that_its_name_stood_for(zoo):
     )
 
 
+@thorough
+@pytest.mark.parametrize("fault", ["a damaged note", "a stage that failed"])
+def test_an_outdir_whose_toolchain_is_in_doubt_is_no_pass(zoo, fault):
+    name_toolchains(zoo, nightly=add_sdk(zoo, "sdk", 10))
+    zoo.case("m", processes=2, commands={"run": [{"command": "mycc", "metrics": TIME}]})
+    zoo.run("run", "--toolchain", "nightly", "-o", "../last")
+    add_sdk(zoo, "sdk", 20)
+    against = "run", "--toolchain", "nightly", "--against", "../last"
+    if fault == "a damaged note":
+        zoo.write("../last/toolchains/nightly/.tpu-bench/toolchain.json", "{")
+        assert "it is not known which toolchain built" in zoo.error(*against)
+    else:
+        zoo.case("m", commands={"build": ["false"]})
+        zoo.run("build", "--toolchain", "nightly", "-o", "../last", code=1)
+        zoo.case("m", processes=2, commands={"run": [{"command": "mycc", "metrics": TIME}]})
+        assert zoo.json(*against)["verdict"] == "undecided"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_the_oldest_onnx_runtime_builds_times_and_scores(zoo, installer):

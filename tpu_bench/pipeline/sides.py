@@ -50,8 +50,7 @@ class OldSide(NamedTuple):
     ) -> None:
         """The run owes none of these steps: a row whose old side is missing fails by itself."""
         work = self.work
-        if toolchain := self.tree.zoo.toolchain:
-            note_use(self.tree.zoo.builds, toolchain, self.contents, work.plans)
+        note_use(self.tree.zoo, self.contents, work.plans)
         for own in work.plans:
             own.case.workdir.mkdir(parents=True, exist_ok=True)  # a case may have nothing to build
         later = {each.step.id for own in work.plans for each in own.measurements if each.step}
@@ -67,7 +66,8 @@ class OldSide(NamedTuple):
             check_workers(cluster, self.tree, self.selected, work)
         steps, cache = [x for x in work.steps.values() if x.id not in later], Cache(self.tree.zoo.builds, cluster)
         with site_for(cache) as site:
-            execute(steps, cache, site, work.step_starting, ended, force, stop.why)
+            outcomes = execute(steps, cache, site, work.step_starting, ended, force, stop.why)
+        note_use(self.tree.zoo, self.contents, work.plans, outcomes)
 
 
 def with_old_side(options: Options) -> Options:
@@ -92,12 +92,14 @@ def with_old_side(options: Options) -> Options:
     return replace(options, against=None, baseline=name)
 
 
-def other_side(options: Options, zoo: Zoo) -> tuple[Options, Mapping[str, str]] | None:
-    """Return the options that plan the old side, if it may have another toolchain, and any problems by label."""
+def other_side(options: Options, zoo: Zoo, cases: Sequence[Case]) -> tuple[Options, Mapping[str, str]] | None:
+    """Return the options that plan the old side, if it may have another toolchain, and any problems by case."""
     if not (folder := options.against):
         return None
     used = None if options.against_toolchain else last_used(folder)
     if not (used or options.against_toolchain):
+        if folder.parent.name == toolchains.FOLDER and folder.name in zoo.toolchain_names:
+            raise InputError(f"argument --against: it is not known which toolchain built {short_path(folder)}")
         other = replace(options, outdir=str(folder), toolchain=None, against=None)
         return (other, {}) if options.toolchain else None
     if folder.parent.name != toolchains.FOLDER:
@@ -108,8 +110,8 @@ def other_side(options: Options, zoo: Zoo) -> tuple[Options, Mapping[str, str]] 
         tonights = replace(zoo.toolchain or Toolchain(name, Location(zoo.file.path)), name=name)
         more.append((found := used.restored(tonights)) or tonights)
         gone = f"the toolchain {name} ({used.versions or used.identity}) is no longer there as it was"
-        problems = {x: "it was built with an earlier toolchain" for x, y in used.cases.items() if y != used.identity}
-        problems = problems if found else dict.fromkeys(used.cases, gone)
+        why = "it was built with an earlier toolchain, or not to its end" if found else gone
+        problems = {case.name: why for case in cases if not found or used.cases.get(case.label) != used.identity}
     other = replace(options, outdir=str(folder.parent.parent), toolchain=name, more_toolchains=more)
     return replace(other, against=None, against_toolchain=None), problems
 
@@ -131,5 +133,4 @@ def plan_other_side(
     work = plan_work("run", selected, planning, may_be_empty=True)
     for error in work.broken.values() if options.toolchain else ():
         raise InputError(f"--against {options.toolchain}: {error.message}", error.where)
-    by_name = {case.name: problems[case.label] for case in cases if case.label in problems}
-    return OldSide(tree, selected, work, planning.toolchain, by_name)
+    return OldSide(tree, selected, work, planning.toolchain, problems)

@@ -70,11 +70,11 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
         cluster = stack.enter_context(cluster_of(options))
         planning = _for_planning(options, cluster, zoo, stack)
         work = plan_work(stage, selected, planning, may_be_empty=bool(rerun or selected.shard))
-        old = None
-        if (found := other_side(options, zoo)) and work.plans:
+        old, cases = None, [each.case for each in work.plans]
+        if (found := other_side(options, zoo, cases)) and work.plans:
             other, problems = found
             theirs = _for_planning(other, cluster, other.zoo(), stack)
-            old = plan_other_side(other, [x.case for x in work.plans], theirs, problems)
+            old = plan_other_side(other, cases, theirs, problems)
             aim_programs_at(work, old.work)
         if options.renew_references and not work.keeps_references:
             warn("--renew-references has nothing to renew: no selected case has a harness such as `agreement`")
@@ -107,8 +107,8 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
         def site_for(cache: Cache) -> AbstractContextManager[Site]:
             return cluster.site(cache, zoo.outdir) if cluster else this_machine(options.limits(), lock)
 
-        if zoo.toolchain and stage != "lmdb":
-            note_use(zoo.builds, zoo.toolchain, planning.toolchain, work.plans)
+        built = [] if stage == "lmdb" else work.plans
+        note_use(zoo, planning.toolchain, built)
         if old and options.against_toolchain:
             with supervisor(stop):
                 old.build(cluster, site_for, stop, options.force)
@@ -120,6 +120,7 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
         )
         executor = Executor(work, options, cache, partial(site_for, cache), writer, supervisor, provenance, stop)
         execute_passes(executor, group, zoo.outdir)
+        note_use(zoo, planning.toolchain, built, executor.outcomes)
         if cluster and (why := cluster.why_lost()):
             executor.stop(why)
         return _concluded(group, zoo, options, executor)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
+from tpu_bench.engine.step import Outcome
 from tpu_bench.errors import InputError, Location, warn
 from tpu_bench.pipeline.toolchains.contents import contents_of
 from tpu_bench.plan import Plan, ToolchainContents
 from tpu_bench.system.files import STATE_FOLDER, write_json
 from tpu_bench.system.redaction import without_secrets
 from tpu_bench.tree.toolchains import Toolchain
+from tpu_bench.tree.zoo import Zoo
 
 
 class LastUsed(msgspec.Struct):
@@ -39,12 +41,22 @@ class LastUsed(msgspec.Struct):
         return None
 
 
-def note_use(builds: Path, toolchain: Toolchain, contents: ToolchainContents, plans: Iterable[Plan]) -> None:
+def note_use(
+    zoo: Zoo, contents: ToolchainContents, plans: Iterable[Plan], outcomes: Mapping[str, Outcome] | None = None
+) -> None:
+    """Call it before the steps, and with their outcomes after them: until then, a case may be of either toolchain."""
+    if not (toolchain := zoo.toolchain):
+        return
     plain, facts = without_secrets(dict(toolchain.given_env)), contents.facts
     env = {name: plain.get(name) for name, _ in toolchain.given_env}
     about = list(toolchain.inputs), toolchain.where.file, facts["identity"], facts.get("versions", "")
-    cases = (earlier.cases if (earlier := last_used(builds)) else {}) | {x.case.label: facts["identity"] for x in plans}
-    write_json(_file(builds), msgspec.to_builtins(LastUsed(toolchain.python, env, *about, cases)))
+    cases = earlier.cases if (earlier := last_used(zoo.builds)) else {}
+    for plan in plans:
+        if outcomes is not None and all(outcomes[step].succeeded for step in plan.steps if step in outcomes):
+            cases[plan.case.label] = facts["identity"]
+        elif cases.get(plan.case.label) != facts["identity"]:
+            cases.pop(plan.case.label, None)
+    write_json(_file(zoo.builds), msgspec.to_builtins(LastUsed(toolchain.python, env, *about, cases)))
 
 
 def last_used(builds: Path) -> LastUsed | None:
