@@ -165,6 +165,18 @@ def test_a_number_that_is_not_the_time_is_refused(text, metric, message):
         values_in(text, "log", metric | {"is_time": True, "unit": "ms"})
 
 
+def test_the_unit_of_the_row_that_is_read_counts():
+    text = '{"benchmarks": [{"time_unit": "ms", "t": 1}, {"time_unit": "s", "t": 2}]}'
+    assert values_in(text, "log", {"json": "benchmarks.0.t", "is_time": True, "unit": "ms"}) == [1]
+    with pytest.raises(InputError, match="but its `time_unit` is s"):
+        values_in(text, "log", {"json": "benchmarks.1.t", "is_time": True, "unit": "ms"})
+
+
+def test_a_row_that_is_taken_for_a_total_is_not_left_out_in_silence():
+    assert values_in("op,ms\nadd,1\nsum,9\n", "log", {"csv": "ms", "take": "max"}, notes := []) == [1]
+    assert notes == ["`ms` leaves out 1 row named like a total"]
+
+
 def test_the_row_says_that_aggregates_were_left_out(zoo):
     zoo.write("m/out.json", benchmark_json(ROWS))
     time = {"json": "benchmarks.*.real_time", "unit": "ms", "take": "mean"}

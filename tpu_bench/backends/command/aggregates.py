@@ -11,6 +11,7 @@ from tpu_bench.errors import InputError, Location
 
 _REPETITION, _FAILED, _SPREADS = "repetition", "failed", {"stddev", "cv"}
 _JSON_ROW = re.compile(r'\{(?:[^{}"]|"(?:[^"\\\n]|\\.)*")*\}')
+_TIME_UNIT = r'"time_unit":\s*"(\w+)"'
 _LINE = re.compile(r'(?m)^"?([^\s",][^"\n]*?)(?<!\s)(?="|[ \t]+[\d.e+-]+\s|,[\d.]+$).*\n?')  # a name may hold spaces
 
 
@@ -32,7 +33,7 @@ def without_aggregates(
     if _FAILED in mixed:
         raise InputError("a benchmark that it reads has `error_occurred`", Location(file))
     if metric.get("is_time") and mixed:
-        _check_unit(text, metric["unit"], file)
+        _check_unit(read, text, metric["unit"], file)
     is_a_spread = bool(metric.get("is_time") and mixed and _SPREADS.issuperset(mixed))
     if (len(mixed) < 2 or metric.get("take") == "first") and not is_a_spread:
         return read(text)
@@ -44,10 +45,17 @@ def without_aggregates(
     return found(_REPETITION)
 
 
-def _check_unit(text: str, unit: str, file: str) -> None:
-    stated = set(re.findall(r'"time_unit":\s*"(\w+)"', text))
-    if stated and re.sub("[\u00b5\u03bc]", "u", unit.lower()) not in stated:
-        raise InputError(f"`unit` is {unit}, but its `time_unit` is {', '.join(sorted(stated))}", Location(file))
+def _check_unit(read: Callable[[str], list[float]], text: str, unit: str, file: str) -> None:
+    """Each row has its own unit, so it counts only where the metric finds something else without those rows."""
+    for other in sorted(set(re.findall(_TIME_UNIT, text)) - {re.sub("[\u00b5\u03bc]", "u", unit.lower())}):
+
+        def blanked(row: re.Match[str], other: str = other) -> str:
+            return "{}" if other in re.findall(_TIME_UNIT, row[0]) else row[0]
+
+        with suppress(InputError):
+            if read(_JSON_ROW.sub(blanked, text)) == read(text):
+                continue
+        raise InputError(f"`unit` is {unit}, but its `time_unit` is {other}", Location(file))
 
 
 def _rows_of(text: str) -> tuple[list[str], Callable[[str | None], str]]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tpu_bench.backends.command.aggregates import without_aggregates
-from tpu_bench.errors import InputError, Location, suggestion
+from tpu_bench.errors import InputError, Location, counted, suggestion
 from tpu_bench.system.delimited import TOTAL, read_lines
 from tpu_bench.system.files import without_colours
 from tpu_bench.system.numerals import read_number
@@ -17,14 +17,14 @@ from tpu_bench.system.redaction import shorten
 
 def values_in(text: str, file: str, metric: Mapping[str, Any], notes: list[str] | None = None) -> list[float]:
     """Return at least one value, or raise. `file` names the text in messages, and `notes` gets what is left out."""
-    reader = next(name for name in TEXT_READERS if name in metric)
+    reader, notes = next(name for name in TEXT_READERS if name in metric), [] if notes is None else notes
 
     def read(text: str) -> list[float]:
         if reader == "csv":
-            return _by_csv(text, file, metric[reader], metric.get("take") or "")
+            return _by_csv(text, file, metric[reader], metric.get("take") or "", notes)
         return TEXT_READERS[reader](text, file, metric[reader])
 
-    return without_aggregates(read, without_colours(text), file, metric, [] if notes is None else notes)
+    return without_aggregates(read, without_colours(text), file, metric, notes)
 
 
 def _by_regex(text: str, file: str, pattern: str) -> list[float]:
@@ -91,7 +91,7 @@ def _follow(value: Any, path: str) -> list[Any]:
     return [found for key, entry in entries.items() if step in ("*", str(key)) for found in _follow(entry, rest)]
 
 
-def _by_csv(text: str, file: str, column: str, take: str = "") -> list[float]:
+def _by_csv(text: str, file: str, column: str, take: str = "", notes: list[str] | None = None) -> list[float]:
     def place(cells: list[str]) -> int | None:
         return next((index for index, cell in enumerate(cells) if cell.lower() == column.lower()), None)
 
@@ -116,6 +116,8 @@ def _by_csv(text: str, file: str, column: str, take: str = "") -> list[float]:
             raise InputError(f"this line has no `{column}`, so the sum would lack it", line.where)
     if not values and not totals:
         raise InputError(f"the column {column!r} holds no value", header.where)
+    if values and totals and notes is not None:  # `sum` may also be the name of what was timed
+        notes.append(f"`{column}` leaves out {counted(len(totals), 'row')} named like a total")
     return values or totals
 
 
