@@ -18,11 +18,23 @@ _NOTE_JOB = (
     "[[ ${{__shell-}} = $BASHPID ]] || __shell=$BASHPID __job=${{!:-}} __jobs=; "
     '[[ $__job = "${{!:-}}" ]] || __job=$! __jobs+=" $! "'
 )
-_WAIT = (
-    'wait() {{ case ${{1-}} in -*) __jobs=; command wait "$@"; return;; %*) __jobs=;; esac; local __each; '
-    "for __each in $(jobs -p); do (($#)) || __jobs=${{__jobs/ $__each /}}' '$__each' '; done; "
-    "for __each in ${{@:-$__jobs}}; do __jobs=${{__jobs/ $__each /}}; command wait $__each || return; done; }}"
+# bash forgets the `%` name of a job that has ended, so such a name stands for every job that has.
+# A status below 0 is that of a `<(...)` which bash has collected already.
+_WAIT = " ".join(
+    [
+        'wait() {{ case ${{1-}} in -*) __jobs=; command wait "$@"; return;; esac;',
+        "local - __each __one __ids=; set +o posix;",  # in which a job can be waited for only once
+        "(($#)) || __ids=$__jobs;",
+        'for __each; do [[ $__each = %* ]] || {{ __ids+=" $__each"; continue; }};',
+        'command wait "$__each" 2>/dev/null || {{ __one=$?; ((__one == 127)) || return $__one; }};',
+        'for __one in $__jobs; do kill -0 $__one 2>/dev/null || __ids+=" $__one"; done; done;',
+        "for __each in $__ids; do __jobs=${{__jobs/ $__each /}};",
+        "command wait $__each || {{ __one=$?; ((__one < 0)) || return $__one; }}; done;",
+        "(($#)) || command wait; }}",
+    ]
 )
+# The last pipeline before a lone `&`.
+_JOB = re.compile(r"(?<![^;&\n])([^;&\n]|(?<=[<>])&|&>)*(?<![&<>|])&(?![&>]|\s*;;)")
 _CONDITION = re.compile(r"[\s({]*((do|then|else)\s+|.*&&\s*)?((el)?if|while|until|!)\s")
 _QUESTIONS = frozenset({"[", "[[", "test", "command", "which", "type", "read"})
 _WORD = re.compile(r"""[^\s&|(){}"']+""")
@@ -42,7 +54,20 @@ def strict(line: str, reports: int) -> list[str]:
     before_each = "; ".join([_REPORT_LAST] * ("&&" in line) + [_NOTE_JOB] * waits)
     traps = [_ON_ERROR, *[_WAIT] * waits, *[f"trap '__s=$?; {before_each}' DEBUG"] * bool(before_each)]
     echo = ["-O", "xpg_echo"] * os.path.realpath("/bin/sh").endswith("dash")  # so that `echo` works as it does there
-    return [bash, "--posix", *echo, "-eETo", "pipefail", "-c", f"{'; '.join(traps).format(reports)}; {line}", "sh"]
+    script = f"{'; '.join(traps).format(reports)}; {_with_plain_jobs(line) if waits else line}"
+    return [bash, "--posix", *echo, "-eETo", "pipefail", "-c", script, "sh"]
+
+
+def _with_plain_jobs(line: str) -> str:
+    """Rewrite a line so that bash keeps each job's status, and a trap runs after each job starts.
+
+    Of a pipeline that has ended, it keeps only the last part's status. `&& :` makes that pipeline one process.
+    """
+    if re.search(r"\(\(|<<", line):  # in arithmetic or a here-document, `&` starts no job
+        return line
+    for job in reversed(list(_JOB.finditer(_TEXT.sub(lambda text: "_" * len(text[0]), line)))):
+        line = f"{line[: job.end() - 1]}{' && :' * ('|' in job[0].replace('||', ''))} & :; {line[job.end() :]}"
+    return f":; {line}"
 
 
 def failed_part(line: str, reports: bytes) -> tuple[int, str] | None:
