@@ -25,8 +25,9 @@ from tpu_bench.results.record import STATS, Record
 from tpu_bench.results.statistics import mean_interval
 from tpu_bench.runtimes.rounds import Turn
 from tpu_bench.system import machine
-from tpu_bench.timing.sessions import start_yardstick, take_turns
-from tpu_bench.timing.worker import Worker
+from tpu_bench.timing.sessions import start_yardstick
+from tpu_bench.timing.turns import alone
+from tpu_bench.timing.worker import Worker, launch
 
 BLANK = Record(STATS, "resnet18", "resnet18", "cpu", "FP32")
 MILLISECONDS = 1500  # of our rounds in each process: more turns than `run` takes, for a tighter interval
@@ -72,10 +73,10 @@ def one_pair(model: Path, yardstick: Worker, threads: int) -> tuple[list[float],
     session = {"open": "tpu_bench.runtimes.onnxruntime.session:Session", "artifact": str(model), "threads": threads}
     bare = BareTurns(model, threads, yardstick)
     try:
-        worker = Worker(session, load_feed(model.with_name("graph.json")), Interpreter())
-        (turns,), _ = take_turns(worker, None, bare, math.ceil(MILLISECONDS / bare.usual))
+        worker = Worker(session, load_feed(model.with_name("graph.json")), launch(Interpreter()))
+        rounds = alone(worker, bare, math.ceil(MILLISECONDS / bare.usual)).ours
         worker.finish(replace(BLANK, prec=model.stem))
-        return [each for turn in turns for each in turn], bare.rounds
+        return rounds, bare.rounds
     finally:
         bare.process.kill()
         bare.process.wait()

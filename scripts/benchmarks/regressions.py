@@ -21,6 +21,7 @@ from onnx import helper, numpy_helper
 from scipy.stats import binomtest
 
 from common import TPU_BENCH, announce
+from tpu_bench.pipeline.passes import MOST_PASSES
 from tpu_bench.results.paired import ALPHA, paired
 
 USUAL, SLOW, ROWS = 20, 22, 100
@@ -47,16 +48,18 @@ def trial(zoo: Path, layers: int, size: int, seed: int, among_many: bool) -> tup
     """Return the row's verdict, and the seconds that `run` took once the model was built."""
     save_chain(zoo / "chain/model.onnx", layers, size, seed)
     subprocess.run([TPU_BENCH, "build", "chain"], cwd=zoo, capture_output=True, check=True)
-    started, command = (
-        time.monotonic(),
-        [TPU_BENCH, "run", "--full" if among_many else "chain", "--baseline=good", "--json"],
-    )
-    result = json.loads(subprocess.run(command, cwd=zoo, capture_output=True).stdout)
-    seconds, (change,) = time.monotonic() - started, result["comparison"]["changes"]
-    (ratios,) = (row["against"] for row in result["records"] if row["name"] == "chain")
-    # Holm's worst case: all the other rows are timed too, and none is slower.
-    is_too_weak = among_many and change["verdict"] == "regression" and paired(ratios, True).p > ALPHA / ROWS
-    verdict = "inconclusive" if is_too_weak else change["verdict"]
+    started, ratios = time.monotonic(), []
+    command = [TPU_BENCH, "run", "--full" if among_many else "chain", "--baseline=good", "--json"]
+    for _ in range(1 + MOST_PASSES):
+        result = json.loads(subprocess.run(command, cwd=zoo, capture_output=True).stdout)
+        (change,) = result["comparison"]["changes"]
+        verdict = change["verdict"]
+        ratios += [ratio for row in result["records"] if row["name"] == "chain" for ratio in row["against"]]
+        # Holm's worst case: all the other rows are timed too, and none is slower. The row would be timed again.
+        if not (among_many and verdict == "regression" and paired(ratios, True).p > ALPHA / ROWS):
+            break
+        verdict = "inconclusive"
+    seconds = time.monotonic() - started
     amounts = f"{change['change']:+.1%} of {change['old']:.3g} ms, {len(ratios)} pairs, {seconds:.1f} s"
     print(f"  {layers} layers: {verdict}, {amounts}", flush=True)
     return verdict, seconds

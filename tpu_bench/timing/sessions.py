@@ -7,9 +7,10 @@ import statistics
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError, short_path
@@ -23,16 +24,11 @@ from tpu_bench.results.statistics import mac_utilization, with_timing
 from tpu_bench.runtimes.rounds import Turn
 from tpu_bench.system import machine
 from tpu_bench.system.files import MIB, read_json
-from tpu_bench.timing import TimeSessionArgs, kept_builds, sides
+from tpu_bench.timing import TimeSessionArgs, kept_builds, sides, turns
 from tpu_bench.timing.disturbance import Disturbance
 from tpu_bench.timing.sides import RuntimeGone, Side
-from tpu_bench.timing.worker import Worker
+from tpu_bench.timing.worker import Worker, launch
 
-# Of one process. Five of them give the hundred rounds that a p99 takes; a slow model stops early, and a tiny one too.
-WANTED_ROUNDS, WANTED_SECONDS = 20, 0.4
-MIN_ROUNDS, MAX_SECONDS = 3, 2.0
-MAX_ROUNDS = 2000
-_TURN_SECONDS, _TURN_ROUNDS = 0.04, 200
 _BLANK = Record(STATS, "yardstick", "", "", "")
 
 
@@ -95,16 +91,13 @@ class _Timing:
         args, timings, others = self._args, list[Record](), list[Record]()
         yardstick = start_yardstick(self._threads) if args.on_cpu and args.processes != 1 else None
         while not timings or not self._is_enough(timings, is_unchanged):
-            with _blaming_the_old_side():
-                theirs = old.start(self.feed) if old else None
-            ours = self._unused.pop() if self._unused else self._side.start(self.feed)
-            turns, speed = take_turns(ours, theirs, yardstick, args.time_rounds)
-            timing = replace(self._row(ours.finish(args.blank), turns[0]), yardstick=speed)
-            if theirs:
-                with _blaming_the_old_side():
-                    others.append(self._row(theirs.finish(args.blank, is_checked=False), turns[1]))
-                ratios = (statistics.median(a) / statistics.median(b) for a, b in zip(*turns, strict=True))
-                timing = replace(timing, against=[statistics.median(ratios)])
+            if old:
+                timing, other = self._time_a_pair(old, yardstick, we_begin=len(timings) % 2 == 1)
+                others.append(other)
+            else:
+                ours = self._unused.pop() if self._unused else self._side.start(self.feed)
+                timed = turns.alone(ours, yardstick, args.time_rounds)
+                timing = replace(self._row(ours.finish(args.blank), timed.ours), yardstick=timed.yardstick)
             timings.append(timing)
             print(
                 f"process {len(timings)}: {len(timing.samples[0])} rounds, median {timing.repeats[0]:.4g} ms",
@@ -128,8 +121,19 @@ class _Timing:
             against_values=_values(pooled(others)) if others else {},
         )
 
-    def _row(self, record: Record, turns: list[list[float]]) -> Record:
-        graph, rounds = self._graph, [each for turn in turns for each in turn]
+    def _time_a_pair(self, old: Side, yardstick: Worker | None, we_begin: bool) -> tuple[Record, Record]:
+        args, launched = self._args, None if self._unused else self._side.launch()  # both Pythons start at once
+        with _blaming_the_old_side():
+            theirs = old.start(self.feed)
+        ours = self._side.start(self.feed, launched) if launched else self._unused.pop()
+        timed = turns.in_alternation(ours, _OldSide(theirs), yardstick, args.time_rounds, we_begin)
+        timing = self._row(ours.finish(args.blank), timed.ours)
+        with _blaming_the_old_side():
+            other = self._row(theirs.finish(args.blank, is_checked=False), list(timed.theirs))
+        return replace(timing, yardstick=timed.yardstick, against=[timed.ratio]), other
+
+    def _row(self, record: Record, rounds: list[float]) -> Record:
+        graph = self._graph
         gops = record.value("gops") if record.value("gops") is not None else graph["gops"]
         mean = statistics.fmean(rounds)
         metrics = {"gops": Metric(gops, "GOP"), "mac_utilization": mac_utilization(gops, mean, self._args.peak_tops)}
@@ -146,6 +150,14 @@ class _Timing:
             return True
         has_a_p99 = count >= WANTED_PROCESSES or pooled(timings).value("p99") is not None
         return has_a_p99 and is_settled([timing.against[0] for timing in timings], args.threshold, args.rows)
+
+
+class _OldSide(NamedTuple):
+    worker: Worker
+
+    def take(self, turn: Turn) -> list[float]:
+        with _blaming_the_old_side():
+            return self.worker.take(turn)
 
 
 @contextmanager
@@ -169,31 +181,4 @@ def _values(record: Record) -> dict[str, float]:
 def start_yardstick(threads: int) -> Worker:
     """It runs on our own NumPy, so that it is the same for all toolchains."""
     session = {"open": "tpu_bench.runtimes.yardstick:Session", "threads": threads}
-    return Worker(session, Feed(), Interpreter(env={"OPENBLAS_NUM_THREADS": "1"}))
-
-
-def take_turns(
-    ours: Worker, theirs: Worker | None, yardstick: Worker | None, time_rounds: int | None = None
-) -> tuple[list[list[list[float]]], list[float]]:
-    """Return each side's rounds turn by turn, and the yardstick's median. Short turns all meet the same machine."""
-    workers = [ours, theirs] if theirs else [ours]
-    turns: list[list[list[float]]] = [[] for _ in workers]
-    rounds: list[float] = []
-    speeds: list[float] = []
-    while not (len(rounds) >= time_rounds if time_rounds else _has_enough_rounds(rounds)):
-        turn = Turn(_TURN_SECONDS, min(_TURN_ROUNDS, time_rounds - len(rounds)) if time_rounds else _TURN_ROUNDS)
-        for worker, taken in list(zip(workers, turns, strict=True))[:: 1 if len(turns[0]) % 2 else -1]:
-            with _blaming_the_old_side() if worker is theirs else nullcontext():
-                taken.append(worker.take(turn))
-        rounds += turns[0][-1]
-        speeds += yardstick.take(Turn(1, 3)) if yardstick else []
-    return turns, [statistics.median(speeds)] if speeds else []
-
-
-def _has_enough_rounds(rounds: list[float]) -> bool:
-    count, seconds = len(rounds), sum(rounds) / 1000
-    return (
-        (count >= WANTED_ROUNDS and seconds >= WANTED_SECONDS)
-        or (count >= MIN_ROUNDS and seconds >= MAX_SECONDS)
-        or count >= MAX_ROUNDS
-    )
+    return Worker(session, Feed(), launch(Interpreter(env={"OPENBLAS_NUM_THREADS": "1"})))

@@ -21,14 +21,14 @@ from tpu_bench.errors import BenchError, short_path
 from tpu_bench.models import runtime_file
 from tpu_bench.models.feed import Feed
 from tpu_bench.models.runtime import CHOOSING_VARIABLES, Runtime, digests_of, read_runtime
-from tpu_bench.models.runtime_process import Interpreter, given_toolchain, toolchains_interpreter
+from tpu_bench.models.runtime_process import Interpreter, RuntimeProcess, given_toolchain, toolchains_interpreter
 from tpu_bench.results.record import Opponent
 from tpu_bench.system import machine
 from tpu_bench.system.files import data_digest, read_json
 from tpu_bench.system.redaction import without_secrets
 from tpu_bench.timing import TimeSessionArgs, kept_builds
 from tpu_bench.timing.kept_builds import Build
-from tpu_bench.timing.worker import Worker
+from tpu_bench.timing.worker import Worker, launch
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,17 @@ class Side:
     about: Opponent = Opponent()  # noqa: RUF009
     may_also_load: Collection[str] = ()  # digests, such as of an allocator from `run_env`
 
-    def start(self, feed: Feed) -> Worker:
-        threads = self.session["threads"] or machine.physical_cores()
+    def launch(self) -> RuntimeProcess:
         if self.runtime and not os.path.exists(self.interpreter.python):
             raise RuntimeGone(f"{short_path(self.interpreter.python)} is gone, and with it {self.runtime.text}")
         if self.runtime and not self.runtime.has_its_folders():
             raise RuntimeGone(f"the toolchain of {self.runtime.text} is no longer there as it was")
+        return launch(self.interpreter)
+
+    def start(self, feed: Feed, launched: RuntimeProcess | None = None) -> Worker:
+        threads, process = self.session["threads"] or machine.physical_cores(), launched or self.launch()
         try:
-            worker = Worker({**self.session, "threads": threads}, feed, self.interpreter)
+            worker = Worker({**self.session, "threads": threads}, feed, process)
         except BenchError as error:
             if self.runtime and digests_of(self.runtime.files) != self.runtime.files:
                 raise RuntimeGone(f"{self.runtime.text} is no longer there as it was") from error

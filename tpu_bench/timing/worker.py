@@ -16,11 +16,16 @@ from tpu_bench.system import machine
 from tpu_bench.system.files import MIB, data_digest
 
 
+def launch(interpreter: Interpreter) -> RuntimeProcess:
+    """Returns at once, while its Python is still starting."""
+    return RuntimeProcess(interpreter, "a timing process")
+
+
 class Worker:
     """The process is paused between its turns."""
 
-    def __init__(self, session: Mapping[str, Any], feed: Feed, interpreter: Interpreter) -> None:
-        self._process, self._feed = RuntimeProcess(interpreter, "a timing process"), feed
+    def __init__(self, session: Mapping[str, Any], feed: Feed, process: RuntimeProcess) -> None:
+        self._process, self._feed = process, feed
         self._session = RemoteSession(self._process, session)
         self.runtime = runtime_of(self._session)
         self._first_milliseconds, self._is_warm = self._process.ask("warm_up", list(feed.arrays))
