@@ -15,6 +15,7 @@ from timings import add_reporter
 from tpu_bench.backends.sophgo.bmodel import check_stamp
 from tpu_bench.data.database import Database
 from tpu_bench.errors import BenchError
+from tpu_bench.pipeline.toolchains.last_used import last_used
 
 
 def test_a_database_of_format_1_with_named_tensors_and_scores():
@@ -28,6 +29,11 @@ def test_a_bmodels_stamp_of_format_1():
     assert check_stamp(bmodel, {"target": "BM1684X", "fake_calibration": False})["prec"] == "INT8"
     with pytest.raises(BenchError, match="was built for target BM1684X, not BM1688"):
         check_stamp(bmodel, {"target": "BM1688"})
+
+
+def test_the_note_of_a_toolchain_in_format_1():
+    note = last_used(FIXTURES / "toolchain-note-v1")
+    assert (note.env, note.cases) == ({"OPT": "2", "SDK_TOKEN": None}, {"m cpu": note.identity})
 
 
 @pytest.fixture(params=["history-v1", "history-v2"])

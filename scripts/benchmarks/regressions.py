@@ -48,15 +48,16 @@ def trial(zoo: Path, layers: int, size: int, seed: int, among_many: bool) -> tup
     """Return the row's verdict, and the seconds that `run` took once the model was built."""
     save_chain(zoo / "chain/model.onnx", layers, size, seed)
     subprocess.run([TPU_BENCH, "build", "chain"], cwd=zoo, capture_output=True, check=True)
-    started, ratios = time.monotonic(), []
+    started, ratios, errors = time.monotonic(), [], []
     command = [TPU_BENCH, "run", "--full" if among_many else "chain", "--baseline=good", "--json"]
     for _ in range(1 + MOST_PASSES):
         result = json.loads(subprocess.run(command, cwd=zoo, capture_output=True).stdout)
         (change,) = result["comparison"]["changes"]
         verdict = change["verdict"]
-        ratios += [ratio for row in result["records"] if row["name"] == "chain" for ratio in row["against"]]
+        (row,) = (row for row in result["records"] if row["name"] == "chain")
+        ratios, errors = ratios + row["against"], errors + row["against_errors"]
         # Holm's worst case: all the other rows are timed too, and none is slower. The row would be timed again.
-        if not (among_many and verdict == "regression" and paired(ratios, True).p > ALPHA / ROWS):
+        if not (among_many and verdict == "regression" and paired(ratios, True, errors).p > ALPHA / ROWS):
             break
         verdict = "inconclusive"
     seconds = time.monotonic() - started

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 
 import toy
 from tpu_bench.errors import BenchError
@@ -19,6 +19,26 @@ def test_the_worst_output_counts_and_nan_fails():
     assert predict([[0, -np.inf]], [[0, -np.inf]]) == (1, 0)
     with pytest.raises(BenchError, match="variant's output '0' holds NaN"):
         predict([[np.nan]], [[1]])
+
+
+def test_empty_outputs_are_no_agreement():
+    empty, half = predict([[]], [[]]), predict([[], [1, 0]], [[], [1, 1]])
+    assert HARNESS.score([empty, half], [], None)["cosine"].value == pytest.approx(0.5**0.5)
+    assert HARNESS.review([empty, half], [], None, {}, {}) == ["1 sample with only empty outputs left out"]
+    with pytest.raises(BenchError, match="nothing to compare"):
+        HARNESS.review([empty, empty], [], None, {}, {})
+
+
+@pytest.mark.thorough
+def test_a_row_names_the_inputs_that_are_no_noise(zoo):
+    nodes = [helper.make_node("Cast", ["n"], ["y"], to=TensorProto.FLOAT)]
+    ends = [[helper.make_tensor_value_info(*x, [1, 2])] for x in (("n", TensorProto.INT64), ("y", TensorProto.FLOAT))]
+    model = helper.make_model(
+        helper.make_graph(nodes, "g", *ends), ir_version=8, opset_imports=[helper.make_opsetid("", 17)]
+    )
+    zoo.write("m/model.onnx", model.SerializeToString())
+    zoo.case("m", onnx="model.onnx", harness={"type": "agreement"})
+    assert "one made-up value throughout n;" in zoo.json("precision")["records"][0]["note"]
 
 
 @pytest.mark.thorough

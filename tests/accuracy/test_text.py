@@ -35,6 +35,12 @@ def test_accuracy_and_f1_with_a_short_last_batch(zoo):
     assert [name for name, right in record["hits"].items() if not right] == ["dev.tsv:4", "dev.tsv:6"]
 
 
+@pytest.mark.thorough
+def test_a_row_says_which_line_was_left_out_as_a_total(zoo):
+    toy_text.add_case(zoo, "text,label\ngood,1\nSubtotal,1\nbad,0\n")
+    assert "dev.tsv:3: 1 total left out" in zoo.json("precision")["records"][0]["note"]
+
+
 @given(st.integers(2, 6), st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1))
 def test_f1_is_scikit_learns(classes, pairs):
     chosen, labels = ([number % classes for number in side] for side in zip(*pairs, strict=True))

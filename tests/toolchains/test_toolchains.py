@@ -12,7 +12,9 @@ import toy
 from environments import NEGATE, bare_environment, name_toolchains, own_index, runtime_in, save_wheel
 from support import needs
 from timings import TIME
+from tpu_bench.errors import Location
 from tpu_bench.runtimes import wire
+from tpu_bench.tree.toolchains import Toolchain
 
 thorough = pytest.mark.thorough
 
@@ -227,3 +229,12 @@ def test_any_array_reaches_the_other_process_as_it_is(array):
     same, maps = wire.receive(other)
     assert (same.dtype, same.shape, same.tobytes()) == (array.dtype, array.T.shape, array.T.tobytes())
     assert (maps[3], maps["dtype"][0].tolist()) == (0.5, texts.tolist())
+
+
+@pytest.mark.parametrize(("value", "counts"), [("/sdk:{}", False), ("{}:/sdk", False), ("{}/x", True), ("{}", True)])
+def test_only_the_inherited_entries_of_a_search_path_are_no_part_of_a_toolchain(monkeypatch, value, counts):
+    def own_env(inherited):
+        monkeypatch.setenv("KERNELS_PATH", inherited)
+        return Toolchain("t", Location("config.yaml"), given_env=(("KERNELS_PATH", value.format(inherited)),)).own_env
+
+    assert (own_env("/a") != own_env("/b")) == counts

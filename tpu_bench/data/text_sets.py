@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +32,12 @@ def open_texts(location: Path, options: Mapping[str, Any], sentences: int) -> Da
         tables = [file.name for file in location.glob("[!.]*") if file.suffix.lower() in (".tsv", ".csv", ".txt")]
         origin, name = (location, _only(tables, location)) if location.is_dir() else (location.parent, location.name)
         text = read_text(origin / name, MAX_LABEL_FILE_BYTES)
-    rows = read_table(text, str(origin / name), options, sentences)
+    totals: list[int] = []
+    rows = read_table(text, str(origin / name), options, sentences, totals.append)
+    notes = [f"{name}:{', '.join(map(str, totals[:5]))}: {counted(len(totals), 'total')} left out"]
     contents = {f"{name}:{where.line}": json.dumps(texts).encode() for texts, _, where in rows}
     entries = [Entry(f"{name}:{where.line}", label, where) for _, label, where in rows]
-    return Dataset(origin, entries, contents.__getitem__)
+    return Dataset(origin, entries, contents.__getitem__, {"notes": notes} if totals else {})
 
 
 def _only(names: Sequence[str], location: Path) -> str:
@@ -46,8 +48,9 @@ def _only(names: Sequence[str], location: Path) -> str:
 
 
 def read_table(
-    text: str, file: str, options: Mapping[str, Any], sentences: int
+    text: str, file: str, options: Mapping[str, Any], sentences: int, on_total: Callable[[int], None] = lambda _: None
 ) -> list[tuple[list[str], Any, Location]]:
+    """`on_total` is given the number of each line that is left out as a total."""
     names = {name.lower(): number for name, number in options.get("label_names", {}).items()}
 
     def is_label(cell: str) -> bool:
@@ -63,7 +66,10 @@ def read_table(
     totals = {id(x) for x in rows[1:] if any(TOTAL.fullmatch(cell) and not is_label(cell) for cell in x.cells)}
     plain = [row for row in rows if id(row) not in totals]
     text_columns, label_column = _columns(header, plain, options, sentences, is_label)
-    rows = [x for x in rows if id(x) not in totals or _is_a_sample(x, plain, text_columns, label_column)]
+    totals -= {id(x) for x in rows if id(x) in totals and _is_a_sample(x, plain, text_columns, label_column)}
+    for total in (row for row in rows if id(row) in totals):
+        on_total(total.where.line)
+    rows = [row for row in rows if id(row) not in totals]
     width = Counter(len(row.cells) for row in ([header] if header else rows)).most_common(1)[0][0]
 
     table = []

@@ -33,7 +33,9 @@ def choose_samples(data: ScoredData) -> Chosen:
     if not data.database:
         seeds = range(min(NOISE_BATCHES, data.limit or NOISE_BATCHES))
         noise = (_noise(facts, seed) for seed in seeds)
-        return Chosen(noise, list(map(str, seeds)), {"origin": ""}, ["on seeded noise; `input` gives real data"])
+        ones = [x.name for x in inputs_in(facts) if x.given is None and "float" not in x.dtype and all(x.shape)]
+        fed = "on seeded noise" + f", and one made-up value throughout {', '.join(ones)}" * bool(ones)
+        return Chosen(noise, list(map(str, seeds)), {"origin": ""}, [f"{fed}; `input` gives real data"])
     database, calibration = Database(data.database), data.model.calibration
     indexes, notes = _indexes(database, Database(calibration) if calibration else None, data.smoke, data.limit)
     digests, info = list(map(database.digests().__getitem__, indexes)), database.info

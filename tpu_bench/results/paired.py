@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from tpu_bench.results.statistics import t_quantile
 ALPHA = 0.01  # the chance of any false alarm in one comparison, over all its rows
 BETWEEN_RUNS = 0.005  # an error that all of a run's processes share, and so cannot show
 FEWEST_PAIRS = 3
+_LEAST_BETWEEN_PAIRS = 0.015  # so that a pair whose error is small by chance does not outweigh the rest
 _FIXED_DEGREES_OF_FREEDOM = 30  # such an error is an estimate too
 
 
@@ -51,16 +51,36 @@ def estimate(value: float, sampled: Sequence[tuple[float, int]], fixed: float) -
     return Estimate(value, [whole, (math.sqrt(own), own**2 / doubt)])
 
 
-def paired(ratios: Sequence[float], may_stop_early: bool = False) -> Estimate:
-    """The shares of the looks after 3, 4, 5, ... pairs add up to 1, so the result holds whenever the timing stops."""
+def paired(ratios: Sequence[float], may_stop_early: bool = False, errors: Sequence[float] = ()) -> Estimate:
+    """The shares of the looks after 3, 4, 5, ... pairs add up to 1, so the result holds whenever the timing stops.
+
+    `errors` holds each pair's own standard error, if known. A pair that met a busy machine then counts for less.
+    """
     logs, count = list(map(math.log, ratios)), len(ratios)
-    found = estimate(statistics.fmean(logs), [(statistics.variance(logs) / count, count)], BETWEEN_RUNS**2)
+    weights = _weights(logs, errors) if len(errors) == count else [1.0] * count
+    mean = _weighted(logs, weights)
+    variance = _weighted([(log - mean) ** 2 for log in logs], weights) / (count - 1)
+    found = estimate(mean, [(variance, count)], BETWEEN_RUNS**2)
     return found._replace(share=4 / ((count + 1) * (count + 2))) if may_stop_early else found
 
 
-def is_settled(ratios: Sequence[float], threshold: float, rows: int) -> bool:
+def _weights(logs: Sequence[float], errors: Sequence[float]) -> list[float]:
+    """As in a random-effects meta-analysis (DerSimonian and Laird): processes also differ by more than their errors."""
+    own = [error**2 + _LEAST_BETWEEN_PAIRS**2 for error in errors]
+    weights = [1 / variance for variance in own]
+    mean, total = _weighted(logs, weights), sum(weights)
+    excess = total * _weighted([(log - mean) ** 2 for log in logs], weights) - (len(logs) - 1)
+    between = max(0, excess / (total - sum(weight**2 for weight in weights) / total))
+    return [1 / (variance + between) for variance in own]
+
+
+def _weighted(values: Sequence[float], weights: Sequence[float]) -> float:
+    return sum(value * weight for value, weight in zip(values, weights, strict=True)) / sum(weights)
+
+
+def is_settled(ratios: Sequence[float], threshold: float, rows: int, errors: Sequence[float] = ()) -> bool:
     """Whether more pairs could only confirm the outcome, in a comparison of so many rows."""
     if len(ratios) < FEWEST_PAIRS:
         return False
-    found = paired(ratios, may_stop_early=True)
+    found = paired(ratios, True, errors)
     return found.p <= ALPHA / rows if abs(found.change) > threshold else found.interval[1] <= threshold

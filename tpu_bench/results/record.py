@@ -76,6 +76,7 @@ class Record:
     repeats: Sequence[Positive] = ()  # each process's median, in ms: the independent samples
     against: Sequence[Positive] = ()  # with --against: each process's time over that of the other build beside it
     against_values: Mapping[str, float] = field(default_factory=dict)  # and the other build's further metrics
+    against_errors: Sequence[Duration] = ()  # the standard error of each ratio's logarithm, from its turns
     yardstick: Sequence[Positive] = ()  # beside each process: the ms of a fixed piece of arithmetic
     disturbances: Sequence[str] = ()  # what else went on meanwhile
     curves: Mapping[str, Sequence[tuple[float, float]]] = field(default_factory=dict)  # of training: (step, value)

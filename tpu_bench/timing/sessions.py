@@ -130,7 +130,7 @@ class _Timing:
         timing = self._row(ours.finish(args.blank), timed.ours)
         with _blaming_the_old_side():
             other = self._row(theirs.finish(args.blank, is_checked=False), list(timed.theirs))
-        return replace(timing, yardstick=timed.yardstick, against=[timed.ratio]), other
+        return replace(timing, yardstick=timed.yardstick, against=[timed.ratio], against_errors=[timed.error]), other
 
     def _row(self, record: Record, rounds: list[float]) -> Record:
         graph = self._graph
@@ -148,8 +148,9 @@ class _Timing:
             return has_all_it_needs or is_enough([timing.repeats[0] for timing in timings], seconds, args.budget)
         if count >= MOST_PROCESSES or (seconds >= args.budget and count >= FEWEST_PROCESSES):
             return True
-        has_a_p99 = count >= WANTED_PROCESSES or pooled(timings).value("p99") is not None
-        return has_a_p99 and is_settled([timing.against[0] for timing in timings], args.threshold, args.rows)
+        so_far = pooled(timings)
+        has_a_p99 = count >= WANTED_PROCESSES or so_far.value("p99") is not None
+        return has_a_p99 and is_settled(so_far.against, args.threshold, args.rows, so_far.against_errors)
 
 
 class _OldSide(NamedTuple):

@@ -30,6 +30,7 @@ class Timed(NamedTuple):
     yardstick: list[float]  # the median of its rounds, if there is one
     theirs: Sequence[float] = ()
     ratio: float = 1  # ours over theirs
+    error: float = 0  # the standard error of its logarithm
 
 
 def alone(ours: Runner, yardstick: Runner | None, time_rounds: int | None = None) -> Timed:
@@ -56,7 +57,7 @@ def in_alternation(
             rounds[side].extend(taken := (ours, theirs)[side].take(turn))
             logs.append(math.log(statistics.median(taken)))
     difference = statistics.median(_differences(logs))
-    return Timed(rounds[0], _median(speeds), rounds[1], math.exp(difference if we_begin else -difference))
+    return Timed(rounds[0], _median(speeds), rounds[1], math.exp(difference if we_begin else -difference), _error(logs))
 
 
 def _differences(logs: Sequence[float]) -> list[float]:
@@ -64,14 +65,17 @@ def _differences(logs: Sequence[float]) -> list[float]:
     return [(logs[i] - logs[i + 1]) * (-1) ** i for i in range(len(logs) - 1)]
 
 
-def _has_a_clear_ratio(logs: Sequence[float], ours: Sequence[float], theirs: Sequence[float]) -> bool:
-    """This looks at the spread and never at the ratio itself, so it does not bias that."""
-    if (sum(ours) + sum(theirs)) / 1000 >= _MAX_PAIR_SECONDS or len(ours) >= MAX_ROUNDS:
-        return True
-    # A median of n values lies within sqrt(n)/2 ranks of the true one, as a standard error. Half of these are free.
+def _error(logs: Sequence[float]) -> float:
+    """A median of n values has a standard error of sqrt(n)/2 ranks. Only every other difference is independent."""
     ranked = sorted(_differences(logs))
     low = max(0, round(len(ranked) / 2 - math.sqrt(len(ranked) / 2)) - 1)
-    return (ranked[-1 - low] - ranked[low]) / 2 <= _WANTED_ERROR
+    return (ranked[-1 - low] - ranked[low]) / 2
+
+
+def _has_a_clear_ratio(logs: Sequence[float], ours: Sequence[float], theirs: Sequence[float]) -> bool:
+    """This looks at the spread and never at the ratio itself, so it does not bias that."""
+    is_long = (sum(ours) + sum(theirs)) / 1000 >= _MAX_PAIR_SECONDS or len(ours) >= MAX_ROUNDS
+    return is_long or _error(logs) <= _WANTED_ERROR
 
 
 def _has_enough(rounds: Sequence[float], time_rounds: int | None) -> bool:

@@ -58,8 +58,8 @@ class Toolchain:
         """Neither a secret nor what each machine inherits by itself makes another toolchain."""
         root, plain = os.path.dirname(self.where.file), []
         for name, value in self.given_env:
-            inherited = os.environ.get(name, "")
-            value = value.replace(inherited, "") if inherited and "PATH" in name and inherited != value else value
+            if "PATH" in name and (inherited := os.environ.get(name, value)) != value:
+                value = f":{value}:".replace(f":{inherited}:", "::", 1)[1:-1]  # only whole entries of a search path
             plain.append(name if is_secret_name(name) else redact(f"{name}={value}".replace(root or "\0", "")))
         return plain
 

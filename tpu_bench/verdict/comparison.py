@@ -123,10 +123,11 @@ class Comparer:
             if name in old.metrics and not (name == "time" and row.against):
                 yield Compared(self._by_threshold(old, row, name), row)
         if row.against and row.repeats:
-            ratio, median = statistics.geometric_mean(row.against), statistics.median(row.repeats)
+            may_stop_early = bool(row.opponent and row.opponent.may_stop_early)
+            estimate = paired(row.against, may_stop_early, row.against_errors) if len(row.against) > 1 else None
+            ratio, median = 1 + estimate.change if estimate else row.against[0], statistics.median(row.repeats)
             change = Change(row.label, SAME, STATS, "p50", "ms", median / ratio, median, ratio - 1)
-            if len(row.against) > 1:
-                estimate = paired(row.against, bool(row.opponent and row.opponent.may_stop_early))
+            if estimate:
                 yield Compared(replace(change, basis=f"{len(row.against)} pairs of processes"), row, estimate)
             else:
                 verdict = _past(ratio - 1, self.threshold(row))
