@@ -24,6 +24,12 @@ def test_a_database_of_format_1_with_named_tensors_and_scores():
     assert [feed["input_ids"].tolist() for feed in first.feeds] == [[2, 0, 0, 0, 0, 0], [3, 4, 0, 0, 0, 0]]
 
 
+def test_a_database_of_format_2_is_normalised_on_reading():
+    (sample,) = Database(FIXTURES / "lmdb-v2").samples()
+    assert (sample.label, sample.feeds[0][""].shape) == (4, (3, 1, 2))
+    assert sample.feeds[0][""][:, 0, 0].tolist() == pytest.approx([1, -1, -0.6])
+
+
 def test_a_bmodels_stamp_of_format_1():
     bmodel = FIXTURES / "stamp-v1/a.bmodel"
     assert check_stamp(bmodel, {"target": "BM1684X", "fake_calibration": False})["prec"] == "INT8"

@@ -8,7 +8,7 @@ from PIL import Image
 import toy
 from support import FIXTURES, wait_for
 from tpu_bench.data import image
-from tpu_bench.data.database import Database
+from tpu_bench.data.database import Database, reading
 
 
 def databases(zoo):
@@ -157,3 +157,25 @@ def test_no_label_is_guessed_and_no_sample_is_dropped(zoo, files, message):
     for name, content in files.items():
         zoo.write(f"images/{name}", content or picture.getvalue())
     assert message in zoo.error("lmdb")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mean": [0.1, 0.5, 0.9], "std": [0.2, 0.3, 0.4], "color": "BGR"},
+        {"mean": [1, 50, 90], "scale": 1, "layout": "HWC", "crop": 3},
+        {"color": "grey", "preprocess": "Image"},
+    ],
+)
+def test_a_database_of_pixels_gives_the_same_tensors_in_less_room(zoo, options):
+    toy.save_images(zoo.root / "images", count=3)
+    for store in ("floats", "pixels"):
+        toy.add_case(zoo, store, input={"preprocess": "image", "source": "../images", "store": store, **options})
+    zoo.run("lmdb", "--full")
+    floats, pixels = sorted(databases(zoo), key=lambda database: database.info["version"])
+    assert (floats.info["version"], pixels.info["version"]) == (1, 2)
+    for a, b in zip(floats.samples(), pixels.samples(), strict=True):
+        assert type(a.feeds[0]) is type(b.feeds[0])
+        np.testing.assert_array_equal(a.feeds[0][""], b.feeds[0][""], strict=True)
+    with reading(pixels.folder) as transaction:
+        assert len(transaction.get(b"0000000000__0.png")) < next(floats.samples()).feeds[0][""].size + 20

@@ -39,6 +39,7 @@ precisions: [FP32]
 # input:
 #   preprocess: image
 #   source: ../images     # from this folder; it has a val.txt, or one folder for each class
+#   store: pixels         # a fifth of the room, and the same scores
 #   resize: {resize}
 #   crop: {crop}
 #   mean: [0.485, 0.456, 0.406]

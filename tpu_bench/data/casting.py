@@ -16,7 +16,7 @@ _NORMALISED = 4  # pixels that are divided by 255, and by a deviation, stay belo
 
 def gives_pixels(options: Mapping[str, Any]) -> bool:
     """Whether an `input` divides images by 255 only because it says nothing. An integer input takes 0 to 255."""
-    return options.get("preprocess") == "image" and options.keys().isdisjoint({"scale", "mean", "std"})
+    return str(options.get("preprocess")).lower() == "image" and options.keys().isdisjoint({"scale", "mean", "std"})
 
 
 def as_input(values: NDArray[Any], tensor: Tensor, are_pixels: bool = False) -> NDArray[Any]:

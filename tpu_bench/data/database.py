@@ -15,9 +15,9 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
-from tpu_bench.data import datum
+from tpu_bench.data import datum, image
 from tpu_bench.data.casting import gives_pixels
-from tpu_bench.data.layout import DATA_FILE, DIGESTS_FILE, FORMAT_VERSION, INFO_FILE
+from tpu_bench.data.layout import DATA_FILE, DIGESTS_FILE, INFO_FILE, PIXELS_VERSION
 from tpu_bench.errors import BenchError, InputError, Location
 from tpu_bench.system.files import MIB
 
@@ -50,10 +50,11 @@ def pack(tensors: NDArray[Any] | Sequence[Feed], label: Any) -> bytes:
     return datum.encode(np.frombuffer(file.getvalue(), np.uint8), label, encoded=True)
 
 
-def _unpack(name: str, message: memoryview, are_pixels: bool) -> Sample:
+def _unpack(name: str, message: memoryview, options: Mapping[str, Any]) -> Sample:
     tensor, label, encoded = datum.decode(message)
     if not encoded:
-        return Sample(name, [Pixels({UNNAMED: tensor}) if are_pixels else {UNNAMED: tensor}], label)
+        feed = {UNNAMED: image.normalised(tensor, options) if image.stores_pixels(options) else tensor}
+        return Sample(name, [Pixels(feed) if gives_pixels(options) else feed], label)
     feeds: dict[str, dict[str, NDArray[Any]]] = defaultdict(dict)
     for key, array in np.load(io.BytesIO(tensor.tobytes())).items():
         run, _, input_name = key.partition("/")
@@ -125,7 +126,7 @@ class Database:
         if not (self.folder / INFO_FILE).is_file():
             raise InputError("this database was never finished; run `tpu-bench lmdb`", where)
         self.info: dict[str, Any] = yaml.safe_load((self.folder / INFO_FILE).read_bytes())
-        if self.info["version"] > FORMAT_VERSION:
+        if self.info["version"] > PIXELS_VERSION:
             raise InputError(f"a newer tpu-bench wrote this database (format {self.info['version']})", where)
 
     def digests(self) -> list[str]:
@@ -134,7 +135,7 @@ class Database:
 
     def samples(self, indexes: Sequence[int] | None = None) -> Iterator[Sample]:
         remaining = iter(range(self.info["count"]) if indexes is None else indexes)
-        are_pixels = gives_pixels(self.info.get("input", {}))
+        options = self.info.get("input", {})
         index = next(remaining, None)
         while index is not None:
             # Reopening lets go of the pages that were read.
@@ -146,5 +147,5 @@ class Database:
                     if not cursor.set_range(prefix) or not (key := bytes(cursor.key())).startswith(prefix):
                         raise BenchError(f"sample {index} is missing from the database", Location(str(self.folder)))
                     mapped += len(message := cursor.value())
-                    yield _unpack(key[len(prefix) :].decode(errors="replace"), message, are_pixels)
+                    yield _unpack(key[len(prefix) :].decode(errors="replace"), message, options)
                     index = next(remaining, None)

@@ -45,6 +45,7 @@ options: Mapping[str, Check[Any]] = {
     "mean": _some(checks.number, (1, 3), "one number, or three"),
     "std": _some(checks.positive, (1, 3), "one number, or three"),
     "layout": checks.one_of("CHW", "HWC"),
+    "store": checks.one_of("floats", "pixels"),
     "label_names": checks.map_of(checks.whole(0)),
     "boxes_in": checks.one_of("photo", "listed", "stored"),
 }
@@ -57,10 +58,22 @@ def open_dataset(location: Path, options: Mapping[str, Any]) -> Dataset:
 
 
 def convert(content: bytes, options: Mapping[str, Any]) -> NDArray[Any]:
+    return normalised(pixels(content, options), options)
+
+
+def stores_pixels(options: Mapping[str, Any]) -> bool:
+    return str(options.get("preprocess")).lower() == "image" and options.get("store") == "pixels"
+
+
+def pixels(content: bytes, options: Mapping[str, Any]) -> NDArray[Any]:
+    """Return them as uint8, at the tensor's size and in its layout."""
     import numpy as np
 
-    color = options.get("color", "RGB")
-    image = decode(content).convert("L" if color == "grey" else "RGB")
+    color, mode = options.get("color", "RGB"), "L" if options.get("color") == "grey" else "RGB"
+    if color == "grey" and any(len(options.get(name, ())) > 1 for name in ("mean", "std")):
+        raise InputError("a grey image takes one `mean` and one `std`, not three")
+    if (image := decode(content)).mode != mode:
+        image = image.convert(mode)
     interpolation = options.get("interpolation", "bicubic")
     if "resize" in options:
         image = _resize(image, _resized(image, options["resize"], options.get("max_size")), interpolation)
@@ -68,16 +81,18 @@ def convert(content: bytes, options: Mapping[str, Any]) -> NDArray[Any]:
         image = _letterbox(image, options["letterbox"][0], options["letterbox"][-1], interpolation)
     if "crop" in options:
         image = _centre_crop(image, options["crop"][0], options["crop"][-1])
-    planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)[:: -1 if color == "BGR" else 1]
-    tensor = np.ascontiguousarray(planes, dtype=np.float32)
-    mean = np.array(options.get("mean", [0]), np.float32)[:, None, None]
-    std = np.array(options.get("std", [1]), np.float32)[:, None, None]
-    if max(len(mean), len(std)) > len(tensor):
-        raise InputError("a grey image takes one `mean` and one `std`, not three")
+    channels = np.atleast_3d(np.asarray(image))[..., :: -1 if color == "BGR" else 1]
+    return np.ascontiguousarray(channels if options.get("layout") == "HWC" else channels.transpose(2, 0, 1))
+
+
+def normalised(pixels: NDArray[Any], options: Mapping[str, Any]) -> NDArray[Any]:
+    import numpy as np
+
+    tensor, by_channel = pixels.astype(np.float32), (-1,) if options.get("layout") == "HWC" else (-1, 1, 1)
     tensor *= np.float32(options.get("scale", 1 / 255))
-    tensor -= mean
-    tensor /= std
-    return tensor.transpose(1, 2, 0) if options.get("layout") == "HWC" else tensor
+    tensor -= np.array(options.get("mean", [0]), np.float32).reshape(by_channel)
+    tensor /= np.array(options.get("std", [1]), np.float32).reshape(by_channel)
+    return tensor
 
 
 def _resized(image: Image, size: list[int], longest: int | None) -> tuple[int, int]:

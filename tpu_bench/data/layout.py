@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 FORMAT_VERSION = 1
+PIXELS_VERSION = 2  # of one with `store: pixels`, which a reader of format 1 would not normalise
 
 DATA_FILE = "data.mdb"
 DIGESTS_FILE = "digests.txt"

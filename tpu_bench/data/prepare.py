@@ -11,10 +11,10 @@ from typing import Any
 import yaml
 from filelock import FileLock
 
-from tpu_bench.data import PREPROCESSORS, PrepareArgs
+from tpu_bench.data import PREPROCESSORS, PrepareArgs, image
 from tpu_bench.data.database import Writer, pack
 from tpu_bench.data.datasets import Dataset, Entry, evenly_spaced
-from tpu_bench.data.layout import DATA_FILE, DIGESTS_FILE, FORMAT_VERSION, INFO_FILE
+from tpu_bench.data.layout import DATA_FILE, DIGESTS_FILE, FORMAT_VERSION, INFO_FILE, PIXELS_VERSION
 from tpu_bench.data.parallel import in_parallel
 from tpu_bench.engine.child import report_input, report_progress
 from tpu_bench.errors import BenchError, InputError, Location, size_text
@@ -51,7 +51,7 @@ def prepare(args: PrepareArgs) -> None:
             _convert_all(dataset, entries, options, partial)
             write_text(partial / DIGESTS_FILE, "\n".join([*digests, ""]))
             info = {
-                "version": FORMAT_VERSION,
+                "version": PIXELS_VERSION if image.stores_pixels(options) else FORMAT_VERSION,
                 "count": len(entries),
                 "origin": str(dataset.origin),
                 **dataset.facts,
@@ -91,11 +91,11 @@ def _is_current(database: Path, made_from: str) -> bool:
 
 
 def _convert_all(dataset: Dataset, entries: list[Entry], options: Mapping[str, Any], folder: Path) -> None:
-    preprocessor = PREPROCESSORS.get(options["preprocess"])
+    to_store = image.pixels if image.stores_pixels(options) else PREPROCESSORS.get(options["preprocess"]).convert
 
     def convert(entry: Entry) -> tuple[str, bytes]:
         try:
-            return entry.name, pack(preprocessor.convert(dataset.read(entry.name), options), entry.label)
+            return entry.name, pack(to_store(dataset.read(entry.name), options), entry.label)
         except InputError as error:
             raise InputError(error.message, error.where or Location(str(dataset.origin / entry.name))) from error
 

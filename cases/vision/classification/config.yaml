@@ -18,6 +18,7 @@ BM1684X/BM1688/CV186X:
 
 input:
   preprocess: image
+  store: pixels
   source: $(imagenet)
   classes: 1000
   resize: 256

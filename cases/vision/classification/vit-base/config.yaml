@@ -9,6 +9,7 @@ export: [$(python), -B, $(root)/cases/export, vit, $(weights), $(onnx)]
 onnx: $(workdir)/vit-base.onnx
 input:
   preprocess: image
+  store: pixels
   source: $(imagenet)
   classes: 1000
   resize: [224, 224]

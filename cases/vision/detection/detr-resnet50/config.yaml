@@ -22,6 +22,7 @@ shapes: [[1, 3, 800, 1066]]
 dynamic_axes: true
 input:
   preprocess: image
+  store: pixels
   source: $(coco)
   resize: 800
   max_size: 1333
