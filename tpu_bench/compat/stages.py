@@ -20,6 +20,7 @@ from tpu_bench.harness.declarations import harness_entries
 from tpu_bench.plan import Plan, accuracy_row, blank_row
 from tpu_bench.results.record import STATS
 from tpu_bench.system.files import MIB
+from tpu_bench.system.python_files import python_name
 from tpu_bench.tree import Case, Kind, checks, values
 from tpu_bench.tree.loader import Node
 
@@ -118,6 +119,8 @@ def _harness_entries(case: Case) -> tuple[str, list[dict[str, Node]]]:
     entries = checks.list_of(checks.nodes)(args, "harness.args")
     if not entries or not all("name" in entry for entry in entries):
         raise InputError("`harness.args` needs entries, each with a `name`", args.where)
+    if python_name(str(case.expand(harness["type"]).data)):
+        raise InputError("a harness in a file needs a portable case, which has `onnx`", harness["type"].where)
     return values.file_name(case.expand(harness["type"]), "harness.type"), entries
 
 

@@ -10,7 +10,7 @@ from tpu_bench.engine.step import StepArgs
 from tpu_bench.registry import Registry
 from tpu_bench.tree import checks
 from tpu_bench.tree.checks import Check
-from tpu_bench.tree.sources import data_source
+from tpu_bench.tree.sources import data_source, name_or_file
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -66,11 +66,17 @@ PREPROCESSORS: Registry[Preprocessor] = Registry(
         "image": "tpu_bench.data.image",
         "text": "tpu_bench.data.text:SINGLE",
         "sentence_pair": "tpu_bench.data.text:PAIR",
+        "corpus": "tpu_bench.data.corpus",
         "arrays": "tpu_bench.data.arrays",
     },
+    from_file="tpu_bench.data.from_file:FilePreprocessor",
 )
 
 
 def input_check(preprocessor: Preprocessor) -> Check[dict[str, Any]]:
-    known = {"preprocess": checks.text, "source": data_source, "classes": checks.count, **preprocessor.options}
-    return checks.fields(known, required=["source", *preprocessor.required])
+    known: dict[str, Check[Any]] = {
+        "preprocess": name_or_file(checks.text),
+        "source": data_source,
+        "classes": checks.count,
+    }
+    return checks.fields({**known, **preprocessor.options}, required=["source", *preprocessor.required])

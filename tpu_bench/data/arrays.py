@@ -13,20 +13,23 @@ from typing import IO, TYPE_CHECKING, Any
 from tpu_bench.data.datasets import Dataset, Entry, in_folder
 from tpu_bench.errors import InputError, Location
 from tpu_bench.system.files import GIB
-from tpu_bench.tree.checks import Check, map_of, whole
+from tpu_bench.tree.checks import Check, map_of, text, whole
 
 if TYPE_CHECKING:
     from tpu_bench.data.database import Feed
 
 MAX_SAMPLE_BYTES = GIB
 
-options: Mapping[str, Check[Any]] = {"label_names": map_of(whole(0))}
+options: Mapping[str, Check[Any]] = {"label_column": text, "label_names": map_of(whole(0))}
 packages = required = ()
 
 
 def open_dataset(location: Path, options: Mapping[str, Any]) -> Dataset:
     from tpu_bench.data.image_sets import listed_in
+    from tpu_bench.data.metadata import listed_in_metadata
 
+    if "label_column" in options:
+        return listed_in_metadata(location, options)
     if (labels := Path(options["source"].get("labels", location / "val.txt"))).is_file():
         return listed_in(labels, location, options.get("label_names", {}))
     files = sorted(file for file in location.glob("[!.]*") if file.suffix.lower() in (".npy", ".npz"))

@@ -46,6 +46,7 @@ options: Mapping[str, Check[Any]] = {
     "std": _some(checks.positive, (1, 3), "one number, or three"),
     "layout": checks.one_of("CHW", "HWC"),
     "store": checks.one_of("floats", "pixels"),
+    "label_column": checks.text,
     "label_names": checks.map_of(checks.whole(0)),
     "boxes_in": checks.one_of("photo", "listed", "stored"),
 }

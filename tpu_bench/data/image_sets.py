@@ -15,6 +15,7 @@ from tpu_bench.data.box_frames import fit_boxes
 from tpu_bench.data.class_names import class_lines, class_numbers, find_class_file, find_file
 from tpu_bench.data.datasets import Dataset, Entry, in_folder, wheel_members
 from tpu_bench.data.labels import read_labels
+from tpu_bench.data.metadata import listed_in_metadata
 from tpu_bench.errors import InputError, Location
 
 _LABEL_FILES = ("val.txt", "val.csv")
@@ -29,6 +30,8 @@ def open_images(options: Mapping[str, Any], location: Path) -> Dataset:
         return _in_wheel(location, source["members"])
     if not location.is_dir():
         raise InputError("this is not a folder; give the folder that holds the data set", Location(str(location)))
+    if "label_column" in options:
+        return listed_in_metadata(location, options)
     root = _kaggle_root(location)
     labels = source.get("labels") or find_file(_LABEL_FILES, [location]) or coco.find_annotations(location)
     if labels and str(labels).lower().endswith(".json"):

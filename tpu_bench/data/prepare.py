@@ -20,6 +20,7 @@ from tpu_bench.engine.child import report_input, report_progress
 from tpu_bench.errors import BenchError, InputError, Location, size_text
 from tpu_bench.registry import Registry
 from tpu_bench.system.files import data_digest, file_digest, write_text
+from tpu_bench.system.python_files import python_name
 
 
 def prepare(args: PrepareArgs) -> None:
@@ -39,7 +40,8 @@ def prepare(args: PrepareArgs) -> None:
     database.parent.mkdir(parents=True, exist_ok=True)
     # Other outdirs share the data folder.
     with FileLock(database.with_name(f".{database.name}.lock")):
-        if _is_current(database, made_from) and not Registry.has_given_plugin:  # whose code `made_from` lacks
+        is_ours = not (Registry.has_given_plugin or python_name(options["preprocess"]))  # `made_from` lacks their code
+        if is_ours and _is_current(database, made_from):
             print(f"{database} is up to date")
             return
         partial = database.with_name(f".partial.{database.name}")

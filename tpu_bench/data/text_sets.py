@@ -6,11 +6,13 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tpu_bench.data.datasets import Dataset, Entry, wheel_members
 from tpu_bench.data.labels import MAX_LABEL, MAX_LABEL_FILE_BYTES
+from tpu_bench.data.row_files import has_named_values, read_rows
 from tpu_bench.errors import InputError, Location, counted, suggestion
 from tpu_bench.system.delimited import TOTAL, Line, read_lines
 from tpu_bench.system.files import as_text, read_text
@@ -24,27 +26,65 @@ _LABEL_TITLE = re.compile(r"(gold[ _])?(label|class|target|sentiment|score|simil
 
 def open_texts(location: Path, options: Mapping[str, Any], sentences: int) -> Dataset:
     """One sentence is labelled with a class, and a pair with a score."""
+    totals: list[int] = []
     if "wheel" in options["source"]:
         members, read = wheel_members(location, options["source"]["members"])
         origin, name = location, _only(members, location)
-        text = as_text(read(name), origin / name)
+        rows = read_table(as_text(read(name), origin / name), str(origin / name), options, sentences, totals.append)
+    elif has_named_values(file := only_table(location)):
+        origin, name, rows = file.parent, file.name, _read_named(file, options, sentences)
     else:
-        tables = [file.name for file in location.glob("[!.]*") if file.suffix.lower() in (".tsv", ".csv", ".txt")]
-        origin, name = (location, _only(tables, location)) if location.is_dir() else (location.parent, location.name)
-        text = read_text(origin / name, MAX_LABEL_FILE_BYTES)
-    totals: list[int] = []
-    rows = read_table(text, str(origin / name), options, sentences, totals.append)
+        origin, name = file.parent, file.name
+        rows = read_table(read_text(file, MAX_LABEL_FILE_BYTES), str(file), options, sentences, totals.append)
     notes = [f"{name}:{', '.join(map(str, totals[:5]))}: {counted(len(totals), 'total')} left out"]
     contents = {f"{name}:{where.line}": json.dumps(texts).encode() for texts, _, where in rows}
     entries = [Entry(f"{name}:{where.line}", label, where) for _, label, where in rows]
     return Dataset(origin, entries, contents.__getitem__, {"notes": notes} if totals else {})
 
 
+def only_table(location: Path) -> Path:
+    """A folder's JSON Lines or Parquet file counts only if no other table is there."""
+    if not location.is_dir():
+        return location
+    files = list(location.glob("[!.]*"))
+    tables = [file for file in files if file.suffix.lower() in (".tsv", ".csv", ".txt")]
+    return location / _only([file.name for file in tables or filter(has_named_values, files)], location)
+
+
 def _only(names: Sequence[str], location: Path) -> str:
     if len(names) != 1:
-        found = f"it holds {', '.join(sorted(names)[:5])}" if names else "found no .tsv, .csv or .txt file here"
+        found = (
+            f"it holds {', '.join(sorted(names)[:5])}"
+            if names
+            else "found no .tsv, .csv, .txt, .jsonl or .parquet file here"
+        )
         raise InputError(f"{found}; name the one file to read", Location(str(location)))
     return names[0]
+
+
+def _read_named(file: Path, options: Mapping[str, Any], sentences: int) -> list[tuple[list[str], Any, Location]]:
+    """Such a file has no totals and no lines of titles, so every row is a sample."""
+    rows, names = read_rows(file), {name.lower(): number for name, number in options.get("label_names", {}).items()}
+    titles = list(dict.fromkeys(title for row in rows for title in row.values))
+    cells = ([row.values.get(title) for title in titles] for row in rows)
+    lines = [
+        Line([str(int(x) if isinstance(x, bool) else x) for x in each], row.where)
+        for each, row in zip(cells, rows, strict=True)
+    ]
+    text_columns, label_column = _columns(
+        Line(titles, Location(str(file))), lines, options, sentences, partial(_is_label, names)
+    )
+    table = []
+    for row, line in zip(rows, lines, strict=True):
+        if not all(texts := [row.text(titles[column]).strip() for column in text_columns]):
+            raise InputError("this line has no text", row.where)
+        row.value(titles[label_column])
+        table.append((texts, _label(line.cells[label_column], names, sentences, row.where), row.where))
+    return table
+
+
+def _is_label(names: Mapping[str, int], cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell)) or cell.lower() in names
 
 
 def read_table(
@@ -52,10 +92,7 @@ def read_table(
 ) -> list[tuple[list[str], Any, Location]]:
     """`on_total` is given the number of each line that is left out as a total."""
     names = {name.lower(): number for name, number in options.get("label_names", {}).items()}
-
-    def is_label(cell: str) -> bool:
-        return bool(_NUMBER.fullmatch(cell)) or cell.lower() in names
-
+    is_label = partial(_is_label, names)
     lines = _fasttext_lines(text, file) or read_lines(text, file, is_data=lambda cells: any(map(is_label, cells)))
     start = next((index for index, line in enumerate(lines) if any(map(is_label, line.cells))), None)
     if start is None:

@@ -14,6 +14,7 @@ from tpu_bench.errors import InputError, suggestion
 from tpu_bench.harness.declarations import Declarations
 from tpu_bench.registry import Registry
 from tpu_bench.results.record import Metric
+from tpu_bench.system.python_files import python_name
 from tpu_bench.timing import MeasureArgs
 from tpu_bench.tree.checks import Check
 
@@ -113,7 +114,16 @@ def chosen_output(outputs: Outputs, options: Mapping[str, Any]) -> NDArray[Any]:
     return outputs[name]
 
 
+def table_of(harness: str) -> str:
+    return (in_file.name if (in_file := python_name(harness)) else harness).lower()
+
+
+def file_tool(table: str) -> str:
+    """Return the key in a Record's `tools` that holds the digest of the zoo's file that scored it."""
+    return f"harness {table}"
+
+
+_BUILT_IN = ("topk", "text_classification", "similarity", "coco", "perplexity", "wer", "agreement")
 HARNESSES: Registry[Harness] = Registry(
-    "harness",
-    {name: f"{__name__}.{name}:HARNESS" for name in ("topk", "text_classification", "similarity", "coco", "agreement")},
+    "harness", {name: f"{__name__}.{name}:HARNESS" for name in _BUILT_IN}, from_file=f"{__name__}.from_file:FileHarness"
 )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tpu_bench.engine.child import report_progress
-from tpu_bench.harness import HARNESSES, Answer, ScoreArgs
+from tpu_bench.harness import HARNESSES, Answer, ScoreArgs, file_tool
 from tpu_bench.harness.declarations import as_declared
 from tpu_bench.harness.references import with_references
 from tpu_bench.harness.samples import answers_to, choose_samples, locating_errors
@@ -17,6 +17,7 @@ from tpu_bench.models.session import Session, inputs_in, open_session, with_prov
 from tpu_bench.results.answers import ScoredSample, pack_answers
 from tpu_bench.results.record import Metric, Record, save_records
 from tpu_bench.system.files import data_digest, read_json, write_json
+from tpu_bench.system.python_files import python_name
 
 
 def score_variant(args: ScoreArgs) -> None:
@@ -30,6 +31,8 @@ def score_variant(args: ScoreArgs) -> None:
         notes.append(origin)
     record = record.noting(*notes)
     record = score(record, model, args.harness, answers, digests, dataset, args.predictions, args.reference)
+    if own := python_name(args.harness["type"]):
+        record = replace(record, tools={**record.tools, file_tool(record.table): own.digest})
     save_records(args.records, [as_declared(record, args.declared)])
 
 

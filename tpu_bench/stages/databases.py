@@ -14,6 +14,7 @@ from tpu_bench.plan import Plan
 from tpu_bench.stages.fetching import fetch
 from tpu_bench.stages.requirements import why_missing
 from tpu_bench.system.files import GIB
+from tpu_bench.system.python_files import python_name
 from tpu_bench.tree import Case, sources
 from tpu_bench.tree.case import database_folder, input_description
 
@@ -53,6 +54,8 @@ def feed_arguments(plan: Plan, facts: Path) -> tuple[tuple[FeedArgs, list[Path]]
     case = plan.case
     if "input" not in case:
         return None, ""
+    if python_name(preprocess := case.get("input")["preprocess"]):  # a broken file is no missing data set
+        PREPROCESSORS.get(preprocess, case.where("input", "preprocess"))
     try:
         options = input_options(case)
         location, files, options = _fetched(plan, options, case.where("input", "source"))
@@ -66,7 +69,8 @@ def feed_arguments(plan: Plan, facts: Path) -> tuple[tuple[FeedArgs, list[Path]]
 def add_feed(plan: Plan, args: FeedArgs, inputs: list[Path]) -> None:
     tool = plan.software("numpy", *PREPROCESSORS.get(args.options["preprocess"]).packages)
     command = call("tpu_bench.data.feed:write_feed", args)
-    step = plan.add("feed", command, inputs=inputs, outputs=[args.destination], tools=[tool], in_toolchain=False)
+    fields: dict[str, Any] = {"inputs": inputs, "outputs": [args.destination], "tools": [tool], "in_toolchain": False}
+    step = plan.add("feed", command, watched=bool(python_name(args.options["preprocess"])), **fields)
     plan.hold_readers(args.facts, until=step)  # a plugin's step may name only the facts, and then load the feed
 
 
@@ -75,6 +79,7 @@ def _fetched(plan: Plan, options: Options, where: Location) -> tuple[Path, list[
     source = options["source"]
     location = fetch(plan, source, where)
     files = [fetch(plan, {"path": source["labels"]}, where)] if "labels" in source else []
+    files += [Path(own.file)] if (own := python_name(options["preprocess"])) else []
     if "tokenizer" in options:
         files.append(fetch(plan, options["tokenizer"], plan.case.where("input", "tokenizer")))
         options = {**options, "tokenizer": files[-1]}
@@ -91,5 +96,6 @@ def _prepare(
         "tpu_bench.data.prepare:prepare", PrepareArgs(folder, location, options, tool.answer, pick, hold_out)
     )
     fields: dict[str, Any] = {"inputs": [location, *files], "outputs": database_files(folder), "tools": [tool]}
+    fields["watched"] = bool(python_name(options["preprocess"]))
     plan.add_shared(f"lmdb-{folder.name[:12]}", command, cores=ALL_CORES, memory=GIB // 2, **fields)
     return folder

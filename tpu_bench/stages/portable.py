@@ -9,7 +9,7 @@ from functools import partial
 from tpu_bench.backends import BACKENDS, Backend, Model, Variant
 from tpu_bench.compat.harness_steps import add_zoo_harness
 from tpu_bench.errors import note
-from tpu_bench.harness import HARNESSES
+from tpu_bench.harness import HARNESSES, table_of
 from tpu_bench.plan import Measurement, Plan, accuracy_row, blank_row
 from tpu_bench.results.record import STATS, UNSUPPORTED, Metric, Record
 from tpu_bench.stages import scoring
@@ -51,12 +51,11 @@ def precision(plan: Plan) -> None:
     if "harness" not in case:
         return
     key = case.get("harness")["type"]
-    # The zoo's own harness wins, but only a step can find out whether there is one.
-    zoo_has_harnesses = bool(case.packages("harness"))
+    zoo_has_harnesses = scoring.may_be_the_zoos(case)
     may_be_built_in = not zoo_has_harnesses or (key in HARNESSES and "input" in case)
 
     def blank(prec: str) -> Record:
-        row = accuracy_row(case, key.lower() if may_be_built_in else key, prec, case.presets["num_core"])
+        row = accuracy_row(case, table_of(key) if may_be_built_in else key, prec, case.presets["num_core"])
         return scoring.with_columns(case, row) if may_be_built_in else row
 
     if built := build(plan):
@@ -78,7 +77,7 @@ def precision(plan: Plan) -> None:
 def rows(stage: str, case: Case) -> list[Record]:
     """Return the rows that a stage would fill, without reading the case's files."""
     if stage == "precision" and "harness" in case:
-        table = case.get("harness")["type"].lower()
+        table = table_of(case.get("harness")["type"])
         return [accuracy_row(case, table, prec, case.presets["num_core"]) for prec in _wanted(case)]
     return [_timing_row(case, prec) for prec in _wanted(case) if stage == "run" and case.get("time", True)]
 

@@ -16,12 +16,18 @@ from tpu_bench.harness.declarations import declarations
 from tpu_bench.plan import Plan, versions
 from tpu_bench.results.record import Metric, Record
 from tpu_bench.stages.databases import input_options, scoring_database
+from tpu_bench.system.python_files import python_name
 from tpu_bench.tree import Case, checks
-from tpu_bench.tree.sources import local_path
+from tpu_bench.tree.sources import local_path, name_or_file
 
 
 def _harness(case: Case) -> Harness:
     return HARNESSES.get(case.get("harness")["type"], case.where("harness", "type"))
+
+
+def may_be_the_zoos(case: Case) -> bool:
+    """A harness that a package of the zoo registers wins, but only a step can find out whether there is one."""
+    return bool(case.packages("harness")) and not python_name(case.get("harness")["type"])
 
 
 def with_columns(case: Case, row: Record) -> Record:
@@ -43,9 +49,9 @@ def score_args(
 ) -> ScoreArgs:
     case, harness = plan.case, _harness(plan.case)
     # A zoo's harness of the same name may take other options.
-    others = checks.anything if case.packages("harness") else None
+    others = checks.anything if may_be_the_zoos(case) else None
     options = checks.fields(
-        {"type": checks.text, "metrics": checks.anything, **harness.options}, harness.required, others
+        {"type": name_or_file(checks.text), "metrics": checks.anything, **harness.options}, harness.required, others
     )
     checked = case.get("harness", check=options)
     data = ScoredData(
@@ -101,4 +107,6 @@ def harness_packages(plan: Plan, inference: Inference) -> Need:
 def add_scoring(plan: Plan, args: ScoreArgs, inference: Inference, packages: Need) -> None:
     fields = {**inference.step_fields, "inputs": args.inputs, "outputs": [args.predictions]}
     fields["tools"] = [*fields.get("tools", ()), packages]
+    if own := python_name(args.harness["type"]):
+        fields |= {"inputs": [*args.inputs, own.file], "watched": True}
     plan.add_measuring_call(f"precision-{args.blank.prec}", "tpu_bench.harness.scoring:score_variant", args, **fields)

@@ -253,7 +253,8 @@ def input_description(case: Case) -> dict[str, Any]:
     description: dict[str, Any] = case.get("input")
     if case.kind is Kind.PORTABLE:
         files = {"source": sources.data_source, "tokenizer": sources.file_source}
-        description = case.get("input", check=checks.fields(files, ["source"], others=checks.anything))
+        known = {**files, "preprocess": sources.name_or_file(checks.anything)}
+        description = case.get("input", check=checks.fields(known, ["source"], others=checks.anything))
     return description
 
 

@@ -95,11 +95,12 @@ EVERY_CASE = {
     "threshold": Key(values.threshold, "A percentage such as `10%`. It wins over `--threshold`."),
     "accuracy_threshold": Key(values.threshold, "The same for `--accuracy-threshold`."),
     "input": Key(
-        fields({"preprocess": text}, required=["preprocess"], others=anything),
+        fields({"preprocess": sources.name_or_file(text)}, required=["preprocess"], others=anything),
         "The [data](data.md) to calibrate and to score on.",
     ),
     "harness": Key(
-        fields({"type": values.file_name}, required=["type"], others=anything), "How to [score](accuracy.md) the model."
+        fields({"type": sources.name_or_file(values.file_name)}, required=["type"], others=anything),
+        "How to [score](accuracy.md) the model.",
     ),
     "build_env": Key(values.environment, "A list of `NAME=value`, for the build."),
     "run_env": Key(values.environment, "A list of `NAME=value`, for measuring."),

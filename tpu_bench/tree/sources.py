@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from tpu_bench.errors import InputError, suggestion
+from tpu_bench.system.python_files import python_name
 from tpu_bench.tree import checks
 from tpu_bench.tree.checks import Check, fields, like, matching, path, text
 from tpu_bench.tree.loader import Node
@@ -27,6 +28,20 @@ def command(node: Node, key: str) -> str | list[str]:
     if not words:
         raise checks.mismatch(node, key, "a command")
     return words
+
+
+def name_or_file(name: Check[str]) -> Check[str]:
+    """A plugin's name, or `FILE.py:NAME` with the file's path made absolute."""
+
+    @like(text)
+    def check(node: Node, key: str) -> str:
+        if found := python_name(written := text(node, key).strip()):
+            return f"{os.path.normpath(os.path.join(node.home, os.path.expanduser(found.file)))}:{found.name}"
+        if re.search(r"\.py(:|$)", written, re.IGNORECASE):
+            raise checks.mismatch(node, key, "a file and a name in it, such as metrics.py:Wer")
+        return name(node, key)
+
+    return check
 
 
 def _all_of(**known: Check[Any]) -> Check[dict[str, Any]]:

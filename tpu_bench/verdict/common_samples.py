@@ -7,13 +7,15 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 
 from tpu_bench.errors import BenchError, InputError, install_line
-from tpu_bench.harness import HARNESSES
+from tpu_bench.harness import HARNESSES, file_tool
 from tpu_bench.results.answers import unpack_answers
 from tpu_bench.results.record import SHARE, Metric, Record
 
 
 def on_common_samples(old: Record, new: Record) -> tuple[Record, Record] | None:
     """Return both rows with those metrics that can be worked out, or None. `samples` counts those in common."""
+    if file_tool(new.table) in {*old.tools, *new.tools}:  # judging runs no code of the zoo
+        return None
     return (old.answers and new.answers and _by_content(old, new)) or _by_name(old, new)
 
 
