@@ -238,13 +238,16 @@ class Plan:
         **fields: Any,
     ) -> Step:
         """Add a step that saves Records. `command` is given the file to save them in."""
-        records = self.case.workdir / f"{title.replace('/', '-')}.json"
+        records = self._records_file(title)
         fields = {"cacheable": False, "env": self.case.get("run_env", {})} | fields
         fields["outputs"] = [records, *fields.get("outputs", ())]
         fields["requires"] = [*fields.get("requires", ()), *([self.measurer] if blank.measurement == MEASURED else [])]
         step = self.add(title, command(records), **fields)
         self.measurements.append(Measurement(blank, step, report_name))
         return step
+
+    def _records_file(self, title: str) -> Path:
+        return self.case.workdir / f"{title.replace('/', '-')}.json"
 
     def add_measuring_call(self, title: str, function: str, args: MeasureArgs, **fields: Any) -> Step:
         """Add a built-in step that saves Records."""
@@ -265,6 +268,9 @@ class Plan:
         against = self.of_other_build({key: arguments[key] for key in of_the_build})
         processes = self.case.get("processes", PAIRS_OF_PROGRAMS if against else 1)
         args = RepeatArgs(function, arguments, against, processes, blank=blank)
+        args.programs = list(fields.get("programs", ())) if blank.table == STATS else []
+        if old := self.of_other_build({"records": self._records_file(title)}):
+            args.old_records = Path(old["records"])
         return self.add_measuring_call(title, REPEAT, args, **fields)
 
     def of_other_build(self, paths: dict[str, Any]) -> dict[str, Any] | None:

@@ -24,7 +24,7 @@ def test_the_worst_output_counts_and_nan_fails():
 def test_empty_outputs_are_no_agreement():
     empty, half = predict([[]], [[]]), predict([[], [1, 0]], [[], [1, 1]])
     assert HARNESS.score([empty, half], [], None)["cosine"].value == pytest.approx(0.5**0.5)
-    assert HARNESS.review([empty, half], [], None, {}, {}) == ["1 sample with only empty outputs left out"]
+    assert HARNESS.review([empty, half], [], None, {}, {})[0] == "1 sample with only empty outputs left out"
     with pytest.raises(BenchError, match="nothing to compare"):
         HARNESS.review([empty, empty], [], None, {}, {})
 
@@ -56,3 +56,34 @@ def test_any_model_is_checked_on_noise_or_on_its_own_arrays(zoo):
     zoo.run("precision", "--set", "precisions=INT8", "--set", "input={preprocess: arrays, source: arrays}")
     (row,) = zoo.table("agreement")
     assert 0.9 < float(row["min_cosine"]) < 1 and (row["samples"], row["ran_as"]) == ("10", "INT8")
+
+
+def distance(ours, theirs):
+    return HARNESS.predict(Answer(None, [ours], [theirs]), {}, {})
+
+
+@pytest.mark.parametrize(
+    ("mask", "our_mask"), [(-np.inf, -np.inf), (-3.4e38, -3.4e38), (-1e4, -1e4), (-3.4e38, -65504)]
+)
+def test_a_masked_logit_does_not_hide_the_others(mask, our_mask):
+    assert distance({"y": np.array([our_mask, -1, -2])}, {"y": np.array([mask, 1, 2])}) == pytest.approx([-1, 4])
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e80, 1e160])
+def test_the_cosine_does_not_depend_on_the_scale(scale):
+    values = np.array([1.0, 2.0]) * scale
+    assert [distance({"y": sign * values}, {"y": values})[0] for sign in (1, -1)] == pytest.approx([1, -1])
+
+
+def test_an_output_of_another_shape_fails_unless_it_is_flat():
+    values = np.arange(8.0)
+    assert distance({"y": values}, {"y": values.reshape(1, 2, 4)}) == pytest.approx([1, 0])
+    with pytest.raises(BenchError, match="has the shape"):
+        distance({"y": values.reshape(4, 2)}, {"y": values.reshape(2, 4)})
+
+
+def test_an_output_that_is_always_empty_is_named_and_only_compared_samples_count():
+    outputs = {"boxes": np.zeros((0, 4)), "count": np.zeros(1)}
+    predictions = [distance(outputs, outputs), None]
+    assert "not compared, since empty in every sample: boxes" in HARNESS.review(predictions, [], None, {}, {})
+    assert HARNESS.score(predictions, [], None)["samples"].value == 1

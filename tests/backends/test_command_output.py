@@ -45,6 +45,11 @@ CRASH = "sh -c 'exit 3'"
         "f() {{ {}; true; }}; f && echo ok",
         "cd . && {{ {}; true; }} && echo ok",
         "cd . && for i in 1 2; do [ $i = 2 ] || {}; done >/dev/null && echo ok",
+        "echo --batch $({}) && echo done",
+        'cd . && echo "$({})" >/dev/null && echo done',
+        "echo $({} && echo a)",
+        "command {} && echo a; echo b",
+        "sleep 0.1 && {} & kill -0 $!; wait",
     ],
 )
 def test_a_timed_command_fails_if_any_part_of_it_does(line):
@@ -73,6 +78,10 @@ def test_a_timed_command_fails_if_any_part_of_it_does(line):
         "cd . && for i in 1; do {0} || true; if {0}; then true; fi; done && echo ok",
         "echo a | while read x; do true; done && echo ok",
         "set +e; {}; echo ok",
+        "ls absent 2>/dev/null || true\nls . >/dev/null && echo ok\ntrue",
+        'echo "$({} || true)ok" && true; true',
+        "sleep 9 >/dev/null 2>&1 & p=$!; sleep 0.1; kill $p; wait; echo ok",
+        "IFS=,; sleep 0.1 & sleep 0.1 & wait; echo ok",
         "x=$({}) || x=ok; echo $x",
         "sleep 0 & sleep 0 & wait; exec 3>&1 9>&1; echo ok >&3",
     ],
@@ -82,8 +91,16 @@ def test_a_failure_that_a_timed_command_expects_is_none(line):
     assert run(line.format(CRASH), keeps_output=True, is_timed=True).stdout == "ok\n"
 
 
-@pytest.mark.parametrize("line", ['echo "$({} && echo ok; true)"', 'eval "{} && echo ok; echo done"'])
-def test_a_crash_within_quotes_fails_a_timed_command(line, tmp_path):
+@pytest.mark.parametrize(
+    "line",
+    [
+        'echo "$({} && echo ok; true)"',
+        'eval "{} && echo ok; echo done"',
+        "{{ {}; echo x; }} || exit 1",
+        '[ -n "$({})" ] && echo a; echo b',
+    ],
+)
+def test_a_crash_within_quotes_or_a_guarded_group_fails_a_timed_command(line, tmp_path):
     needs("bash")
     (crash := tmp_path / "crash").write_text("#!/bin/sh\nkill -SEGV $$\n")
     crash.chmod(0o755)
@@ -205,3 +222,30 @@ def test_against_says_when_both_sides_are_the_same_build(zoo):
     zoo.run("run", "--full", "--against", "old")
     notes = {row["name"]: row.get("note", "") for row in zoo.table()}
     assert notes == {"same": "both sides of --against are the same build", "other": ""}
+
+
+@pytest.mark.thorough
+def test_against_an_outdir_whose_program_was_upgraded_in_place_is_undecided(zoo):
+    zoo.program("vendor-bench", "#!/bin/sh\necho 10 ms\n")
+    timing = {"command": "timeout 9 vendor-bench", "metrics": {"time": {"regex": r"(\d+) ms", "unit": "ms"}}}
+    zoo.case("m", processes=3, commands={"run": [timing]})
+    zoo.run("run", "m", "--outdir=old")
+    assert zoo.json("run", "m", "--against=old", "--strict")["verdict"] == "passed"
+    zoo.program("vendor-bench", "#!/bin/sh\necho 20 ms\n")
+    (change,) = zoo.json("run", "m", "--against=old", "--strict", code=1)["comparison"]["changes"]
+    assert change["verdict"] == "inconclusive" and "timed with another vendor-bench" in change["note"]
+    comparison = zoo.json("run", "m", "--baseline=old", "--metric=time", code=1)["comparison"]
+    assert "the sides differ in the program vendor-bench" in str(comparison["warnings"])
+    assert "`time` is judged by its median" in str(comparison["warnings"])
+
+
+@pytest.mark.thorough
+def test_the_old_side_s_time_is_the_one_that_it_gave(zoo):
+    zoo.write("old/m/cpu/times", "5 ms\n" * 3)
+    zoo.write("output/m/cpu/times", "5 ms\n30 ms\n10 ms\n")
+    timing = {"command": "head -n 1 times; sed -i 1d times", "metrics": {"time": {"regex": r"(\d+) ms", "unit": "ms"}}}
+    zoo.case("m", processes=3, commands={"run": [timing]})
+    (change,) = zoo.json("run", "m", "--against=old", "--threshold=500%")["comparison"]["changes"]
+    assert (change["old"], change["new"]) == (5, 10)
+    zoo.write("old/.tpu-bench/toolchain.json", "{")
+    assert "not known which toolchain built old" in zoo.error("run", "m", "--against=old")

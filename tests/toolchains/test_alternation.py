@@ -65,7 +65,7 @@ def test_an_outdir_whose_runtime_is_gone_is_at_best_undecided(zoo, tmp_path, how
         (zoo.root / "old/toy/cpu/runtime-FP32.json").unlink()
     change = judged(zoo, "--against", "old", "--threshold", "900%", code=0)
     assert (change["word"], change["verdict"]) == ("undecided", "inconclusive")
-    assert "both sides ran on onnxruntime 2.2" in change["note"]
+    assert "both sides ran on tonight's onnxruntime 2.2" in change["note"]
     assert ("onnxruntime 1.1 is no longer there" in change["note"]) == (how != "never noted")
 
 

@@ -62,3 +62,24 @@ def test_one_pair_on_a_busy_machine_does_not_hide_a_slowdown():
 def test_processes_that_differ_by_more_than_their_errors_count_alike():
     ratios = [0.7, 1.3, 0.8, 1.25]
     assert paired(ratios, errors=[0.001, 0.03, 0.001, 0.03]).value == pytest.approx(paired(ratios).value, abs=0.002)
+
+
+class Counting:
+    def __init__(self, ms_of_round):
+        self.rounds = map(ms_of_round, itertools.count())
+
+    def take(self, turn):
+        taken = []
+        while len(taken) < turn.rounds and sum(taken) < turn.seconds * 1000:
+            taken.append(next(self.rounds))
+        return taken
+
+
+def test_slow_rounds_count_no_more_in_the_ratio_than_in_a_median():
+    timed = in_alternation(Counting(lambda _: 2), Counting(lambda n: 1 if n < 150 else 3), None)
+    assert timed.ratio == pytest.approx(statistics.median(timed.ours) / statistics.median(timed.theirs)) == 2
+
+
+def test_a_far_slower_old_side_ends_the_pair():
+    timed = in_alternation(Counting(lambda _: 0.01), Counting(lambda _: 500), None)
+    assert (len(timed.theirs), len(timed.ours)) == (4, 200)

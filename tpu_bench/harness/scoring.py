@@ -69,5 +69,6 @@ def score(
     verdicts = zip(names, map(judge.is_right, predicted, labels), strict=True)
     hits = {name: right for name, right in verdicts if right is not None}
     kept = pack_answers(map(ScoredSample, digests, labels, predicted))
-    metrics = {**metrics, "samples": Metric(total)}
+    compared = metrics.get("samples") if judge.compares_outputs else None  # it may leave some out
+    metrics = {**metrics, "samples": compared or Metric(total)}
     return replace(with_provenance(record, session), metrics=metrics, hits=hits, answers=kept)

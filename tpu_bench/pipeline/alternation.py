@@ -30,13 +30,15 @@ def aim_timings(work: Work, baseline: Baseline | None, rules: Rules, stores: Seq
                 work.steps[each.step.id] = with_arguments(each.step, **changes)
 
 
-def aim_programs_at(work: Work, other: Work) -> None:
+def aim_programs_at(work: Work, other: Work, is_an_outdir: bool) -> None:
     """Under another toolchain a command may be another, so the old side is the one that was planned for that."""
     for step in [each for each in work.steps.values() if is_call_of(each, REPEAT) and each.id in other.steps]:
         theirs = other.steps[step.id]
         names = (name for name in {**step.env, **theirs.env} if step.env.get(name) != theirs.env.get(name))
         env = {name: theirs.env.get(name, os.environ.get(name)) for name in names}
-        work.steps[step.id] = with_arguments(step, against=arguments_of(theirs)["arguments"], against_env=env)
+        changes = {"against": arguments_of(theirs)["arguments"], "against_env": env}
+        # A toolchain that is named is wanted as it is tonight, whatever it was when it last ran.
+        work.steps[step.id] = with_arguments(step, **changes, **({} if is_an_outdir else {"old_records": None}))
 
 
 def _loose(row: Record) -> RowKey:

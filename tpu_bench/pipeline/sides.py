@@ -20,7 +20,7 @@ from tpu_bench.pipeline.execute import Stop
 from tpu_bench.pipeline.options import Options
 from tpu_bench.pipeline.plan import Work, plan_work
 from tpu_bench.pipeline.toolchains.contents import contents_of
-from tpu_bench.pipeline.toolchains.last_used import last_used, note_use
+from tpu_bench.pipeline.toolchains.last_used import last_used, note_file, note_use
 from tpu_bench.pipeline.toolchains.making import made
 from tpu_bench.plan import ToolchainContents
 from tpu_bench.results.history import ACCEPTED, LATEST, PREVIOUS
@@ -98,7 +98,9 @@ def other_side(options: Options, zoo: Zoo, cases: Sequence[Case]) -> tuple[Optio
         return None
     used = None if options.against_toolchain else last_used(folder)
     if not (used or options.against_toolchain):
-        if folder.parent.name == toolchains.FOLDER and folder.name in zoo.toolchain_names:
+        if note_file(folder).exists() or (
+            folder.parent.name == toolchains.FOLDER and folder.name in zoo.toolchain_names
+        ):
             raise InputError(f"argument --against: it is not known which toolchain built {short_path(folder)}")
         other = replace(options, outdir=str(folder), toolchain=None, against=None)
         return (other, {}) if options.toolchain else None

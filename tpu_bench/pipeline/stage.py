@@ -75,7 +75,7 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
             other, problems = found
             theirs = _for_planning(other, cluster, other.zoo(), stack)
             old = plan_other_side(other, cases, theirs, problems)
-            aim_programs_at(work, old.work)
+            aim_programs_at(work, old.work, is_an_outdir=not options.against_toolchain)
         if options.renew_references and not work.keeps_references:
             warn("--renew-references has nothing to renew: no selected case has a harness such as `agreement`")
         if cluster:

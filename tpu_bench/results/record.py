@@ -23,6 +23,7 @@ from tpu_bench.system.files import read_json, write_json
 RECORDS_VERSION = 1
 MEASURED, SIMULATED, ESTIMATED = "measured", "simulated", "estimated"
 NOT_FED = "no data: bmrt_test times a bmodel without any"  # a row's `fed`
+PROGRAM = "program "  # starts the key in `toolchain` of a program that a timed command names
 OK, FAILED, UNSUPPORTED, SKIPPED = "ok", "failed", "unsupported", "skipped"
 _PROVENANCE = ("version", "dataset", "content", "threads", "prec")  # the `details` that are not loop variables
 
@@ -76,6 +77,7 @@ class Record:
     repeats: Sequence[Positive] = ()  # each process's median, in ms: the independent samples
     against: Sequence[Positive] = ()  # with --against: each process's time over that of the other build beside it
     against_values: Mapping[str, float] = field(default_factory=dict)  # and the other build's further metrics
+    against_repeats: Sequence[Positive] = ()  # as `repeats`, of the old side
     against_errors: Sequence[Duration] = ()  # the standard error of each ratio's logarithm, from its turns
     yardstick: Sequence[Positive] = ()  # beside each process: the ms of a fixed piece of arithmetic
     disturbances: Sequence[str] = ()  # what else went on meanwhile

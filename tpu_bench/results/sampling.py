@@ -59,6 +59,7 @@ def pooled(records: Sequence[Record]) -> Record:
         repeats=repeats,
         yardstick=[value for record in records for value in record.yardstick],
         against=[value for record in records for value in record.against],
+        against_repeats=[value for record in records for value in record.against_repeats],
         against_errors=[value for record in records for value in record.against_errors],
         disturbances=list(dict.fromkeys(reason for record in records for reason in record.disturbances)),
     )

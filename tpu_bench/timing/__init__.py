@@ -22,6 +22,8 @@ class RepeatArgs(MeasureArgs):
     against: dict[str, Any] | None  # the arguments that differ for the other build
     processes: int
     against_env: dict[str, str | None] = {}  # what the other side's toolchain sets otherwise  # noqa: RUF012
+    programs: list[str] = []  # the words of the command that may be one  # noqa: RUF012
+    old_records: Path | None = None  # what the same step last saved in the other outdir
 
 
 class TimeSessionArgs(MeasureArgs):

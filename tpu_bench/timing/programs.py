@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from tpu_bench.engine.child import invoke
-from tpu_bench.engine.programs import search_path
+from tpu_bench.engine.programs import identity, search_path
 from tpu_bench.errors import BenchError, os_error_text
-from tpu_bench.results.record import Record, load_records, save_records
+from tpu_bench.results.record import PROGRAM, Opponent, Record, load_records, save_records
 from tpu_bench.results.sampling import pooled
 from tpu_bench.timing import RepeatArgs
 
@@ -47,6 +47,7 @@ def repeat(args: RepeatArgs) -> None:
         except OSError as error:
             raise BenchError(f"--against: {os_error_text(error)}") from error
 
+    programs, opponent = _identities(args.programs), _lost_programs(args)
     timings, others = [], []
     for number in range(args.processes):
         if against is None:
@@ -56,10 +57,31 @@ def repeat(args: RepeatArgs) -> None:
         if len(old) != len(new):
             raise BenchError("--against: the two builds do not give the same rows")
         others.append(old)
-        ratios = ([y / x for x, y in zip(a.repeats, b.repeats, strict=True)] for a, b in zip(old, new, strict=True))
-        timings.append([replace(row, against=each) for row, each in zip(new, ratios, strict=True)])
+        timings.append(list(map(_beside, new, old)))
     rows = [pooled(same_row) for same_row in zip(*timings, strict=True)]
     for index, other in enumerate(map(pooled, zip(*others, strict=True))):
         values = {name: metric.value for name, metric in other.metrics.items() if metric.value is not None}
-        rows[index] = replace(rows[index], against_values=values)
-    save_records(records, rows)
+        rows[index] = replace(rows[index], against_values=values, opponent=opponent)
+    save_records(records, [replace(row, toolchain={**row.toolchain, **programs}) for row in rows])
+
+
+def _beside(new: Record, old: Record) -> Record:
+    ratios = [ours / theirs for ours, theirs in zip(new.repeats, old.repeats, strict=True)]
+    return replace(new, against=ratios, against_repeats=old.repeats)
+
+
+def _identities(names: Sequence[str]) -> dict[str, str]:
+    """Return a Record's entries of `toolchain` for the programs among these words."""
+    found = ((name, identity(name, os.environ.get("PATH"))) for name in names)
+    return {PROGRAM + name: digest for name, digest in found if digest}
+
+
+def _lost_programs(args: RepeatArgs) -> Opponent | None:
+    """A program that was upgraded in place runs on both sides, which would hide its slowdown."""
+    if not (args.old_records and args.old_records.is_file()):
+        return None
+    then = {key: digest for row in load_records(args.old_records) for key, digest in row.toolchain.items()}
+    with _environment(args.against_env):
+        now = _identities(args.programs)
+    lost = ", ".join(key.removeprefix(PROGRAM) for key, digest in now.items() if then.get(key, digest) != digest)
+    return Opponent(problem=f"the old side was timed with another {lost}, and now ran on tonight's") if lost else None

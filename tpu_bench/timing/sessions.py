@@ -130,7 +130,8 @@ class _Timing:
         timing = self._row(ours.finish(args.blank), timed.ours)
         with _blaming_the_old_side():
             other = self._row(theirs.finish(args.blank, is_checked=False), list(timed.theirs))
-        return replace(timing, yardstick=timed.yardstick, against=[timed.ratio], against_errors=[timed.error]), other
+        timing = replace(timing, yardstick=timed.yardstick, against_repeats=other.repeats)
+        return replace(timing, against=[timed.ratio], against_errors=[timed.error]), other
 
     def _row(self, record: Record, rounds: list[float]) -> Record:
         graph = self._graph

@@ -106,7 +106,7 @@ def on_our_runtime(side: Side, ours: Runtime, why: str) -> Side:
     return Side(
         side.session,
         toolchains_interpreter(),
-        about=replace(side.about, problem=f"{why}, so both sides ran on {ours.text}"),
+        about=replace(side.about, problem=f"{why}, so both sides ran on tonight's {ours.text}"),
     )
 
 

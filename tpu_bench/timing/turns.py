@@ -15,6 +15,7 @@ MIN_ROUNDS, MAX_SECONDS = 3, 2.0
 MAX_ROUNDS = 2000
 # A busy machine's speed changes within tens of milliseconds, so two sides take the briefest turns.
 _TURN, _TURN_OF_A_SIDE = Turn(0.04, 200), Turn(0.01, 50)
+_ALIKE = 3  # sides whose turns differ by less than this factor take the same number of rounds
 _YARDSTICK_TURN, _TURNS_PER_YARDSTICK = Turn(1, 3), 8
 # On such a machine, more turns cost far less than another pair of processes.
 _WANTED_ERROR, _MAX_PAIR_SECONDS = 0.01, 1.8
@@ -49,15 +50,24 @@ def in_alternation(
     rounds: tuple[list[float], list[float]] = [], []
     speeds: list[float] = []
     logs: list[float] = []  # of each turn's median
-    while not (_has_enough(rounds[0], time_rounds) and (time_rounds or _has_a_clear_ratio(logs, *rounds))):
-        turn = _cut(_TURN_OF_A_SIDE, rounds[0], time_rounds)
+    while not (logs and _pair_has_enough(logs, *rounds, time_rounds)):
+        turns = [_cut(each, rounds[0], time_rounds) for each in _next_turns(rounds)]
         if yardstick and len(logs) % (2 * _TURNS_PER_YARDSTICK) == 0:
             speeds += yardstick.take(_YARDSTICK_TURN)
         for side in (0, 1) if we_begin else (1, 0):
-            rounds[side].extend(taken := (ours, theirs)[side].take(turn))
+            rounds[side].extend(taken := (ours, theirs)[side].take(turns[side]))
             logs.append(math.log(statistics.median(taken)))
     difference = statistics.median(_differences(logs))
     return Timed(rounds[0], _median(speeds), rounds[1], math.exp(difference if we_begin else -difference), _error(logs))
+
+
+def _next_turns(rounds: Sequence[Sequence[float]]) -> list[Turn]:
+    """Turns are counted in rounds, so that the ratio weighs each round as a median does, and not by its length."""
+    if not all(rounds):
+        return [_TURN_OF_A_SIDE] * 2
+    seconds, most = _TURN_OF_A_SIDE
+    counts = [min(most, math.ceil(seconds * 1000 / statistics.median(each))) for each in rounds]
+    return [Turn(MAX_SECONDS, min(counts) if max(counts) <= _ALIKE * min(counts) else count) for count in counts]
 
 
 def _differences(logs: Sequence[float]) -> list[float]:
@@ -72,10 +82,15 @@ def _error(logs: Sequence[float]) -> float:
     return (ranked[-1 - low] - ranked[low]) / 2
 
 
-def _has_a_clear_ratio(logs: Sequence[float], ours: Sequence[float], theirs: Sequence[float]) -> bool:
+def _pair_has_enough(
+    logs: Sequence[float], ours: Sequence[float], theirs: Sequence[float], time_rounds: int | None
+) -> bool:
     """This looks at the spread and never at the ratio itself, so it does not bias that."""
+    if time_rounds:
+        return len(ours) >= time_rounds
     is_long = (sum(ours) + sum(theirs)) / 1000 >= _MAX_PAIR_SECONDS or len(ours) >= MAX_ROUNDS
-    return is_long or _error(logs) <= _WANTED_ERROR
+    is_theirs_slow = len(logs) >= 2 * MIN_ROUNDS and sum(theirs) / 1000 >= MAX_SECONDS
+    return (_has_enough(ours, None) or is_theirs_slow) and (is_long or _error(logs) <= _WANTED_ERROR)
 
 
 def _has_enough(rounds: Sequence[float], time_rounds: int | None) -> bool:

@@ -126,7 +126,8 @@ class Comparer:
             may_stop_early = bool(row.opponent and row.opponent.may_stop_early)
             estimate = paired(row.against, may_stop_early, row.against_errors) if len(row.against) > 1 else None
             ratio, median = 1 + estimate.change if estimate else row.against[0], statistics.median(row.repeats)
-            change = Change(row.label, SAME, STATS, "p50", "ms", median / ratio, median, ratio - 1)
+            theirs = statistics.median(row.against_repeats or [median / ratio])  # 0.1.0 kept only the ratios
+            change = Change(row.label, SAME, STATS, "p50", "ms", theirs, median, ratio - 1)
             if estimate:
                 yield Compared(replace(change, basis=f"{len(row.against)} pairs of processes"), row, estimate)
             else:
@@ -296,6 +297,8 @@ class Comparer:
             self.warnings["the threshold alone decides, since a side has no samples from several processes"] = len(
                 alone
             )
+        if "time" in self.rules.metrics and (medians := {id(x.row) for x in found if x.estimate}):
+            self.warnings["`time` is judged by its median; `--metric throughput` judges the mean"] = len(medians)
         for place, (change, row, *_) in enumerate(found):
             if row.key in self._own_thresholds and change.change is not None:
                 note = "; ".join(filter(None, [change.note, f"its case's threshold is {self.threshold(row) * 100:g}%"]))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tpu_bench.results.record import Record
+from tpu_bench.results.record import PROGRAM, Record
 
 _NOT_SOFTWARE = ("threads", "device", "yardstick")
 _PARTS = {"artifact": "the built model", "options": "the runtime's options", "variables": "environment variables"}
@@ -32,6 +32,7 @@ def software_differences(old: Record, new: Record) -> list[str]:
         found += [f"{x} {theirs[x]} against {y}" for x, y in ours.items() if theirs.get(x, y) != y]
     if a.get("commit") and b.get("commit") and a["commit"] != b["commit"]:
         found.append(f"commit {_short(a['commit'])} against {_short(b['commit'])}")
+    found += [f"the {key}" for key in b if key.startswith(PROGRAM) and a.get(key, b[key]) != b[key]]
     if not found and (
         _differs(old, new, "runtime") or (_is_named(old, new) and a.get("identity") != b.get("identity"))
     ):

@@ -56,14 +56,14 @@ def note_use(
             cases[plan.case.label] = facts["identity"]
         elif cases.get(plan.case.label) != facts["identity"]:
             cases.pop(plan.case.label, None)
-    write_json(_file(zoo.builds), msgspec.to_builtins(LastUsed(toolchain.python, env, *about, cases)))
+    write_json(note_file(zoo.builds), msgspec.to_builtins(LastUsed(toolchain.python, env, *about, cases)))
 
 
 def last_used(builds: Path) -> LastUsed | None:
     with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(_file(builds).read_bytes(), type=LastUsed)
+        return msgspec.json.decode(note_file(builds).read_bytes(), type=LastUsed)
     return None
 
 
-def _file(builds: Path) -> Path:
+def note_file(builds: Path) -> Path:
     return builds / STATE_FOLDER / "toolchain.json"
