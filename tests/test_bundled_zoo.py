@@ -9,7 +9,7 @@ def percent(cell):
     return float(cell.removesuffix("%"))
 
 
-@pytest.mark.reference
+@pytest.mark.slow
 def test_resnet50_reaches_its_reference_accuracy_on_imagenet(tmp_path):
     images, calibration = shared("data/imagenet-val-1300"), shared("data/imagenet-train-200")
     nowhere = Zoo(tmp_path, config=None)

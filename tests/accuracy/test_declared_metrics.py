@@ -3,8 +3,8 @@
 import pytest
 
 import toy
-from tpu_bench.compat.precision import _as_metrics
 from tpu_bench.harness.declarations import as_declared
+from tpu_bench.harness.returned import as_metrics
 from tpu_bench.results.owed import Rules
 from tpu_bench.results.record import SHARE, Metric, Record
 from tpu_bench.verdict.comparison import Comparer
@@ -18,7 +18,7 @@ def score(tree, config, args):
 
 
 def row(name, value, **declared):
-    metrics = {name: value} if isinstance(value, Metric) else _as_metrics("mine", {name: value})
+    metrics = {name: value} if isinstance(value, Metric) else as_metrics("mine", {name: value})
     return as_declared(Record("mine", "m", "m", "cpu", "FP32", metrics=metrics), {name: declared} if declared else {})
 
 
