@@ -243,7 +243,8 @@ def test_against_an_outdir_whose_program_was_upgraded_in_place_is_undecided(zoo)
 def test_the_old_side_s_time_is_the_one_that_it_gave(zoo):
     zoo.write("old/m/cpu/times", "5 ms\n" * 3)
     zoo.write("output/m/cpu/times", "5 ms\n30 ms\n10 ms\n")
-    timing = {"command": "head -n 1 times; sed -i 1d times", "metrics": {"time": {"regex": r"(\d+) ms", "unit": "ms"}}}
+    in_turn = "head -n 1 times | tee -a times; sed -i 1d times"  # round and round: a doubtful row is timed again
+    timing = {"command": in_turn, "metrics": {"time": {"regex": r"(\d+) ms", "unit": "ms"}}}
     zoo.case("m", processes=3, commands={"run": [timing]})
     (change,) = zoo.json("run", "m", "--against=old", "--threshold=500%")["comparison"]["changes"]
     assert (change["old"], change["new"]) == (5, 10)
