@@ -8,8 +8,8 @@ import logging
 import os
 import re
 import shlex
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -48,6 +48,16 @@ class InputError(BenchError):
     """A flag, a config or a data file is wrong."""
 
     exit_code = 2
+
+
+@contextmanager
+def locating(where: Location) -> Iterator[None]:
+    """Give a place to an error that has none."""
+    try:
+        yield
+    except BenchError as error:
+        error.where = error.where or where
+        raise
 
 
 def warn(message: str, where: Location | None = None) -> None:

@@ -23,6 +23,7 @@ from tpu_bench.registry import Registry
 from tpu_bench.results.owed import Gate
 from tpu_bench.results.record import LOAD, MEASURED, STATS, Record, shape_text
 from tpu_bench.system.files import data_digest
+from tpu_bench.system.size_names import sizes_text
 from tpu_bench.timing import REPEAT, MeasureArgs, RepeatArgs
 from tpu_bench.tree import Case
 
@@ -304,7 +305,8 @@ class Plan:
 
 def blank_row(case: Case, table: str, name: str, prec: str) -> Record:
     config = case.file.removeprefix(f"{case.presets['root']}/")
-    return Record(table, name, case.name, case.target.name, prec, shape_text(case.shape or ()), config=config)
+    shape = sizes_text(case.sizes) if case.sizes else shape_text(case.shape or ())
+    return Record(table, name, case.name, case.target.name, prec, shape, config=config)
 
 
 def accuracy_row(case: Case, harness: str, variant: str, cores: int) -> Record:

@@ -12,16 +12,24 @@ from tpu_bench.engine.step import StepArgs
 from tpu_bench.plan import Plan
 from tpu_bench.registry import Registry
 from tpu_bench.results.record import MEASURED, Record
+from tpu_bench.tree.model_source import ONNX
 
 
 @dataclass(frozen=True)
 class Model:
     """A portable case's model, as the steps that all backends share leave it."""
 
-    onnx: Path  # FP32, with every input's shape fixed, unless the case has `dynamic_axes`
+    onnx: Path  # with every input's shape fixed, unless the case has `dynamic_axes`
     facts: Path  # JSON: its inputs, and its operation count
     calibration: Path | None  # a database, if INT8 is wanted
     samples: Path | None = None  # one batch of the case's data
+    format: str = ONNX  # one of the backend's `formats`
+    precision: str = "FP32"  # another only for a backend that `runs_as_given`
+
+    @property
+    def file(self) -> Path:
+        """In any format. The field has its name from 0.1.0."""
+        return self.onnx
 
     @property
     def feed_files(self) -> list[Path]:
@@ -65,6 +73,12 @@ class Finding(NamedTuple):
 class Backend(ABC):
     """A backend's methods run during planning, so they add Steps and import no runtime."""
 
+    formats: tuple[str, ...] = (ONNX,)  # that it takes
+
+    def runs_as_given(self, plan: Plan, prec: str) -> bool:
+        """Whether it takes a model that has this precision already, in place of building that from FP32."""
+        return False
+
     @abstractmethod
     def supports(self, plan: Plan, prec: str) -> bool:
         """Whether the target really computes in this precision."""
@@ -82,6 +96,10 @@ class Backend(ABC):
     def diagnose(self) -> list[Finding]: ...
 
 
+_IN_FOLDERS = ("onnxruntime", "openvino", "iree", "sophgo", "command")
+_NATIVE = {"torch": "EAGER", "torch-compile": "COMPILED", "xla": "XLA", "litert": "LITE_RT"}
 BACKENDS: Registry[Backend] = Registry(
-    "backend", {name: f"{__name__}.{name}:BACKEND" for name in ("onnxruntime", "openvino", "iree", "sophgo", "command")}
+    "backend",
+    {name: f"{__name__}.{name}:BACKEND" for name in _IN_FOLDERS}
+    | {x: f"{__name__}.native:{y}" for x, y in _NATIVE.items()},
 )

@@ -33,5 +33,4 @@ def as_arrays(tensor: Tensor, value: Any, batch_size: int) -> dict[str, NDArray[
             return {f"{name}[{index}]": np.asarray(each) for index, each in enumerate(value)}
         return {name: np.fromiter(value, object, len(value))}
     array = np.asarray(value)
-    is_quantised = (tensor.scale, tensor.zero_point) != (1, 0)
-    return {name: (array.astype(np.float32) - tensor.zero_point) * tensor.scale if is_quantised else array}
+    return {name: (array.astype(np.float32) - tensor.zero_point) * tensor.scale if tensor.is_quantised else array}

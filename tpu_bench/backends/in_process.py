@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,13 @@ from tpu_bench.data.layout import database_files
 from tpu_bench.engine.needs import Need
 from tpu_bench.engine.step import ALL_CORES, call
 from tpu_bench.errors import InputError, install_line
-from tpu_bench.models import runtime_file
+from tpu_bench.models import runtime_file, weights_file
 from tpu_bench.plan import Plan, installed_version, versions
 from tpu_bench.results.record import Record
 from tpu_bench.results.sampling import DEFAULT_BUDGET
 from tpu_bench.system import machine
 from tpu_bench.timing import TIME_SESSION, TimeSessionArgs
+from tpu_bench.tree.model_source import JAX, TORCH
 
 # Each of these installs the folder `onnxruntime`, over whichever other one is there.
 ONNX_RUNTIME_BUILDS = tuple(f"onnxruntime{end}" for end in ("", "-gpu", "-openvino", "-rocm", "-migraphx", "-qnn"))
@@ -28,6 +30,10 @@ def runtime(*packages: str) -> str:
     """Every build is quantised or checked by ONNX Runtime, so that counts too."""
     software = versions(*packages, "onnx", *filter(installed_version, ONNX_RUNTIME_BUILDS))
     return software and f"{software} on {machine.processor_name()}"
+
+
+def for_model(session: Mapping[str, Any], model: Model) -> dict[str, Any]:
+    return {**session, **({} if model.precision == "FP32" else {"is_as_given": True})}
 
 
 class InProcessBackend(Backend):
@@ -62,16 +68,19 @@ class InProcessBackend(Backend):
 
     def add_build(self, plan: Plan, model: Model, variant: Variant, function: str, *more_outputs: Path) -> None:
         """Add a step that calls `function` with BuildArgs, to convert or quantise the graph and run it once."""
-        calibration = model.calibration if variant.prec == "INT8" else None
-        args = BuildArgs(variant.prec, self.session(plan), model.onnx, model.facts, calibration, variant.artifact)
+        calibration = model.calibration if variant.prec == "INT8" != model.precision else None
+        args = BuildArgs(
+            variant.prec, for_model(self.session(plan), model), model.file, model.facts, calibration, variant.artifact
+        )
         plan.add_build(
             f"build-{variant.prec}",
             call(function, args),
-            inputs=[model.onnx, *model.feed_files, *(database_files(calibration) if calibration else [])],
+            inputs=[model.file, *model.feed_files, *(database_files(calibration) if calibration else [])],
             outputs=[variant.artifact, *more_outputs],
-            optional_outputs=(str(runtime_file(variant.artifact)),),
+            optional_outputs=(str(runtime_file(variant.artifact)), str(weights_file(variant.artifact))),
             devices=self.devices(plan),
             tools=[self.tool(plan)],
+            **({"cores": ALL_CORES} if model.format in (TORCH, JAX) else {}),  # its compile time is a metric
             **plan.runtime_fields("build_env"),
         )
 
@@ -81,10 +90,10 @@ class InProcessBackend(Backend):
         if usual and "threads" in case:
             message = f"the target's option {self.threads_option} would override `threads`; give only one"
             raise InputError(message, case.where("threads"))
-        session = {**self.session(plan), "artifact": variant.artifact}
+        session = {**for_model(self.session(plan), model), "artifact": variant.artifact}
         for threads in case.get("threads", [None]):
             args = TimeSessionArgs(
-                blank=replace(blank, details={"threads": str(threads)}) if threads else blank,
+                blank=replace(blank, details={**blank.details, "threads": str(threads)}) if threads else blank,
                 session={**session, "threads": int(usual) if usual.isdecimal() else threads},
                 facts=model.facts,
                 peak_tops=case.target.tops.get(variant.prec),

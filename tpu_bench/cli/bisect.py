@@ -12,9 +12,9 @@ from tpu_bench.cli import flags
 from tpu_bench.cli.output import print_json, print_notes
 from tpu_bench.cli.stage import supervising
 from tpu_bench.errors import InputError, Location
+from tpu_bench.models.environments import made
 from tpu_bench.pipeline.bisect.candidates import Candidates, Commits, Releases
 from tpu_bench.pipeline.bisect.search import Found, bisect
-from tpu_bench.pipeline.toolchains.making import made
 from tpu_bench.report.terminal import printable
 from tpu_bench.results.run import KEPT_STAGES
 from tpu_bench.system.redaction import redact

@@ -9,14 +9,16 @@ from tpu_bench.backends import BACKENDS
 from tpu_bench.cli import flags
 from tpu_bench.cli.diagnostics import has_warned
 from tpu_bench.cli.output import broken_lines, print_json, report_broken
-from tpu_bench.errors import InputError, counted
+from tpu_bench.errors import BenchError, InputError, counted
 from tpu_bench.pipeline.accepted.acceptance_file import read_acceptances
+from tpu_bench.pipeline.model_check import check_models
 from tpu_bench.stages import check_case
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_selection_flags(parser)
     parser.add_argument("--strict", action="store_true", help="fail on a warning too, such as one of a misspelt key")
+    parser.add_argument("--quick", action="store_true", help="read only the configs, and open no model")
     flags.add_json_flag(parser)
 
 
@@ -44,8 +46,10 @@ def main(args: argparse.Namespace) -> int:
     for case in selected.cases:
         try:
             check_case(case)
-        except InputError as error:
-            broken.setdefault(case.file, error)
+            if not args.quick:
+                check_models(case)
+        except BenchError as error:
+            broken.setdefault(case.file, InputError(error.message, error.where))
     checked = len({case.file for case in selected.cases} | broken.keys())
     if args.json:
         print_json({"checked": checked, "broken": list(broken), "errors": broken_lines(broken)})

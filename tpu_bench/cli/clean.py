@@ -13,11 +13,11 @@ from tpu_bench.cli.output import report_broken
 from tpu_bench.data.layout import REFERENCES
 from tpu_bench.engine.lock import locked_outdir
 from tpu_bench.errors import InputError, note, short_path, size_text
+from tpu_bench.models import environments
 from tpu_bench.pipeline import values
 from tpu_bench.pipeline.bisect import BISECTIONS
 from tpu_bench.pipeline.clean import data_folders, old_runs, workdirs
 from tpu_bench.pipeline.kept import store_of, unneeded_builds
-from tpu_bench.pipeline.toolchains import making
 from tpu_bench.results.history import History
 from tpu_bench.system.files import STATE_FOLDER, folder_size
 from tpu_bench.tree import Selection, toolchains
@@ -66,7 +66,7 @@ def main(args: argparse.Namespace) -> int:
         folders += [store_of(zoo.outdir)] if args.kept_builds else []
         total = sum(_delete(folder, args.dry_run) for folder in folders if folder.is_dir() and not folder.is_symlink())
         total += 0 if args.kept_builds else _free_kept_builds(options.history(), args.dry_run)
-    total += sum(_delete_environment(folder, args.dry_run) for folder in making.environments() if args.toolchains)
+    total += sum(_delete_environment(folder, args.dry_run) for folder in environments.environments() if args.toolchains)
     print(f"{'would free' if args.dry_run else 'freed'} {size_text(total)}")
     return report_broken(selected.broken if selected else {})
 
@@ -91,7 +91,7 @@ def _free_kept_builds(history: History, dry_run: bool) -> int:
 
 def _delete_environment(folder: Path, dry_run: bool) -> int:
     try:
-        with making.locked(folder, "in-use", fcntl.LOCK_EX | fcntl.LOCK_NB):
+        with environments.locked(folder, "in-use", fcntl.LOCK_EX | fcntl.LOCK_NB):
             return _delete(folder, dry_run)
     except BlockingIOError:
         note(f"keeping {short_path(folder)}: it is in use")

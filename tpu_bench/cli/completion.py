@@ -19,7 +19,7 @@ _PREAMBLE = {
 _BY_METAVAR: dict[Any, Any] = {
     "MODEL": dict.fromkeys(_PREAMBLE, "_tpu_bench_models"),
     **dict.fromkeys(("DIR", "OTHER_OUTDIR"), shtab.DIRECTORY),
-    **dict.fromkeys(("FILE", "CSV", "LIST", "RUN", "OLD", "NEW", "DIR | MODEL.onnx"), shtab.FILE),
+    **dict.fromkeys(("FILE", "CSV", "LIST", "RUN", "OLD", "NEW", "DIR | MODEL"), shtab.FILE),
 }
 
 

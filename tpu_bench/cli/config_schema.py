@@ -19,6 +19,7 @@ from tpu_bench.tree.targets import Targets
 def config_schema() -> Schema:
     """Any other key is a user's variable, so only the options inside ours can be found misspelt."""
     known = {name: key.check for name, key in keys.KEYS.items()} | key_checks() | {"commands": COMMANDS}
+    known["model"] = keys.PORTABLE["model"].check
     schemas = {name: schema_of(check) for name, check in known.items()}
     schemas |= {
         "input": _chosen_by("preprocess", {x: input_check(PREPROCESSORS.get(x)) for x in PREPROCESSORS.names()}),
@@ -44,7 +45,7 @@ def config_schema() -> Schema:
 
 
 def _meaning(name: str) -> str:
-    meanings = dict.fromkeys(table[name].meaning for table in (keys.LOAD, keys.KEYS) if name in table)
+    meanings = dict.fromkeys(table[name].meaning for table in (keys.LOAD, keys.PORTABLE, keys.KEYS) if name in table)
     return re.sub(r"\[([^\]]+)\]\([^)]+\)", r"\1", " ".join(meanings))
 
 

@@ -17,8 +17,8 @@ from tpu_bench.cli import flags
 from tpu_bench.cli.output import print_json
 from tpu_bench.engine.watching import strace
 from tpu_bench.errors import InputError, counted, size_text
+from tpu_bench.models import environments
 from tpu_bench.pipeline.kept import store_of
-from tpu_bench.pipeline.toolchains import making
 from tpu_bench.pipeline.toolchains.contents import contents_of
 from tpu_bench.report.terminal import aligned
 from tpu_bench.system import machine
@@ -79,12 +79,12 @@ def _writable(subject: str, folder: Path) -> Finding:
 
 def _toolchains(zoo: Zoo) -> Iterator[Finding]:
     """None is made for this."""
-    unnamed = set(making.environments())
+    unnamed = set(environments.environments())
     for name in zoo.toolchain_names:
         try:
             folder = (toolchain := zoo.toolchain_named(name)).folder
             unnamed -= {folder}
-            if folder and not making.is_made(folder):
+            if folder and not environments.is_made(folder):
                 yield Finding(f"toolchain {name}", True, f"{', '.join(toolchain.pip)}; it is made when first used")
                 continue
             facts = contents_of(toolchain).facts
@@ -95,7 +95,9 @@ def _toolchains(zoo: Zoo) -> Iterator[Finding]:
             yield Finding(f"toolchain {name}", False, error.message)
     for folder in sorted(unnamed):
         yield Finding(
-            "other toolchain", True, f"{making.requirements_in(folder)}; {folder} ({size_text(folder_size(folder))})"
+            "other toolchain",
+            True,
+            f"{environments.requirements_in(folder)}; {folder} ({size_text(folder_size(folder))})",
         )
     if (store := store_of(zoo.outdir)).is_dir():
         yield Finding("kept builds", True, f"{store} ({size_text(folder_size(store))})")

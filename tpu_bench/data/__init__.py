@@ -30,6 +30,15 @@ class DownloadArgs(StepArgs, omit_defaults=True):
     tag: str = ""
 
 
+SNAPSHOT_LISTING = "files.json"  # beside a snapshot's folder, and written last: each file's digest
+
+
+class SnapshotArgs(StepArgs):
+    folder: Path
+    repository: str
+    revision: str
+
+
 class PrepareArgs(StepArgs):
     folder: Path
     location: Path

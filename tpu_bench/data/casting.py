@@ -27,7 +27,7 @@ def as_input(values: NDArray[Any], tensor: Tensor, are_pixels: bool = False) -> 
     if dtype.kind not in "iu" or values.dtype == dtype or not values.size:
         return values.astype(dtype, copy=False)
     limits = np.iinfo(tensor.dtype)
-    if (tensor.scale, tensor.zero_point) == (1, 0):
+    if not tensor.is_quantised:
         values = values * 255 if are_pixels and limits.max >= 255 else values
         _refuse_loss(values, tensor, limits.min, limits.max)
     if values.dtype.kind == "f":

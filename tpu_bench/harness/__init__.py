@@ -35,19 +35,22 @@ class ScoredData(StepArgs):
     database: Path | None  # with none, noise
     smoke: bool
     limit: int | None
+    noise_like: Path | None = None  # the facts of the FP32 model, whose noise a model of another precision gets too
 
     @property
     def files(self) -> list[Path]:
         databases = filter(None, [self.database, self.model.calibration])
-        return [self.model.onnx, self.model.facts, *(file for folder in databases for file in database_files(folder))]
+        own = filter(None, [self.model.file, self.model.facts, self.noise_like])
+        return [*own, *(file for folder in databases for file in database_files(folder))]
 
 
 class ReferenceArgs(StepArgs):
     data: ScoredData
     store: Path
-    runtime: str  # tells one build of ONNX Runtime from another
+    runtime: str  # tells one build of it from another
     renew: bool
     listing: Path  # it gets the files that hold these samples' references
+    opener: str  # the Session of the format's own runtime
 
 
 class ScoreArgs(MeasureArgs):

@@ -14,7 +14,15 @@ from tpu_bench.backends.conversions import as_arrays
 from tpu_bench.data.casting import is_text
 from tpu_bench.data.database import Sample
 from tpu_bench.errors import InputError
-from tpu_bench.models.session import Arrays, Session, Tensor
+from tpu_bench.models.session import OPEN, Arrays, Session, Tensor
+
+
+def _as_stated(tensor: Tensor, stated: Tensor) -> Tensor:
+    """A runtime may leave the batch size open, which the case has fixed."""
+    shape = list(tensor.shape)
+    if (axis := stated.batch_axis) is not None and shape[axis : axis + 1] == [OPEN]:
+        shape[axis] = stated.shape[axis]
+    return tensor._replace(name=stated.name, shape=tuple(shape), batch_axis=axis)
 
 
 class BatchRunner:
@@ -23,7 +31,7 @@ class BatchRunner:
     def __init__(self, session: Session, first: Sample, case_inputs: Sequence[Tensor]) -> None:
         """A runtime knows its inputs' types and which sizes are open, but not the batch axes or `input_values`."""
         pairs = zip(session.inputs, case_inputs, strict=True)
-        inputs = [tensor._replace(name=stated.name, batch_axis=stated.batch_axis) for tensor, stated in pairs]
+        inputs = [_as_stated(tensor, stated) for tensor, stated in pairs]
         self._session, self.batcher = session, Batcher(first, inputs, default_feed(case_inputs))
         self.size = self.batcher.size
         self._probed_axes: dict[tuple[str, tuple[int, ...]], int] = {}

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from tpu_bench.backends.batches import Outputs
 from tpu_bench.data.database import Feed
 from tpu_bench.errors import BenchError, Location
-from tpu_bench.system.files import atomic_write
+from tpu_bench.system.files import atomic_write, data_digest, file_digest, read_json
 
 FORMAT_VERSION = 1
 RENEW = "`precision --renew-references`"
@@ -34,9 +35,13 @@ class Reference(NamedTuple):
 
 def model_key(path: Path) -> str:
     """Return a digest of what a graph computes, and at which shapes. A new export of the same graph keeps it."""
+    if path.suffix == ".recipe":
+        return _recipes_key(read_json(path))
+    if path.suffix == ".tflite":
+        return file_digest(path)[:32]
     import onnx
 
-    model, digest = onnx.load(path), hashlib.sha256()
+    model, digest = onnx.load(path, load_external_data=False), hashlib.sha256()
 
     def add(message: Any) -> None:
         for field, value in message.ListFields():
@@ -58,6 +63,19 @@ def model_key(path: Path) -> str:
     for message in (*sorted(model.opset_import, key=lambda each: each.domain), *model.functions, model.graph):
         add(message)
     return digest.hexdigest()[:32]
+
+
+def _recipes_key(recipe: Mapping[str, Any]) -> str:
+    """Neither the zoo's place nor the framework's version is part of it."""
+    source = recipe["source"]
+    content = (
+        [source["hub"], source["revision"]]
+        if "hub" in source
+        else [sorted(recipe["files"].values()), recipe["checksum"]]
+    )
+    function = str(source.get("torch") or source.get("jax") or "").rpartition(":")[2]
+    arguments = {name: os.path.basename(str(each)) for name, each in source.get("args", {}).items()}
+    return data_digest([content, function, arguments, source.get("class"), recipe["inputs"]])[:32]
 
 
 def sample_key(feeds: Sequence[Feed]) -> str:

@@ -21,15 +21,15 @@ from tpu_bench.harness import Answer, ReferenceArgs
 from tpu_bench.harness.batch_runner import BatchRunner
 from tpu_bench.harness.reference_files import RENEW, Reference, model_key, read_reference, sample_key, write_reference
 from tpu_bench.harness.samples import answers_to, choose_samples, locating_errors
+from tpu_bench.models.closeness import TOLERANCE, distance
 from tpu_bench.models.session import Session, Tensor, inputs_in, open_session
 from tpu_bench.system.files import data_digest, file_digest, read_json, text_digest, write_json
 
 WITNESS = "witness.npz"  # one batch with its inputs, which a runtime must reproduce before it adds references
-_TOLERANCE = 1e-3  # of an output's length. Processors and releases differ by far less.
 
 
 def keep_references(args: ReferenceArgs) -> None:
-    folder = args.store / model_key(args.data.model.onnx)
+    folder = args.store / model_key(args.data.model.file)
     samples, digests, dataset, _ = choose_samples(args.data)
     defaults = default_feed(inputs_in(args.data.model.facts))
     files: list[Path] = []
@@ -64,9 +64,8 @@ def _build_of(args: ReferenceArgs) -> str:
 
 def _add(first: Sample, others: Iterable[Sample], source: str, folder: Path, args: ReferenceArgs) -> None:
     """The new files move in only once all are made, so a step that fails or is killed changes nothing."""
-    opener = "tpu_bench.runtimes.onnxruntime.session:Session"
-    model = open_session({"open": opener, "artifact": str(args.data.model.onnx)})
-    origin, build = f"onnxruntime {model.tools['onnxruntime']} on {datetime.date.today()}", _build_of(args)
+    model = open_session({"open": args.opener, "artifact": str(args.data.model.file)})
+    origin, build = f"{' '.join(next(iter(model.tools.items())))} on {datetime.date.today()}", _build_of(args)
     inputs = inputs_in(args.data.model.facts)
     defaults = default_feed(inputs)
     partial = folder.with_name(f".partial.{folder.name}")
@@ -102,7 +101,7 @@ def _check_witness(model: Session, inputs: Sequence[Tensor], file: Path) -> None
     # A model that draws random numbers does not even repeat itself.
     if not _are_close(outputs, kept.outputs[0]) and _are_close(outputs, _infer(model, inputs, kept.inputs)):
         message = (
-            f"this ONNX Runtime no longer gives the outputs of {kept.origin}, so it cannot make the references that "
+            f"this runtime no longer gives the outputs of {kept.origin}, so it cannot make the references that "
             f"are missing; if it is the one that is right, run {RENEW}"
         )
         raise BenchError(message, Location(str(file)))
@@ -111,15 +110,10 @@ def _check_witness(model: Session, inputs: Sequence[Tensor], file: Path) -> None
 def _are_close(ours: Outputs, theirs: Outputs) -> bool:
     if [array.size for array in ours.values()] != [array.size for array in theirs.values()]:
         return False
-    for a, b in ((a.ravel(), b.ravel()) for a, b in zip(ours.values(), theirs.values(), strict=True)):
-        if is_text(a) or is_text(b):
-            is_close = np.array_equal(a.astype(str), b.astype(str))
-        else:
-            a, b = (np.nan_to_num(each.astype(float), nan=1e30, posinf=1e30, neginf=-1e30) for each in (a, b))
-            is_close = bool(np.linalg.norm(a - b) <= _TOLERANCE * np.linalg.norm(b[np.abs(b) < 1e30]) + 1e-6)
-        if not is_close:
-            return False
-    return True
+    return all(
+        np.array_equal(a.astype(str), b.astype(str)) if is_text(a) or is_text(b) else distance(a, b) <= TOLERANCE
+        for a, b in ((a.ravel(), b.ravel()) for a, b in zip(ours.values(), theirs.values(), strict=True))
+    )
 
 
 def _refuse_nan(outputs: Iterable[Outputs]) -> None:
@@ -128,11 +122,11 @@ def _refuse_nan(outputs: Iterable[Outputs]) -> None:
             raise BenchError(f"the FP32 graph's output {name!r} holds NaN, so it cannot be a reference")
 
 
-def with_references(answers: Iterable[Answer], listing: Path, is_onnxruntime: bool) -> tuple[Iterator[Answer], str]:
+def with_references(answers: Iterable[Answer], listing: Path, runtime: str) -> tuple[Iterator[Answer], str]:
     """Return the answers with their kept outputs, and the row's note on where those came from."""
     listed = read_json(listing)
     note = f"references from {' and '.join(listed['origins'])}"
-    if is_onnxruntime and listed["own"]:
+    if listed["own"] and any(origin.startswith(f"{runtime} ") for origin in listed["origins"]):
         which = "they are" if listed["own"] == len(listed["files"]) else f"{listed['own']} of them are"
         note += f" ({which} this build's own, and cannot show its faults)"
     pairs = zip(answers, listed["files"], strict=True)

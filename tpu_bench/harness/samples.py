@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from tpu_bench.backends.batches import in_batches
 from tpu_bench.data.database import UNNAMED, Database, Sample
 from tpu_bench.data.datasets import evenly_spaced
-from tpu_bench.errors import BenchError, InputError, Location, counted
+from tpu_bench.errors import InputError, Location, counted, locating
 from tpu_bench.harness import Answer, ScoredData
 from tpu_bench.harness.batch_runner import BatchRunner
 from tpu_bench.models.session import Session, Tensor, example_inputs, inputs_in
@@ -32,8 +32,12 @@ def choose_samples(data: ScoredData) -> Chosen:
     facts = data.model.facts
     if not data.database:
         seeds = range(min(NOISE_BATCHES, data.limit or NOISE_BATCHES))
-        noise = (_noise(facts, seed) for seed in seeds)
-        ones = [x.name for x in inputs_in(facts) if x.given is None and "float" not in x.dtype and all(x.shape)]
+        noise = (_noise(facts, data.noise_like or facts, seed) for seed in seeds)
+        ones = [
+            x.name
+            for x in inputs_in(facts)
+            if x.given is None and "float" not in x.dtype and all(x.shape) and not x.is_quantised
+        ]
         fed = "on seeded noise" + f", and one made-up value throughout {', '.join(ones)}" * bool(ones)
         return Chosen(noise, list(map(str, seeds)), {"origin": ""}, [f"{fed}; `input` gives real data"])
     database, calibration = Database(data.database), data.model.calibration
@@ -43,10 +47,14 @@ def choose_samples(data: ScoredData) -> Chosen:
     return Chosen(samples, digests, info, [*notes, *info.get("notes", ())])
 
 
-def _noise(facts: Path, seed: int) -> Sample:
+def _noise(facts: Path, like: Path, seed: int) -> Sample:
     """A whole batch of noise counts as one sample."""
-    inputs = inputs_in(facts)
-    feed = {tensor.name: array for tensor, array in zip(inputs, example_inputs(inputs, seed), strict=True)}
+    inputs, arrays = inputs_in(facts), example_inputs(inputs_in(like), seed)
+    if [tensor.shape for tensor in inputs] != [array.shape for array in arrays]:
+        raise InputError("this model and the FP32 one take different inputs, so their outputs cannot be compared")
+    if {tensor.name for tensor in inputs} == set(names := [tensor.name for tensor in inputs_in(like)]):
+        return Sample(f"noise {seed}", [dict(zip(names, arrays, strict=True))], None)
+    feed = {tensor.name: array for tensor, array in zip(inputs, arrays, strict=True)}
     return Sample(f"noise {seed}", [feed], None)
 
 
@@ -103,10 +111,5 @@ def answers_to(
         yield from map(Answer, batch, outputs)
 
 
-@contextmanager
-def locating_errors(origin: str | Path, sample: Sample) -> Iterator[None]:
-    try:
-        yield
-    except BenchError as error:
-        error.where = error.where or Location(str(Path(origin, sample.name)))
-        raise
+def locating_errors(origin: str | Path, sample: Sample) -> AbstractContextManager[None]:
+    return locating(Location(str(Path(origin, sample.name))))

@@ -27,7 +27,7 @@ def score_variant(args: ScoreArgs) -> None:
         record = replace(record, details={**record.details, "content": data_digest(sorted(digests))[:16]})
     answers = answers_to(samples, dataset["origin"], model, inputs_in(args.data.model.facts))
     if args.kept_references:
-        answers, origin = with_references(answers, args.kept_references, "onnxruntime" in model.tools)
+        answers, origin = with_references(answers, args.kept_references, next(iter(model.tools), ""))
         notes.append(origin)
     record = record.noting(*notes)
     record = score(record, model, args.harness, answers, digests, dataset, args.predictions, args.reference)

@@ -50,7 +50,7 @@ def load_feed(facts: str | Path) -> Feed:
 
     given = [f"{tensor.name} {_given_text(tensor.given)}" for tensor in inputs if tensor.given is not None]
     rest = [(x, arrays[n]) for n, x in enumerate(inputs) if n not in samples and x.given is None and arrays[n].size]
-    noise = [tensor.name for tensor, array in rest if array.dtype.kind == "f"]
+    noise = [tensor.name for tensor, array in rest if array.dtype.kind == "f" or tensor.is_quantised]
     made_up = ", ".join(f"{x.name} = {json.dumps(array.item(0))}" for x, array in rest if x.name not in noise)
     parts = {"samples": about if samples else "", "given": ", ".join(given), "noise": ", ".join(noise)}
     text = "; ".join(f"{kind}: {what}" for kind, what in (parts | {"made up": made_up}).items() if what)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator
 
@@ -13,10 +14,15 @@ from tpu_bench.engine.child import report_input
 from tpu_bench.errors import InputError, Location
 from tpu_bench.models.session import OPEN, Tensor
 
+_LARGE = onnx.checker.MAXIMUM_PROTOBUF - 2**26  # room for the shapes that are added
+_SMALL_TENSOR = 1024  # values; shape inference reads such ones
 
-def load_model(path: str) -> onnx.ModelProto:
+
+def load_model(path: str, is_an_input: bool = True) -> onnx.ModelProto:
+    """The weights of a model that one file cannot hold stay in theirs: see `large_weights.py`."""
     try:
-        _refuse_too_large([path])
+        if os.path.getsize(path) > onnx.checker.MAXIMUM_PROTOBUF:
+            raise ValueError("the format's limit for one file is 2 GiB; save it with external data")
         model = onnx.load(path, format="protobuf", load_external_data=False)
         if not model.graph.output:
             raise ValueError("it holds no graph")
@@ -24,20 +30,22 @@ def load_model(path: str) -> onnx.ModelProto:
         tensors = filter(external_data_helper.uses_external_data, all_tensors(model))
         files = {os.path.join(folder, external_data_helper.ExternalDataInfo(tensor).location) for tensor in tensors}
         for file in files:
-            report_input(file)
+            if os.path.relpath(file, folder or ".").startswith(f"..{os.sep}"):
+                raise ValueError(f"its weights {file} lie outside its folder")
+            if is_an_input:
+                report_input(file)
             if os.path.islink(file) or os.stat(file).st_nlink > 1:
                 raise ValueError(f"onnx reads no weights through a link, as {file} is; copy the folder with `cp -rL`")
-        _refuse_too_large([path, *files])
-        external_data_helper.load_external_data_for_model(model, folder)
+        is_large = sum(map(os.path.getsize, [path, *files])) > _LARGE
+        for tensor in filter(external_data_helper.uses_external_data, all_tensors(model)):
+            if not is_large or math.prod(tensor.dims) <= _SMALL_TENSOR:
+                external_data_helper.load_external_data_for_tensor(tensor, folder)
+                tensor.data_location = onnx.TensorProto.DEFAULT
+                del tensor.external_data[:]
     except Exception as error:  # protobuf, onnx and the file system each have their own
         cause = "it is a Git LFS pointer; run `git lfs pull`" if _is_lfs_pointer(path) else error
         raise InputError(f"cannot be read as an ONNX model: {cause}", Location(path)) from error
     return model
-
-
-def _refuse_too_large(files: list[str]) -> None:
-    if sum(map(os.path.getsize, files)) > onnx.checker.MAXIMUM_PROTOBUF:
-        raise ValueError("with its weights it is larger than the limit of 2 GiB")
 
 
 def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:

@@ -30,11 +30,13 @@ def count_gops(model: onnx.ModelProto) -> float | None:
 
 def _multiply_accumulates(node: onnx.NodeProto, shapes: dict[str, list[int]]) -> int:
     match node.op_type:
-        case "Conv":
+        case "Conv" | "ConvInteger":
             return math.prod(shapes[node.output[0]]) * math.prod(shapes[node.input[1]][1:])
         case "ConvTranspose":
             return math.prod(shapes[node.input[0]]) * math.prod(shapes[node.input[1]][1:])
-        case "MatMul":
+        case "QLinearConv":
+            return math.prod(shapes[node.output[0]]) * math.prod(shapes[node.input[3]][1:])
+        case "MatMul" | "MatMulInteger" | "QLinearMatMul":
             return math.prod(shapes[node.output[0]]) * shapes[node.input[0]][-1]
         case "Gemm":
             return math.prod(shapes[node.input[0]]) * shapes[node.output[0]][1]

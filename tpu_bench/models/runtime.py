@@ -26,6 +26,7 @@ class Runtime(msgspec.Struct):
     commit: str = ""
     folders: dict[str, str] = {}  # its toolchain's, by their digests: it may read any file in them
     version: Literal[1] = 1
+    compile_seconds: float | None = None  # at the build, if the runtime compiles a model as it loads or first runs it
 
     @property
     def identity(self) -> str:

@@ -57,13 +57,16 @@ def toolchains_interpreter() -> Interpreter:
 
 
 class RuntimeProcess:
-    def __init__(self, interpreter: Interpreter, role: str = "the runtime's process") -> None:
+    def __init__(self, interpreter: Interpreter, role: str = "the runtime's process", is_quiet: bool = False) -> None:
+        """Outside a step there is no log for what it prints, so it `is_quiet`."""
         self.interpreter, self._role = interpreter, role
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
                 [interpreter.python, "-c", _START, tpu_bench.__file__, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
+                stdout=subprocess.DEVNULL if is_quiet else None,
+                stderr=subprocess.DEVNULL if is_quiet else None,
                 env=interpreter.environment | {grants.THREADS_VARIABLE: str(grants.default_threads())},
             )
         self._connection = Connection(ours.detach())
@@ -114,6 +117,7 @@ def _close(connection: Connection, process: subprocess.Popen[bytes]) -> None:
 class RemoteSession(Session):
     def __init__(self, process: RuntimeProcess, description: Mapping[str, Any]) -> None:
         self.process, arguments = process, dict(description)
+        self.is_as_given = arguments.pop("is_as_given", False)
         about = process.ask("open", arguments.pop("open"), arguments)
         self.inputs, self.outputs = (
             [Tensor(name, tuple(shape), *rest) for name, shape, *rest in about[side]] for side in ("inputs", "outputs")
@@ -122,7 +126,7 @@ class RemoteSession(Session):
         self.load_milliseconds: float = about["milliseconds"]
 
     def infer(self, arrays: Arrays) -> Arrays:
-        outputs, self.notes = self.process.ask("infer", list(arrays))
+        outputs, self.notes, self.compile_seconds = self.process.ask("infer", list(arrays))
         return list(outputs)
 
     def precisions(self) -> Counter[str]:

@@ -20,6 +20,7 @@ def try_out(description: Mapping[str, Any], facts: Path, prec: str, artifact: Pa
     session = RemoteSession(RuntimeProcess(toolchains_interpreter()), description)
     runtime = runtime_of(session)
     prove_it_runs(session, facts, prec)
+    runtime.compile_seconds = session.compile_seconds
     session.process.runtime_files()  # the inference may have loaded more
     session.process.close()
     write_json(runtime_file(artifact), msgspec.to_builtins(runtime))

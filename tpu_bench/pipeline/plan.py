@@ -77,7 +77,9 @@ def plan_work(stage: str, selected: Selected, options: Options, may_be_empty: bo
             break
     passed_over = f"passed over {counted(len(idle), 'case')} {_WHY_IDLE[stage]}"
     if not (work.steps or work.broken or may_be_empty or any(plan.skipped for plan in work.plans)):
-        raise NothingToDo(f"nothing to do: {passed_over if idle else 'the target supports none of the precisions'}")
+        raise NothingToDo(
+            f"nothing to do: {passed_over if idle else 'the target supports none of the models or precisions'}"
+        )
     if idle:
         note(passed_over)
     for plan in (plan for plan in idle if any(not gate.is_shared for gate in plan.gates)):

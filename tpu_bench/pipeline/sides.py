@@ -15,13 +15,13 @@ from tpu_bench.engine.execution import execute
 from tpu_bench.engine.site import Site
 from tpu_bench.engine.step import Outcome, Step
 from tpu_bench.errors import InputError, Location, short_path, suggestion, warn
+from tpu_bench.models.environments import made
 from tpu_bench.pipeline.cluster import check_workers
 from tpu_bench.pipeline.execute import Stop
 from tpu_bench.pipeline.options import Options
 from tpu_bench.pipeline.plan import Work, plan_work
 from tpu_bench.pipeline.toolchains.contents import contents_of
 from tpu_bench.pipeline.toolchains.last_used import last_used, note_file, note_use
-from tpu_bench.pipeline.toolchains.making import made
 from tpu_bench.plan import ToolchainContents
 from tpu_bench.results.history import ACCEPTED, LATEST, PREVIOUS
 from tpu_bench.results.run import RUN_FILE

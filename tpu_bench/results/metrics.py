@@ -53,10 +53,12 @@ TIMINGS = {
 # What a build costs. A command may have a metric of its own by one of these names, in any unit.
 COSTS = {
     **dict.fromkeys(("load_time", "first_inference"), Definition("ms", LOWER)),
-    "build_time": Definition("s", LOWER),
+    **dict.fromkeys(("build_time", "compile_time"), Definition("s", LOWER)),
     **dict.fromkeys(("build_memory", "artifact_size"), Definition("MiB", LOWER)),
 }
-_OF_STATS = TIMINGS | COSTS
+# A language model's. It follows from the time, which is judged. A command's own of this name is `declared`.
+TOKEN_RATE = "token_rate"
+_OF_STATS = TIMINGS | COSTS | {TOKEN_RATE: Definition("tokens/s", HIGHER)}
 _LOAD_TESTS = {
     "max_load": Definition("", HIGHER, judged=True),
     "success_rate": Definition(SHARE, HIGHER, judged=True),

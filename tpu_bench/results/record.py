@@ -19,6 +19,7 @@ from tpu_bench.results.metrics import SHARE as SHARE
 from tpu_bench.results.metrics import STATS as STATS
 from tpu_bench.results.metrics import Metric as Metric
 from tpu_bench.system.files import read_json, write_json
+from tpu_bench.system.size_names import BATCH
 
 RECORDS_VERSION = 1
 MEASURED, SIMULATED, ESTIMATED = "measured", "simulated", "estimated"
@@ -124,8 +125,13 @@ class Record:
 
     @property
     def batch(self) -> int | None:
-        """The first size of the first input."""
-        return int(self.shape.partition(":")[0].partition("x")[0] or 0) or None
+        """The first size of the first input, unless the sizes have names."""
+        return self.sizes.get(BATCH) or int(self.shape.partition(":")[0].partition("x")[0] or 0) or None
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Empty unless the case gives them by name."""
+        return {name: int(size) for name, size in re.findall(r"(\w+)=([0-9]+)", self.shape)}
 
     @property
     def threads(self) -> str:

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tpu_bench.results.metrics import definition
+from tpu_bench.results.metrics import TOKEN_RATE, definition
 from tpu_bench.results.record import Metric, Record
 from tpu_bench.results.statistics import mean_interval, percentile
 
@@ -17,7 +17,7 @@ FEWEST_PROCESSES, WANTED_PROCESSES, MOST_PROCESSES = 3, 5, 50
 _OUTLIER, _MANY_OUTLIERS = 1.5, 0.1
 _MACHINE_SWING = 1.1
 # These are a row's mean time multiplied by a constant, or a constant over it.
-_INVERSE_TO_TIME = ("throughput", "mac_utilization", "ddr_utilization")
+_INVERSE_TO_TIME = ("throughput", TOKEN_RATE, "mac_utilization", "ddr_utilization")
 
 
 def is_enough(repeats: Sequence[float], seconds: float, budget: float) -> bool:

@@ -10,8 +10,10 @@ from dataclasses import replace
 from functools import cache
 
 from tpu_bench.errors import InputError, Location
+from tpu_bench.results.metrics import TOKEN_RATE
 from tpu_bench.results.record import SHARE, Metric, Record
 from tpu_bench.system.files import GIB
+from tpu_bench.system.size_names import SEQUENCE, phase
 
 _STATISTICS: dict[str, Callable[[Sequence[float]], float]] = {
     "first": lambda values: values[0],
@@ -69,11 +71,13 @@ def with_timing(
     record: Record, milliseconds: float, samples: Sequence[float], batch: int | None, metrics: Mapping[str, Metric]
 ) -> Record:
     """Return a row of `stats.csv` for one process's mean time, with all that follows from it."""
+    tokens = (batch or 1) * record.sizes[SEQUENCE] if phase(record.sizes) else 0
     metrics = {
         **record.metrics,
         "time": Metric(milliseconds, "ms"),
         **{f"p{percent}": Metric(percentile(samples, percent), "ms") for percent in (50, 90, 99)},
         "throughput": Metric(1000 * batch / milliseconds if batch else None, "samples/s"),
+        **({TOKEN_RATE: Metric(1000 * tokens / milliseconds, "tokens/s")} if tokens else {}),
         "batch": Metric(batch),
         **metrics,
     }

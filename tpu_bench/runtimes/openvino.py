@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from tpu_bench.runtimes.devices import numbered_device
 from tpu_bench.runtimes.session import OPEN, Arrays, Tensor
 
 _PRECISION_NOTE = "tpu_bench_precision"  # the float variants differ only in how they are to be compiled
-_HINTS = {"FP32": "f32", "FP16": "f16", "BF16": "bf16", "INT8": "f32"}
+_SCALES_NOTE = "tpu_bench_scales"  # JSON: of the quantised inputs and outputs of a `.tflite` file
+_HINTS = {"FP16": "f16", "BF16": "bf16"}
 _PRECISIONS = {"f32": "FP32", "f16": "FP16", "bf16": "BF16", "i8": "INT8", "u8": "INT8"}
 _COMPUTE_OPS = ("convolution", "deconvolution", "fullyconnected", "matmul", "gemm", "rnnseq", "rnncell")
 
@@ -28,12 +30,13 @@ class Session(session.Session):
         core, device = openvino.Core(), numbered_device(device, granted_device())
         model = core.read_model(artifact)
         # By default, OpenVINO runs an FP32 model in BF16 or FP16 wherever the hardware has those.
-        hint = _HINTS[model.get_rt_info(_PRECISION_NOTE).astype(str)]
+        hint = _HINTS.get(model.get_rt_info(_PRECISION_NOTE).astype(str), "f32")
         settings: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": hint}
         if device == "CPU":
             settings["INFERENCE_NUM_THREADS"] = threads or default_threads()
         # Compiling renames a port after the idle operators that it removes beside it.
-        self.inputs, self.outputs = list(map(_tensor, model.inputs)), list(map(_tensor, model.outputs))
+        scales = json.loads(model.get_rt_info(_SCALES_NOTE).astype(str)) if model.has_rt_info(_SCALES_NOTE) else {}
+        self.inputs, self.outputs = ([_tensor(x, scales) for x in side] for side in (model.inputs, model.outputs))
         self._model = core.compile_model(model, device, settings | dict(properties))
         if "NUM_STREAMS" in self._model.get_property("SUPPORTED_PROPERTIES") and self._streams() > 1:
             raise BenchError("these options split the device into streams, and a timing would use only one of them")
@@ -64,8 +67,20 @@ class Session(session.Session):
         return Counter(_PRECISIONS[name] for each in types if (name := each.astype(str).lower()) in _PRECISIONS)
 
 
-def convert(source: str, destination: str, prec: str, inputs: list[str], outputs: list[str]) -> None:
+def convert(
+    source: str,
+    destination: str,
+    prec: str,
+    inputs: list[str],
+    outputs: list[str],
+    scales: Mapping[str, Any] = {},
+    shapes: Sequence[Sequence[int]] = (),
+) -> None:
     model = openvino.Core().read_model(source)
+    if shapes:
+        model.reshape({place: list(shape) for place, shape in enumerate(shapes)})
+    if scales:
+        model.set_rt_info(json.dumps(scales), _SCALES_NOTE)
     # An input or an output also gets the names of the idle operators that OpenVINO removes beside it.
     for port, name in zip((*model.inputs, *model.outputs), (*inputs, *outputs), strict=True):
         port.get_tensor().set_names({name})
@@ -73,7 +88,8 @@ def convert(source: str, destination: str, prec: str, inputs: list[str], outputs
     openvino.save_model(model, destination, compress_to_fp16=False)
 
 
-def _tensor(port: Any) -> Tensor:
+def _tensor(port: Any, scales: Mapping[str, Any]) -> Tensor:
     shape = port.get_partial_shape()
     sizes = tuple(size.get_length() if size.is_static else OPEN for size in shape) if shape.rank.is_static else ()
-    return Tensor(port.get_any_name(), sizes, str(port.get_element_type().to_dtype()))
+    name = port.get_any_name()
+    return Tensor(name, sizes, str(port.get_element_type().to_dtype()), *scales.get(name, ()))

@@ -47,11 +47,12 @@ class Server:
             "inputs": model.inputs,
             "outputs": model.outputs,
         }
+        model.verify()
         return about | {"tools": dict(model.tools), "commit": model.commit, "notes": model.notes}
 
-    def infer(self, arrays: Arrays) -> tuple[Arrays, object]:
+    def infer(self, arrays: Arrays) -> tuple[Arrays, object, float | None]:
         """The notes may grow with the first inference."""
-        return list(self.session.infer(arrays)), self.session.notes
+        return list(self.session.infer(arrays)), self.session.notes, self.session.compile_seconds
 
     def precisions(self) -> dict[str, int]:
         return self.session.precisions()

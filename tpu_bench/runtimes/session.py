@@ -24,6 +24,10 @@ class Tensor(NamedTuple):
     batch_axis: int | None = 0  # this and `given` are known only in a case's facts, and not to a Session
     given: Any = None  # its entry in `input_values`
 
+    @property
+    def is_quantised(self) -> bool:
+        return (self.scale, self.zero_point) != (1, 0)
+
 
 class Reading(NamedTuple):
     value: float | None
@@ -38,6 +42,11 @@ class Session(ABC):
     notes: Sequence[str] = ()  # for each row that it measures
     commit: str = ""  # that the runtime was built from
     inferences_in_bind: int = 0
+    compile_seconds: float | None = None  # known after an inference, if it compiles the model itself
+    is_as_given = False  # the user's model has the row's precision already, so the runtime may compute in another
+
+    def verify(self) -> None:  # noqa: B027
+        """Raise if what has been loaded is not what was built. This is no part of the time to load."""
 
     @abstractmethod
     def infer(self, arrays: Arrays) -> Arrays:

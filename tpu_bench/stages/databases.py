@@ -70,7 +70,9 @@ def add_feed(plan: Plan, args: FeedArgs, inputs: list[Path]) -> None:
     tool = plan.software("numpy", *PREPROCESSORS.get(args.options["preprocess"]).packages)
     command = call("tpu_bench.data.feed:write_feed", args)
     fields: dict[str, Any] = {"inputs": inputs, "outputs": [args.destination], "tools": [tool], "in_toolchain": False}
-    step = plan.add("feed", command, watched=bool(python_name(args.options["preprocess"])), **fields)
+    step = plan.add(
+        "feed", command, folder=args.facts.parent, watched=bool(python_name(args.options["preprocess"])), **fields
+    )
     plan.hold_readers(args.facts, until=step)  # a plugin's step may name only the facts, and then load the feed
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tpu_bench.errors import InputError, suggestion
 from tpu_bench.harness import HARNESSES
-from tpu_bench.results.metrics import COSTS, TIMINGS
+from tpu_bench.results.metrics import COSTS, TIMINGS, TOKEN_RATE
 from tpu_bench.results.owed import BOUNDS, Amount, Gate
 from tpu_bench.stages import commands
 from tpu_bench.tree import Case, Kind, checks
@@ -23,7 +23,7 @@ def gates_of(case: Case, stage: str) -> list[Gate]:
     # For a tpu-perf case the root is no group, and a plain value there is a variable.
     if case.kind.is_tpu_perf and (root := case.root_variables.get("expect")) and isinstance(root.data, list):
         entries += checks.list_of(expectation)(case.expand(root), "expect")
-    if not entries:
+    if not entries or (stage == "precision" and case.has_a_past):
         return []
     declared = {each: _declared_metrics(case, each) for each in ("run", "precision")}
     has_accuracy = bool(declared["precision"]) if case.kind is Kind.COMMAND else "harness" in case
@@ -33,7 +33,7 @@ def gates_of(case: Case, stage: str) -> list[Gate]:
         """A metric that we cannot place is looked for in the last stage that the case has, so a typo cannot hide."""
         if declaring := [each for each, metrics in declared.items() if metric in metrics]:
             return declaring
-        if case.kind is Kind.LOAD or metric in TIMINGS or metric in COSTS:
+        if case.kind is Kind.LOAD or metric in (*TIMINGS, *COSTS, TOKEN_RATE):
             return ["run"]
         is_score = not is_own and any(metric in HARNESSES.get(name).metrics for name in HARNESSES.names())
         return ["precision"] if has_accuracy or is_score else ["run"]

@@ -5,34 +5,54 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
-from tpu_bench.backends import BACKENDS, Backend, Model, Variant
+from tpu_bench.backends import Model, Variant
+from tpu_bench.backends.in_process import for_model
 from tpu_bench.compat.harness_steps import add_zoo_harness
-from tpu_bench.errors import note
+from tpu_bench.errors import InputError, note
 from tpu_bench.harness import HARNESSES, table_of
 from tpu_bench.plan import Measurement, Plan, accuracy_row, blank_row
 from tpu_bench.results.record import STATS, UNSUPPORTED, Metric, Record
 from tpu_bench.stages import scoring
 from tpu_bench.stages.databases import calibration_database, scoring_database
 from tpu_bench.stages.model import prepare_model
+from tpu_bench.stages.origins import backend_of, routes, wanted_precisions, why_unsupported
+from tpu_bench.system.size_names import phase
 from tpu_bench.tree import Case
 
 
-def build(plan: Plan) -> tuple[Model, list[Variant]] | None:
-    case = plan.case
-    if unsupported := [prec for prec in _wanted(case) if prec not in _supported(plan)]:
-        note(f"{case.name}: {case.target.name} does not support {', '.join(unsupported)}")
-    if not (precisions := _supported(plan)):
-        return None
-    model = prepare_model(plan, calibrated="INT8" in precisions)
-    return model, _backend(case).build(plan, model, precisions)
+class Built(NamedTuple):
+    model: Model
+    variant: Variant
+
+
+def build(plan: Plan) -> list[Built]:
+    case, supported = plan.case, routes(plan)
+    reasons = {prec: why_unsupported(plan, prec) for prec in wanted_precisions(case) if prec not in supported}
+    lacking = ", ".join(prec for prec, reason in reasons.items() if not reason)
+    for reason in filter(
+        None, dict.fromkeys([*reasons.values(), lacking and f"{case.target.name} does not support {lacking}"])
+    ):
+        note(f"{case.name}: {reason}")
+    built: dict[str, Built] = {}
+    for origin in {route.source.precision: route for route in supported.values()}.values():
+        model = prepare_model(plan, origin, _calibration(plan))
+        precisions = [prec for prec, route in supported.items() if route == origin]
+        built |= {each.prec: Built(model, each) for each in backend_of(case).build(plan, model, precisions)}
+    return [built[prec] for prec in dict.fromkeys([*supported, *built]) if prec in built]
+
+
+def _calibration(plan: Plan) -> Path | None:
+    is_quantised_here = (route := routes(plan).get("INT8")) and route.source.precision == "FP32"
+    return calibration_database(plan) if is_quantised_here else None
 
 
 def lmdb(plan: Plan) -> None:
     if "input" in plan.case:
         scoring_database(plan)
-        if "INT8" in _supported(plan):
-            calibration_database(plan)
+        _calibration(plan)
 
 
 def run(plan: Plan) -> None:
@@ -40,15 +60,14 @@ def run(plan: Plan) -> None:
     if not case.get("time", True):
         return
     blank = partial(_timing_row, case)
-    if built := build(plan):
-        for variant in built[1]:
-            _backend(case).time(plan, built[0], variant, blank(variant.prec))
+    for model, variant in build(plan):
+        backend_of(case).time(plan, model, variant, blank(variant.prec))
     _list_unsupported(plan, blank)
 
 
 def precision(plan: Plan) -> None:
     case = plan.case
-    if "harness" not in case:
+    if not _is_scored(case):
         return
     key = case.get("harness")["type"]
     zoo_has_harnesses = scoring.may_be_the_zoos(case)
@@ -59,11 +78,10 @@ def precision(plan: Plan) -> None:
         return scoring.with_columns(case, row) if may_be_built_in else row
 
     if built := build(plan):
-        inference = _backend(case).inference(plan)
-        model, variants = built
-        has_fp32 = any(variant.prec == "FP32" for variant in variants)
-        packages = scoring.harness_packages(plan, inference) if may_be_built_in else None
-        for prec, artifact in sorted(variants, key=lambda each: each.prec != "FP32"):  # the others are compared with it
+        usual, has_fp32 = backend_of(case).inference(plan), any(each.variant.prec == "FP32" for each in built)
+        packages = scoring.harness_packages(plan, usual) if may_be_built_in else None
+        for model, (prec, artifact) in sorted(built, key=lambda x: x.variant.prec != "FP32"):  # the others need that
+            inference = replace(usual, session=for_model(usual.session, model))
             row = replace(blank(prec), measurement=inference.measurement)
             built_in = scoring.score_args(plan, row, inference, model, artifact, has_fp32) if may_be_built_in else None
             if built_in and packages and not zoo_has_harnesses:
@@ -75,34 +93,31 @@ def precision(plan: Plan) -> None:
 
 
 def rows(stage: str, case: Case) -> list[Record]:
-    """Return the rows that a stage would fill, without reading the case's files."""
-    if stage == "precision" and "harness" in case:
+    """Return the rows that a stage would fill. The case's files may be missing."""
+    try:
+        wanted = wanted_precisions(case)
+    except InputError:
+        wanted = case.get("precisions", ["FP32"])
+    if stage == "precision" and _is_scored(case):
         table = table_of(case.get("harness")["type"])
-        return [accuracy_row(case, table, prec, case.presets["num_core"]) for prec in _wanted(case)]
-    return [_timing_row(case, prec) for prec in _wanted(case) if stage == "run" and case.get("time", True)]
+        return [accuracy_row(case, table, prec, case.presets["num_core"]) for prec in wanted]
+    return [_timing_row(case, prec) for prec in wanted if stage == "run" and case.get("time", True)]
+
+
+def _is_scored(case: Case) -> bool:
+    return "harness" in case and not case.has_a_past
 
 
 def _timing_row(case: Case, prec: str) -> Record:
-    return replace(blank_row(case, STATS, case.name, prec), metrics={"gops": Metric(case.gops, "GOP")})
-
-
-def _backend(case: Case) -> Backend:
-    return BACKENDS.get(case.target.backend, case.target.where)
-
-
-def _wanted(case: Case) -> list[str]:
-    wanted: list[str] = case.get("precisions", ["FP32"])
-    return wanted
-
-
-def _supported(plan: Plan) -> list[str]:
-    return [prec for prec in _wanted(plan.case) if _backend(plan.case).supports(plan, prec)]
+    details = {"phase": which} if (which := phase(case.sizes or {})) else {}
+    return replace(blank_row(case, STATS, case.name, prec), metrics={"gops": Metric(case.gops, "GOP")}, details=details)
 
 
 def _list_unsupported(plan: Plan, blank: Callable[[str], Record]) -> None:
-    for prec in _wanted(plan.case):
-        if prec not in _supported(plan):
-            plan.measurements.append(Measurement(replace(blank(prec), status=UNSUPPORTED)))
+    supported = routes(plan)
+    for prec in (each for each in wanted_precisions(plan.case) if each not in supported):
+        row = replace(blank(prec), status=UNSUPPORTED, note=why_unsupported(plan, prec))
+        plan.measurements.append(Measurement(row))
 
 
 STAGES: dict[str, Callable[[Plan], object]] = {"build": build, "lmdb": lmdb, "run": run, "precision": precision}

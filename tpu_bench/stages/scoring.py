@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+from msgspec import structs
 
 from tpu_bench.backends import Inference, Model
 from tpu_bench.backends.in_process import runtime
+from tpu_bench.backends.native import backend_for
+from tpu_bench.backends.onnxruntime import SESSION
 from tpu_bench.data.layout import REFERENCES
 from tpu_bench.engine.needs import Need
 from tpu_bench.engine.step import ALL_CORES, call
@@ -16,8 +21,11 @@ from tpu_bench.harness.declarations import declarations
 from tpu_bench.plan import Plan, versions
 from tpu_bench.results.record import Metric, Record
 from tpu_bench.stages.databases import input_options, scoring_database
+from tpu_bench.stages.model import prepare_model
+from tpu_bench.stages.origins import Route, route_of, sources_of
 from tpu_bench.system.python_files import python_name
 from tpu_bench.tree import Case, checks
+from tpu_bench.tree.model_source import ONNX
 from tpu_bench.tree.sources import local_path, name_or_file
 
 
@@ -60,33 +68,49 @@ def score_args(
         smoke="input" in case and input_options(case)["source"].get("smoke", False),
         limit=plan.options.limit,
     )
+    original = _original(plan, model) if harness.compares_outputs else None
     return ScoreArgs(
         blank=row,
         session={**inference.session, "artifact": artifact},
         harness=checked,
         declared=declarations(case, is_ours=not others and "metrics" not in harness.options),
-        data=data,
+        data=structs.replace(data, noise_like=original.facts) if original and original != model else data,
         predictions=case.workdir / f"predictions-{row.prec}.json",
         reference=case.workdir / "predictions-FP32.json" if has_fp32 else None,
-        kept_references=_add_references(plan, data) if harness.compares_outputs else None,
+        kept_references=_add_references(plan, structs.replace(data, model=original)) if original else None,
     )
+
+
+def _original(plan: Plan, model: Model) -> Model:
+    """Return the model whose outputs are the references: the FP32 one, if the case has that."""
+    sources = sources_of(plan.case)
+    if (source := sources.get("FP32") or next(iter(sources.values()))).precision == model.precision:
+        return model
+    own = source.format if source.is_a_file or source.precision != "FP32" else ONNX
+    return prepare_model(plan, Route(source, route_of(plan, source).format or own), model.calibration)
 
 
 def _add_references(plan: Plan, data: ScoredData) -> Path:
     """The step only adds what is not kept yet, so running it again renews nothing. A case's variants share it."""
     case, renew = plan.case, plan.options.renew_references
-    tool, listing = plan.find("onnxruntime", runtime), case.workdir / "references.json"
-    args = ReferenceArgs(data, case.data_dir / REFERENCES, str(tool.answer), renew, listing)
+    if data.model.format == ONNX:
+        tool, opener = plan.find("onnxruntime", runtime), SESSION
+        fields: dict[str, Any] = {"env": case.get("run_env", {}), "in_toolchain": False}
+    else:
+        backend = backend_for(data.model.format)
+        tool, opener, fields = backend.tool(plan), backend.opener, plan.runtime_fields("run_env")
+    listing, software = case.workdir / "references.json", str(tool.answer)
+    software += plan.options.toolchain.facts.get("identity", "") if opener != SESSION else ""
+    args = ReferenceArgs(data, case.data_dir / REFERENCES, software, renew, listing, opener)
     plan.add(
         REFERENCES,
         call("tpu_bench.harness.references:keep_references", args),
         inputs=data.files,
         outputs=[listing],
         tools=[tool],
-        env=case.get("run_env", {}),
         cores=ALL_CORES,
         cacheable=not renew,
-        in_toolchain=False,
+        **fields,
     )
     return listing
 

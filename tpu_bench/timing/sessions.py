@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from tpu_bench.engine.child import report_progress
 from tpu_bench.errors import BenchError, short_path
-from tpu_bench.models import batch_in
+from tpu_bench.models import batch_in, runtime_file
 from tpu_bench.models.feed import Feed, load_feed
+from tpu_bench.models.runtime import read_runtime
 from tpu_bench.models.runtime_process import Interpreter
 from tpu_bench.results.paired import is_settled
 from tpu_bench.results.record import STATS, Metric, Opponent, Record, save_records
@@ -106,7 +107,11 @@ class _Timing:
             report_progress(len(timings), args.processes or 0, "processes")
 
         result = pooled(timings)
-        weights = sum(file.stat().st_size for file in kept_builds.files_of(Path(args.session["artifact"]))) / MIB
+        artifact = Path(args.session["artifact"])
+        weights = (
+            self._graph.get("weight_bytes") or sum(x.stat().st_size for x in kept_builds.files_of(artifact))
+        ) / MIB
+        compiling = (built_on := read_runtime(runtime_file(artifact))) and built_on.compile_seconds
         reasons = self._disturbance.reasons(self._threads if args.on_cpu else 1)
         return replace(
             result,
@@ -114,6 +119,7 @@ class _Timing:
                 **result.metrics,
                 "least_traffic": Metric(weights, "MiB"),
                 "artifact_size": Metric(weights, "MiB"),
+                **({"compile_time": Metric(compiling, "s")} if compiling else {}),
             },
             tools={**result.tools, **(yardstick.finish(_BLANK, is_checked=False).tools if yardstick else {})},
             disturbances=[*result.disturbances, *reasons],

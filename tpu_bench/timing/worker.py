@@ -53,7 +53,7 @@ class Worker:
         notes = check_outputs(self._session, self._feed) if is_checked else []
         record = replace(
             with_provenance(record, self._session).noting(*self._feed.notes, *notes),
-            shape=shape_text(array.shape for array in self._feed.arrays),
+            shape=record.shape if record.sizes else shape_text(array.shape for array in self._feed.arrays),
             fed=self._feed.text,
             metrics={**record.metrics, **metrics},
             details={**record.details, "version": next(iter(self._session.tools.values()))},

@@ -8,7 +8,7 @@ import json
 import math
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from tpu_bench.errors import InputError, Location
+from tpu_bench.system.size_names import BATCH, PAST, Sizes, sizes_text
 from tpu_bench.tree import checks, keys, sources
 from tpu_bench.tree.checks import Check
 from tpu_bench.tree.keys import Kind
@@ -99,6 +100,7 @@ class Case(Config):
     data_dir: Path
     plugins: tuple[str, ...]  # the folders of the zoo's `harness` and `dataset` packages
     batch_axes: tuple[int | None, ...] | None = None  # of each input, if `batch_axis` says
+    sizes: Sizes | None = None  # in place of `shape`, if `shapes` gives them by name
 
     @cached_property
     def workdir(self) -> Path:
@@ -114,7 +116,12 @@ class Case(Config):
 
     @property
     def shape_key(self) -> str:
-        return shape_key(self.shape) if self.shape else ""
+        return shape_key(self.shape or self.sizes or ())
+
+    @property
+    def has_a_past(self) -> bool:
+        """No sample fills a language model's cache, so such a Case is only timed."""
+        return bool(self.sizes and self.sizes.get(PAST))
 
     @property
     def label(self) -> str:
@@ -132,7 +139,9 @@ class Case(Config):
         return replace(self, settings=merge(self.settings, settings))
 
 
-def shape_key(shape: Shape) -> str:
+def shape_key(shape: Shape | Sizes) -> str:
+    if not isinstance(shape, tuple):
+        return sizes_text(shape).replace(":", "-")
     return "-".join("x".join(map(str, sizes)) for sizes in shape)
 
 
@@ -143,9 +152,13 @@ def cases_of(
     for swept in _SWEPT_KEYS[kind]:
         _limit_combinations(config, ("shapes", *swept))
     cases = []
-    for shape, operations, axes in _shapes_and_gops(config, kind):
+    for entry, operations, axes in _shapes_and_gops(config, kind):
         presets = {**config.presets, "name": name}
         folder = name
+        shape, sizes = (entry, None) if isinstance(entry, tuple) else (None, entry)
+        if sizes:
+            presets |= {"shape_key": shape_key(sizes), "batch_size": sizes[BATCH]}
+            folder += f"-{presets['shape_key']}"
         if shape:
             presets["shape_key"] = shape_key(shape)
             presets["shape_param"] = ",".join(f"[{','.join(map(str, sizes))}]" for sizes in shape)
@@ -154,7 +167,7 @@ def cases_of(
         workdir = os.path.join(presets["outdir"], _short_enough(folder))
         presets["workdir"] = workdir if kind.is_tpu_perf else os.path.join(workdir, target.name)
         settings = config.file, config.settings, config.root_variables, presets, config.users_variables
-        own = kind, name, target, shape, operations, data_dir, plugins, axes
+        own = kind, name, target, shape, operations, data_dir, plugins, axes, sizes
         case = Case(*(*settings, config.known_targets, *own), toolchain=config.toolchain)
         if not kind.is_tpu_perf and "downloads" in case:
             for key in case.get("downloads").keys() & {"home", *presets, *config.settings}:
@@ -195,7 +208,7 @@ def _count_entries(config: Config, node: Node) -> int:
     return max([1, *(_count_entries(config, value) for value in data.values())]) if isinstance(data, dict) else 1
 
 
-def _shapes_and_gops(config: Config, kind: Kind) -> list[tuple[Shape | None, float | None, Axes | None]]:
+def _shapes_and_gops(config: Config, kind: Kind) -> Sequence[tuple[Shape | Sizes | None, float | None, Axes | None]]:
     shapes, gops = config.get("shapes", [None]), config.get("gops")
     batch_sizes = [] if kind.is_tpu_perf else config.get("batch_sizes", [])
     if not isinstance(gops, list):
@@ -203,6 +216,8 @@ def _shapes_and_gops(config: Config, kind: Kind) -> list[tuple[Shape | None, flo
     if len(gops) != len(shapes):
         message = f"`gops` has {len(gops)} entries and `shapes` has {len(shapes)}; give one for each shape"
         raise InputError(message, config.where("gops"))
+    if isinstance(shapes[0], dict):
+        return [(sizes, operations, None) for sizes, operations in _at_each_batch(config, kind, shapes, gops)]
     all_axes = [_given_batch_axes(config, shape) if kind is Kind.PORTABLE else None for shape in shapes]
     entries = list(zip(shapes, gops, all_axes, strict=True))
     if not batch_sizes:
@@ -217,6 +232,24 @@ def _shapes_and_gops(config: Config, kind: Kind) -> list[tuple[Shape | None, flo
         )
         swept[resized] = resized, operations and operations * batch / old, axes
     return list(swept.values())
+
+
+def _at_each_batch(
+    config: Config, kind: Kind, entries: list[Sizes], gops: list[float | None]
+) -> Iterable[tuple[Sizes, float | None]]:
+    if kind is not Kind.PORTABLE:
+        raise InputError("only a case with a `model` can give sizes by name", config.where("shapes"))
+    if "batch_axis" in config:
+        raise InputError("with sizes by name, the batch is the axis that is named so", config.where("batch_axis"))
+    if "harness" in config and all(sizes.get(PAST) for sizes in entries):
+        raise InputError("`harness` needs an entry with `past: 0`; the others are only timed", config.where("shapes"))
+    if "batch_sizes" not in config:
+        return zip(entries, gops, strict=True)
+    swept = (
+        ({**sizes, BATCH: batch}, operations and operations * batch / sizes[BATCH])
+        for (sizes, operations), batch in itertools.product(zip(entries, gops, strict=True), config.get("batch_sizes"))
+    )
+    return {shape_key(each[0]): each for each in swept}.values()
 
 
 def _batch(shape: Shape, axes: Axes | None) -> int | None:

@@ -11,6 +11,7 @@ from tpu_bench.system.files import MIB, read_text
 from tpu_bench.system.redaction import may_name_a_secret, remember_secrets
 from tpu_bench.tree import keys
 from tpu_bench.tree.loader import Node, parse
+from tpu_bench.tree.model_source import names_a_model
 
 CONFIG_NAME = "config.yaml"
 MAX_CONFIG_BYTES = MIB
@@ -74,12 +75,18 @@ class ConfigFile:
     def case_keys(self, targets: frozenset[str]) -> set[str]:
         """Return the keys that make this file a case, for any of the (lower-case) targets."""
         if self.error:
-            return set(_CASE_KEY_LINE.findall(self.text))
-        names = list(self.settings)
+            return set(_CASE_KEY_LINE.findall(self.text)) - (set() if self.has_conventional_name else {"model"})
+        entries = list(self.settings.items())
         for key, value in self.settings.items():
             if isinstance(value.data, dict) and (_CHIP.match(key) or not targets.isdisjoint(targets_in(key))):
-                names += value.data
-        return {name.removeprefix("+") for name in names} & keys.CASE_KEYS
+                entries += value.data.items()
+        names = {name.removeprefix("+") for name, _ in entries} & keys.CASE_KEYS
+        return names if any(self._is_our_model(x) for name, x in entries if name == "model") else names - {"model"}
+
+    def _is_our_model(self, node: Node) -> bool:
+        """A variable may hold its path. Then a key that only a portable case has tells."""
+        has_our_keys = not self.settings.keys().isdisjoint({"precisions", "export", "downloads"})
+        return self.has_conventional_name and (names_a_model(node) or has_our_keys)
 
 
 def targets_in(key: str) -> list[str]:

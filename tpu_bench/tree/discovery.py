@@ -29,7 +29,7 @@ class CaseFile:
 
     @property
     def family(self) -> Kind:
-        """MLIR stands for both kinds of tpu-perf case. Outside a portable case, `onnx` is just a variable."""
+        """MLIR stands for both kinds of tpu-perf case. Outside a portable case, its keys are just variables."""
         if not self.case_keys.isdisjoint(TPU_PERF_KEYS):
             return Kind.MLIR
         return next((kind for kind in (Kind.LOAD, Kind.COMMAND) if self.case_keys & KIND_KEYS[kind]), Kind.PORTABLE)
@@ -60,7 +60,9 @@ def discover(root: ConfigFile, skip: Collection[Path], targets: frozenset[str]) 
     for file in files:
         groups = tuple(shared[folder] for folder in _folders_between(root.folder, file.folder) if folder in shared)
         case_keys = frozenset(own_keys[file.path].union(*(own_keys[group.path] for group in groups)))
-        inherits = (case_keys or "onnx" in own_keys[root.path]) and _has_keys_in_use(file, [root, *groups])
+        inherits = (case_keys or own_keys[root.path] & KIND_KEYS[Kind.PORTABLE]) and _has_keys_in_use(
+            file, [root, *groups]
+        )
         if own_keys[file.path] or (file.has_conventional_name and (file.error or inherits)):
             candidates.append(CaseFile(file, groups, case_keys))
 

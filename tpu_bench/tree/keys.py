@@ -9,7 +9,7 @@ import enum
 from functools import cache
 from typing import Any, NamedTuple
 
-from tpu_bench.tree import checks, sources, values
+from tpu_bench.tree import checks, model_source, sources, values
 from tpu_bench.tree.checks import Check, anything, count, fields, flag, list_of, map_of, path, positive, some_of, text
 from tpu_bench.tree.expectations import expectation
 from tpu_bench.tree.toolchains import TOOLCHAIN
@@ -34,7 +34,7 @@ class Kind(enum.Enum):
 KIND_KEYS = {
     Kind.MLIR: frozenset({"mlir_transform", "mlir_calibration", "deploy"}),
     Kind.NNTC: frozenset({"fp_compile_options", "cali", "time_only_cali", "bmnetu_options"}),
-    Kind.PORTABLE: frozenset({"onnx"}),
+    Kind.PORTABLE: frozenset({"onnx", "model"}),
     Kind.COMMAND: frozenset({"commands"}),
     Kind.LOAD: frozenset({"load_options"}),
 }
@@ -77,9 +77,10 @@ ROOT = {
 EVERY_CASE = {
     "name": Key(values.file_name, "It defaults to the folder's name. `logs` and `runs` are taken."),
     "shapes": Key(
-        values.shapes,
+        values.shapes_or_sizes,
         "Each entry is measured by itself. An entry is one shape, or a list with one shape for each input. "
-        "A size may be 0, and a scalar's shape is `[]`.",
+        "A size may be 0, and a scalar's shape is `[]`. A portable case may give "
+        "[sizes by name](models.md#sizes-by-name).",
     ),
     "gops": Key(
         values.gops,
@@ -149,11 +150,13 @@ NOT_TPU_PERF = {
 }
 
 PORTABLE = {
-    "onnx": Key(
-        sources.file_source,
-        "The FP32 model, as a [file source](#file-sources). With `export`, the file that the command writes in the "
-        "workdir.",
+    "model": Key(
+        model_source.models,
+        "An ONNX or `.tflite` file as a [file source](#file-sources), a model of the Hugging Face Hub, or a PyTorch "
+        "or JAX function; or one of these for each precision. See [Models](models.md). With `export`, the file that "
+        "the command writes in the workdir.",
     ),
+    "onnx": Key(model_source.onnx_files, "As `model`, for ONNX files. Beside it, `model` is only a variable."),
     "export": Key(
         sources.command,
         "A command that writes the model. It runs in the workdir. Give a shell line, or a list of arguments, which "
@@ -161,8 +164,9 @@ PORTABLE = {
     ),
     "precisions": Key(
         some_of(checks.one_of(*values.PRECISIONS)),
-        "Any of `FP32` (the default), `FP16`, `BF16` and `INT8`. One that the target lacks is listed as "
-        "unsupported. See [Targets](targets.md).",
+        "Any of `FP32`, `FP16`, `BF16` and `INT8`, which are built from an FP32 model, and those that "
+        "[a file has](models.md#precisions). It defaults to the latter. One that the [target](targets.md) lacks is "
+        "listed as unsupported.",
     ),
     "dynamic_axes": Key(
         flag,

@@ -35,6 +35,8 @@ def warn_about_case(zoo: Zoo, case: CaseFile, config: Config, target: str, is_us
             )
             if (hint or (not case.family.is_tpu_perf and node.file == config.file)) and not is_used(key):
                 warn(f"nothing reads `{key}`{hint or f': it is neither a known key nor used as $({key})'}", node.where)
+    if case.family is keys.Kind.PORTABLE and "onnx" in config and "model" in config and not is_used("model"):
+        warn(f"nothing reads `model`, since there is `onnx` at {config.where('onnx')}", config.where("model"))
     has_one_gops = case.family is keys.Kind.PORTABLE and isinstance(config.get("gops"), float)
     if has_one_gops and len(config.get("shapes", [])) > 1:
         warn("one `gops` stands for all shapes; give a list, or leave it out to have it counted", config.where("gops"))
@@ -69,16 +71,17 @@ def warn_about_stray(file: ConfigFile) -> None:
     if not file.text.strip():
         warn("passed over, since it is empty", Location(file.path))
     for key, node in file.settings.items():
-        if hint := suggestion(key, keys.CASE_KEYS, cutoff=0.7):
+        if key != "model" and (hint := suggestion(key, keys.CASE_KEYS, cutoff=0.7)):
             warn(f"passed over, since no key makes it a case; for `{key}`{hint[1:]}", node.where)
             return
-    if "name" in file.settings and not file.settings.keys().isdisjoint({"shapes", "gops", "precisions", "harness"}):
-        warn("passed over, since no key makes it a case; a portable case needs `onnx`", Location(file.path))
+    if all(file.settings.keys() & some for some in ({"name", "model"}, {"shapes", "gops", "precisions", "harness"})):
+        needs = "a `model` that names an .onnx or .tflite file, or has `hub`, `torch` or `jax`"
+        warn(f"passed over, since no key makes it a case; a portable case needs {needs}", Location(file.path))
 
 
 def _warn_if_meant_as_a_case(group: ConfigFile, case: ConfigFile) -> None:
     """Warn of a group that has its own name, or a model that the case below does not use."""
-    marks = keys.CASE_KEYS.intersection(group.settings)
+    marks = group.case_keys(frozenset()).intersection(group.settings)
     is_named = "name" in group.settings and "$(" not in str(group.settings["name"].data)
     if marks and (is_named or marks <= case.settings.keys()):
         message = "this file is shared with the cases below it, and is no case itself; to run it, name it X.config.yaml"

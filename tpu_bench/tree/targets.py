@@ -40,6 +40,7 @@ _BUILT_IN = (
     Target("cuda", "onnxruntime", provider="CUDAExecutionProvider"),
     Target("openvino", "openvino"),
     Target("iree", "iree"),
+    *(Target(name, name) for name in ("torch", "torch-compile", "xla", "litert")),
     Target("BM1684", "sophgo", {"INT8": 17.6, "FP32": 2.2}, 32),
     Target("BM1684X", "sophgo", _tops(32, 16, 2), 64),
     Target("BM1688", "sophgo", _tops(7.2, 1.8, 0.225), 24, multi_core_bandwidth=32),

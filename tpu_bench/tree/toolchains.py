@@ -107,7 +107,7 @@ def _located(line: str, folder: str) -> str:
 
 
 @checks.like(checks.text)
-def _requirement(node: Node, key: str) -> str:
+def requirement(node: Node, key: str) -> str:
     line = checks.matching(r"[^\n]*\S[^\n]*", "a requirement such as onnxruntime==1.26.0")(node, key)
     for password in re.findall(r"://(?:[^/@\s:]*:)?([^/@\s]+)@", line):
         remember_secrets("secret", password)
@@ -123,7 +123,7 @@ def _python(node: Node, key: str) -> str:
 
 TOOLCHAIN = checks.fields(
     {
-        "pip": checks.some_of(_requirement),
+        "pip": checks.some_of(requirement),
         "python": _python,
         "env": values.environment,
         "inputs": checks.list_of(checks.path),

@@ -7,6 +7,7 @@ from typing import Any
 
 from tpu_bench.errors import InputError, warn
 from tpu_bench.system.redaction import remember_secrets
+from tpu_bench.system.size_names import BATCH, PAST, Sizes, plain_name
 from tpu_bench.tree import checks
 from tpu_bench.tree.checks import fields, like, list_of, map_of, path, positive, some_of, text
 from tpu_bench.tree.loader import Node
@@ -14,7 +15,7 @@ from tpu_bench.tree.loader import Node
 Shape = tuple[tuple[int, ...], ...]  # the dimensions of each of a model's inputs
 
 STAGES = ("build", "lmdb", "run", "precision")
-PRECISIONS = ("FP32", "FP16", "BF16", "INT8")
+PRECISIONS = ("FP32", "FP16", "BF16", "INT8", "INT4", "INT16", "FP8", "FP64")  # only a file has the last four
 
 
 @like(text)
@@ -40,6 +41,26 @@ def shapes(node: Node, key: str) -> list[Shape]:
     if not is_nested(node):
         raise checks.mismatch(node, key, "a list of shapes, such as [[1, 3, 224, 224]]")
     return [shape(entry) for entry in node.data]
+
+
+@like(list_of(list_of(list_of(_SIZE))), list_of(map_of(_SIZE)))
+def shapes_or_sizes(node: Node, key: str) -> list[Shape] | list[Sizes]:
+    entries = node.data if isinstance(node.data, list) else [node]
+    if not any(isinstance(entry.data, dict) for entry in entries):
+        return shapes(node, key)
+    return [_named_sizes(entry, key) for entry in entries]
+
+
+def _named_sizes(node: Node, key: str) -> Sizes:
+    if not isinstance(node.data, dict) or not node.data:
+        raise checks.mismatch(node, key, "sizes by name in every entry or in none, such as {batch: 1, sequence: 128}")
+    sizes: dict[str, int] = {}
+    for written, value in node.data.items():
+        if not re.fullmatch(r"[^\W\d]\w{0,39}", name := plain_name(written)) or name in sizes:
+            problem = "is given twice" if name in sizes else "is no name for a size"
+            raise InputError(f"`{key}`: {written!r} {problem}", value.where)
+        sizes[name] = checks.whole(0 if name == PAST else 1)(value, f"{key}.{written}")
+    return {BATCH: 1} | sizes
 
 
 _AXIS = checks.whole(0, 63)

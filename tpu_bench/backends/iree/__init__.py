@@ -29,18 +29,21 @@ class Iree(InProcessBackend):
     def supports(self, plan: Plan, prec: str) -> bool:
         return prec == "FP32"
 
+    def runs_as_given(self, plan: Plan, prec: str) -> bool:
+        return True
+
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
-        artifact, options = plan.case.workdir / "FP32.vmfb", plan.case.target.options
+        artifact, options = plan.case.workdir / f"{model.precision}.vmfb", plan.case.target.options
         if lower := next((name for name, value in options.items() if "demote" in name and "16" in name + value), None):
-            raise InputError(f"with {lower}, the row would say FP32 and be wrong", plan.case.target.where)
+            raise InputError(f"with {lower}, the row would say {model.precision} and be wrong", plan.case.target.where)
         command = call(f"{__name__}.build:build", CompileArgs(model, dict(options), artifact))
         inputs, outputs = (
             [model.onnx, *model.feed_files],
             [artifact, artifact.with_suffix(".json"), runtime_file(artifact)],
         )
         fields = {"cores": ALL_CORES, "tools": [self.tool(plan)], **plan.runtime_fields("build_env")}
-        plan.add_build("build-FP32", command, inputs=inputs, outputs=outputs, **fields)
-        return [Variant("FP32", artifact)]
+        plan.add_build(f"build-{model.precision}", command, inputs=inputs, outputs=outputs, **fields)
+        return [Variant(model.precision, artifact)]
 
     def session(self, plan: Plan) -> dict[str, Any]:
         return {"open": SESSION}

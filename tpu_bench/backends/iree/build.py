@@ -36,7 +36,7 @@ _FALLBACK_FLAGS = {"iree-opt-experimental-early-data-tiling": "false"}  # slower
 
 def build(args: CompileArgs) -> None:
     source, artifact = str(args.model.onnx), args.artifact
-    model = onnx.load(source)
+    model = onnx.load(source, load_external_data=False)
     opset = opset_of(model)
     sides = {"inputs": graph_inputs(model), "outputs": list(model.graph.output)}
     signature = {side: list(map(tensor_of, values)) for side, values in sides.items()}
@@ -55,7 +55,7 @@ def build(args: CompileArgs) -> None:
                 _compile(mlir, _FLAGS | _FALLBACK_FLAGS | own, partial)
     finally:
         mlir.unlink(missing_ok=True)  # twice the size of the weights
-    try_out({"open": SESSION, "artifact": artifact}, args.model.facts, "FP32", artifact)
+    try_out({"open": SESSION, "artifact": artifact}, args.model.facts, args.model.precision, artifact)
 
 
 def _compile(mlir: Path, flags: Mapping[str, str], module: Path) -> None:

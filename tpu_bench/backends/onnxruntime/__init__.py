@@ -14,6 +14,7 @@ from tpu_bench.plan import Plan, installed_version
 from tpu_bench.runtimes.onnxruntime.provider_options import GPUS
 from tpu_bench.tree.targets import CPU_PROVIDER
 
+SESSION = "tpu_bench.runtimes.onnxruntime.session:Session"
 _GPU_FIX = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]' nvidia-ml-py"
 _CUDA_VERSIONS = "that brings CUDA 13; add `<1.27` after the `]` for CUDA 12"
 
@@ -28,6 +29,9 @@ class OnnxRuntime(InProcessBackend):
             return prec in ("FP32", "INT8")
         return prec == "FP32" or (prec == "FP16" and (provider.startswith(GPUS) or "FP16" in plan.case.target.tops))
 
+    def runs_as_given(self, plan: Plan, prec: str) -> bool:
+        return True
+
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
         variants = [Variant(prec, plan.case.workdir / f"{prec}.onnx") for prec in precisions]
         for variant in variants:
@@ -37,7 +41,7 @@ class OnnxRuntime(InProcessBackend):
     def session(self, plan: Plan) -> dict[str, Any]:
         target = plan.case.target
         session = {
-            "open": "tpu_bench.runtimes.onnxruntime.session:Session",
+            "open": SESSION,
             "provider": target.provider,
             "options": target.options,
         }

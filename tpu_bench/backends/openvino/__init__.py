@@ -11,11 +11,12 @@ from tpu_bench.backends.probe import ask, where_to_ask
 from tpu_bench.errors import InputError
 from tpu_bench.plan import Plan
 from tpu_bench.tree import Case
+from tpu_bench.tree.model_source import LITERT, ONNX
 
 
 class OpenVino(InProcessBackend):
     packages, extra = ("openvino",), "openvino"
-    module = "openvino"
+    module, formats = "openvino", (ONNX, LITERT)
     threads_option = "INFERENCE_NUM_THREADS"
 
     def supports(self, plan: Plan, prec: str) -> bool:
@@ -32,6 +33,9 @@ class OpenVino(InProcessBackend):
             beside=[plan.measurer, self.tool(plan)],
         )
         return prec in (found.answer or [prec])
+
+    def runs_as_given(self, plan: Plan, prec: str) -> bool:
+        return True
 
     def build(self, plan: Plan, model: Model, precisions: Sequence[str]) -> list[Variant]:
         variants = [Variant(prec, plan.case.workdir / f"{prec}.xml") for prec in precisions]

@@ -2,30 +2,47 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import onnx
 
 from tpu_bench.backends import BuildArgs
+from tpu_bench.models import weights_file
+from tpu_bench.models.formats import litert
 from tpu_bench.models.onnx_file import graph_inputs
 from tpu_bench.models.runtime_process import RuntimeProcess, toolchains_interpreter
+from tpu_bench.models.session import inputs_in
 from tpu_bench.models.trial import try_out
 
 
 def build(args: BuildArgs) -> None:
     process, quantised = RuntimeProcess(toolchains_interpreter()), args.artifact.with_name(".partial.INT8.onnx")
-    graph = onnx.load(args.source)
-    names = [[value.name for value in values] for values in (graph_inputs(graph), graph.graph.output)]
-    del graph
     try:
         if args.calibration:
             from tpu_bench.backends.onnxruntime.quantize import quantize
 
             quantize(args.source, quantised, args.calibration, args.facts)
         paths = {"source": quantised if args.calibration else args.source, "destination": args.artifact}
-        arguments = paths | {"prec": args.prec, "inputs": names[0], "outputs": names[1]}
+        arguments = paths | {"prec": args.prec, **_ports(args)}
         process.ask("call", "tpu_bench.runtimes.openvino:convert", arguments)
         process.runtime_files()
     finally:
         process.close()
         if args.calibration:
             quantised.unlink(missing_ok=True)
+            weights_file(quantised).unlink(missing_ok=True)
     try_out({**args.session, "artifact": args.artifact}, args.facts, args.prec, args.artifact)
+
+
+def _ports(args: BuildArgs) -> dict[str, Any]:
+    """Return what OpenVINO does not keep of a model's inputs and outputs."""
+    if args.source.suffix == ".onnx":
+        graph = onnx.load(args.source, load_external_data=False)
+        return {"inputs": [x.name for x in graph_inputs(graph)], "outputs": [x.name for x in graph.graph.output]}
+    inputs, outputs = litert.ports(args.source)
+    return {
+        "inputs": [port.name for port in inputs],
+        "outputs": [port.name for port in outputs],
+        "scales": {port.name: (port.scale, port.zero_point) for port in (*inputs, *outputs)},
+        "shapes": [tensor.shape for tensor in inputs_in(args.facts)],
+    }

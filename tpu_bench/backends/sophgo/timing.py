@@ -116,7 +116,7 @@ def _rows(
     for stage, runs in by_stage.items():
         shape = shape_text(log.inputs_of(stage))
         name = f"{record.name}/{stage.net}/stage{stage.number}" if len(by_stage) > 1 else record.name
-        row = replace(record, name=name, shape=shape or record.shape)
+        row = replace(record, name=name, shape=record.shape if record.sizes else shape or record.shape)
         samples = [run.calculate_ms for run in runs]
         milliseconds, done = statistics.fmean(samples), len(samples)
         if "calculate_times" in args.iter_opt:  # one block, with the total of all rounds

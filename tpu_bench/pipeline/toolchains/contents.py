@@ -20,11 +20,13 @@ _LIST_PACKAGES = """
 import json, platform
 from importlib import metadata, util
 found = {x.metadata["Name"]: [x.version, x.read_text("direct_url.json")] for x in metadata.distributions()}
-specs = filter(None, map(util.find_spec, ["onnxruntime", "openvino", "iree", "tpu_mlir", "tensorrt"]))
+specs = filter(None, map(util.find_spec, ["onnxruntime", "openvino", "iree", "tpu_mlir", "tensorrt", "ai_edge_litert"]))
 places = [place for spec in specs for place in spec.submodule_search_locations or [spec.origin]]
 print(json.dumps([platform.python_version(), found, places]))
 """
-_RUNTIMES = re.compile("onnxruntime.*|openvino|iree-base-.*|tpu-mlir|tensorrt|torch|jaxlib|numpy")
+_RUNTIMES = re.compile(
+    "onnxruntime.*|openvino|iree-base-.*|tpu-mlir|tensorrt|torch|transformers|jaxlib|ai-edge-litert|numpy"
+)
 
 
 def contents_of(toolchain: Toolchain) -> ToolchainContents:

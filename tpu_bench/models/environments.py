@@ -15,19 +15,20 @@ from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 
-from tpu_bench.errors import InputError, note, warn
-from tpu_bench.system.files import read_json, write_json
+from tpu_bench.errors import InputError, Location, note, size_text, warn
+from tpu_bench.models import EnvironmentArgs
+from tpu_bench.system.files import folder_size, read_json, write_json
 from tpu_bench.system.redaction import redact
 from tpu_bench.tree.sources import user_cache
 from tpu_bench.tree.toolchains import FOLDER, Toolchain, local_paths
 
-_MADE = "tpu-bench.json"  # written last
+MADE = "tpu-bench.json"  # written last
 _SHOWN_LINES = 25
 
 
 def is_made(folder: Path) -> bool:
     """An environment's Python is a link, and the one that it led to may be gone."""
-    return (folder / _MADE).exists() and (folder / "bin" / "python").exists()
+    return (folder / MADE).exists() and (folder / "bin" / "python").exists()
 
 
 def environments() -> list[Path]:
@@ -35,7 +36,7 @@ def environments() -> list[Path]:
 
 
 def requirements_in(folder: Path) -> str:
-    return ", ".join(read_json(folder / _MADE)["pip"]) if is_made(folder) else "unfinished"
+    return ", ".join(read_json(folder / MADE)["pip"]) if is_made(folder) else "unfinished"
 
 
 @contextmanager
@@ -75,7 +76,7 @@ def _warn_if_not_pinned(toolchain: Toolchain, folder: Path) -> None:
     pinned = {name(line) for line in toolchain.requirements if is_pinned(line)}  # perhaps by a constraint
     if loose := [line for line in toolchain.requirements if name(line) not in pinned]:
         warn(
-            f"the toolchain {toolchain.name} is as it was made on {read_json(folder / _MADE)['made']}, though "
+            f"the toolchain {toolchain.name} is as it was made on {read_json(folder / MADE)['made']}, though "
             f"{redact(loose[0])} may mean a newer version by now; pin it, or run `clean --toolchains`",
             toolchain.where,
         )
@@ -90,7 +91,7 @@ def _make(toolchain: Toolchain, folder: Path, lock: int) -> None:
             print(*toolchain.pip, "numpy", sep="\n", file=requirements, flush=True)
             for command in _commands(toolchain, folder):
                 _run(toolchain, [*command, *(["-r", requirements.name] * ("install" in command))], lock)
-        write_json(folder / _MADE, {"version": 1, "pip": list(map(redact, toolchain.pip)), "made": str(date.today())})
+        write_json(folder / MADE, {"version": 1, "pip": list(map(redact, toolchain.pip)), "made": str(date.today())})
     finally:
         if not is_made(folder):
             shutil.rmtree(folder, ignore_errors=True)
@@ -138,3 +139,9 @@ def _run(toolchain: Toolchain, command: Sequence[str], lock: int) -> None:
     if done.returncode:
         words = "".join(f"\n  | {line}" for line in redact(done.stdout).strip().splitlines()[-_SHOWN_LINES:])
         raise InputError(f"cannot make the toolchain {toolchain.name}:{words}", toolchain.where)
+
+
+def make(args: EnvironmentArgs) -> None:
+    """The step that makes a framework's own toolchain."""
+    with made(toolchain := Toolchain(args.name, Location(""), args.pip)):
+        print(f"{toolchain.folder} takes {size_text(folder_size(str(toolchain.folder)))}")

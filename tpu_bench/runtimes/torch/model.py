@@ -1,0 +1,94 @@
+"""A PyTorch module, with the inputs that it takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tpu_bench.errors import InputError
+from tpu_bench.runtimes.declared import Declared
+from tpu_bench.runtimes.framework import NARROWEST_FIRST, PRECISIONS, FrameworkModel, Work, named_outputs
+from tpu_bench.runtimes.session import Arrays
+
+DTYPES = {"FP32": torch.float32, "FP16": torch.float16, "BF16": torch.bfloat16, "FP64": torch.float64}
+_OPSET = 18  # the exporter's own; IREE and OpenVINO read it too
+
+
+class TorchModel(FrameworkModel):
+    def __init__(self, module: Any, inputs: Sequence[Declared], call: Callable[..., Any] | None = None) -> None:
+        """`call` takes the inputs in their order, if the module itself does not."""
+        self.module, self.inputs, self.call = module.eval(), inputs, call or module
+        self.device = torch.device("cpu")
+        self.float_type = torch.bfloat16 if self.precision() == "BF16" else None  # that float inputs are cast to
+
+    def precision(self) -> str:
+        weights = (each for each in self._tensors() if each.is_quantized or each.is_floating_point())
+        found = {precision_name(each.dtype) for each in weights if each.ndim > 1}
+        return next((each for each in NARROWEST_FIRST if each in found), "FP32")
+
+    def _tensors(self) -> list[Any]:
+        return [each for _, each in named_outputs(self.module.state_dict(), torch.is_tensor)]
+
+    def tensors(self, arrays: Arrays) -> list[Any]:
+        made = (torch.tensor(array, device=self.device) for array in arrays)
+        return [each.to(self.float_type) if self.float_type and each.is_floating_point() else each for each in made]
+
+    def run(self, arrays: Arrays) -> dict[str, NDArray[Any]]:
+        with torch.no_grad():
+            return as_arrays(self.call(*self.tensors(arrays)))
+
+    def work(self, arrays: Arrays) -> Work:
+        from tpu_bench.runtimes.torch.counting import count
+
+        return count(self.call, self.tensors(arrays))
+
+    def weights(self) -> Iterable[NDArray[Any]]:
+        unique = {(each.data_ptr(), each.shape): each for each in self._tensors() if each.layout == torch.strided}
+        plain = (each.int_repr() if each.is_quantized else each for each in unique.values() if each.numel())
+        return (each.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy() for each in plain)
+
+    def export(self, arrays: Arrays, open_axes: Sequence[Sequence[int]], outputs: list[str], destination: str) -> None:
+        dynamic = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) or None for axes in open_axes)
+        with torch.no_grad():
+            torch.onnx.export(
+                _Flat(self).eval(),
+                tuple(self.tensors(arrays)),
+                destination,
+                input_names=[each.name for each in self.inputs],
+                output_names=outputs,
+                opset_version=_OPSET,
+                dynamic_shapes=(dynamic,) if any(dynamic) else None,
+                dynamo=True,
+                external_data=True,
+            )
+
+
+class _Flat(torch.nn.Module):  # type: ignore[misc]
+    """Takes tensors and gives tensors, as an ONNX graph does."""
+
+    def __init__(self, model: TorchModel) -> None:
+        super().__init__()
+        self.module, self._calls = model.module, [model.call]
+
+    def forward(self, *tensors: Any) -> tuple[Any, ...]:
+        return tuple(each for _, each in named_outputs(self._calls[0](*tensors), torch.is_tensor))
+
+
+def precision_name(dtype: Any) -> str:
+    return PRECISIONS.get(str(dtype).removeprefix("torch."), "")
+
+
+def as_array(tensor: Any) -> NDArray[Any]:
+    """NumPy has no BF16."""
+    tensor = tensor.dequantize() if tensor.is_quantized else tensor.detach().cpu()
+    return np.asarray((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy())
+
+
+def as_arrays(result: Any) -> dict[str, NDArray[Any]]:
+    if not (arrays := {name: as_array(each) for name, each in named_outputs(result, torch.is_tensor)}):
+        raise InputError(f"the model returns no tensor, but {type(result).__name__}")
+    return arrays
