@@ -4,14 +4,14 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+import toy
 from tpu_bench.backends import Model
+from tpu_bench.backends.onnxruntime import SESSION
 from tpu_bench.data import PrepareArgs
 from tpu_bench.data.prepare import prepare
 from tpu_bench.harness import HARNESSES, ReferenceArgs, ScoreArgs, ScoredData
 from tpu_bench.harness.references import keep_references
 from tpu_bench.harness.scoring import score_variant
-from tpu_bench.models import FixShapesArgs
-from tpu_bench.models.graph import fix_shapes
 from tpu_bench.results.record import Record, load_records
 
 node = helper.make_node
@@ -46,13 +46,15 @@ def save_arrays(folder, samples, labels=()):
 def score(folder, harness="topk", data=None, limit=None, renew=False, runtime="a build", graph=(), **options):
     """Return the row of `model.onnx` on `set`, or on noise if there is no such folder."""
     model, database, listing = Model(folder / "graph.onnx", folder / "graph.json", None), None, None
-    fix_shapes(FixShapesArgs(folder / "model.onnx", None, False, model.onnx, model.facts, **dict(graph)))
+    toy.fix_shapes(folder / "model.onnx", **dict(graph))
     if (source := folder / "set").exists():
         data = {"preprocess": "arrays", "source": {"path": str(source)}, **(data or {})}
         prepare(PrepareArgs(database := folder / "database", source, data, ""))
     scored = ScoredData(model, database, False, limit)
     if HARNESSES.get(harness).compares_outputs:
-        keep_references(ReferenceArgs(scored, folder / "references", runtime, renew, listing := folder / "kept.json"))
+        keep_references(
+            ReferenceArgs(scored, folder / "references", runtime, renew, listing := folder / "kept.json", SESSION)
+        )
     args = ScoreArgs(
         blank=Record(harness, "m", "m", "cpu", "FP32"),
         records=folder / "records.json",

@@ -8,6 +8,8 @@ import onnx
 from onnx import helper, numpy_helper
 from PIL import Image
 
+from tpu_bench.models import FixShapesArgs, Request, graph
+
 CORNERS = np.array(list(itertools.product((0, 1), repeat=3)), np.float32)
 SIZE = 16
 # Two operations for each multiply-accumulate of the 3x3 convolution and of the 8x8 product.
@@ -21,9 +23,9 @@ def save_graph(path, nodes, inputs, outputs, weights=(), integers=(), **options)
         return [helper.make_tensor_value_info(name, types[name], shape) for name, shape in shapes.items()]
 
     constants = [numpy_helper.from_array(array, name) for name, array in dict(weights).items()]
-    graph = helper.make_graph(nodes, "toy", values(inputs), values(outputs), constants)
+    made = helper.make_graph(nodes, "toy", values(inputs), values(outputs), constants)
     path.parent.mkdir(parents=True, exist_ok=True)
-    onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path, **options)
+    onnx.save(helper.make_model(made, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path, **options)
     return path
 
 
@@ -42,6 +44,13 @@ def save_model(path, shape=("batch", 3, SIZE, SIZE), gain=1.0, convolutions=0, *
     weights = {"kernel": kernel, "weight": np.eye(8, dtype=np.float32) * np.float32(gain), "bias": np.zeros(8, "f4")}
     weights |= {"more": np.full((8, 8, 3, 3), 1 / 72, "f4")} if convolutions else {}
     return save_graph(path, nodes, {"image": shape}, {"scores": [shape[0], 8]}, weights, **options)
+
+
+def fix_shapes(model, shapes=None, has_samples=False, **request):
+    """Run the first build step here. Return its facts' file, which is beside the model as `graph.onnx` is."""
+    files = model.with_name("graph.onnx"), model.with_name("graph.json")
+    graph.fix_shapes(FixShapesArgs(Request("FP32", shapes, **request), *files, {"has_samples": has_samples}, model))
+    return files[1]
 
 
 def picture(corner, seed=0, size=(24, 20)):

@@ -15,9 +15,8 @@ from tpu_bench.data import FeedArgs, PrepareArgs
 from tpu_bench.data.feed import write_feed
 from tpu_bench.data.prepare import prepare
 from tpu_bench.errors import InputError
-from tpu_bench.models import FEED_FILE, FixShapesArgs
+from tpu_bench.models import FEED_FILE
 from tpu_bench.models.feed import load_feed
-from tpu_bench.models.graph import fix_shapes
 
 QUICK = {"onnx": "model.onnx", "time_rounds": 3, "processes": 1}
 ARRAYS = {"preprocess": "arrays", "source": "data"}
@@ -41,8 +40,7 @@ def feed_of(folder, inputs, shapes=None, samples=(), integers=(), **options):
     model = toy.save_graph(
         folder / "m.onnx", nodes, inputs, outputs, integers=[*integers, *(f"{x}_out" for x in integers)]
     )
-    facts = folder / "graph.json"
-    fix_shapes(FixShapesArgs(model, shapes, False, folder / "graph.onnx", facts, has_samples=bool(samples), **options))
+    facts = toy.fix_shapes(model, shapes, has_samples=bool(samples), **options)
     if samples:
         save_samples(folder, *samples)
         write_feed(FeedArgs(folder / FEED_FILE, facts, folder / "data", {"preprocess": "arrays", "source": {}}, "set"))

@@ -33,10 +33,13 @@ def test_a_constants_external_file_is_an_input(zoo):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(("dtype", "word"), [("f2", "half"), ("f8", "double")])
-def test_weights_of_another_precision_are_refused_wherever_they_stand(zoo, dtype, word):
+@pytest.mark.parametrize(("dtype", "word"), [("f2", "FP16"), ("f8", "FP64")])
+def test_weights_of_another_precision_name_the_row_wherever_they_stand(zoo, dtype, word):
     save_product(zoo, WEIGHT.astype(dtype))
-    assert f"the model is in {word} precision" in zoo.error("build")
+    zoo.run("run", "--set=time_rounds=2", "--set=processes=1")
+    (row,) = zoo.table()
+    assert (row["prec"], row["ran_as"]) == (word, "FP32")
+    assert f"its weights are {word}, but the runtime computes in FP32" in row["note"]
 
 
 @pytest.mark.thorough

@@ -6,8 +6,6 @@ import pytest
 from onnx import helper
 
 import toy
-from tpu_bench.models import FixShapesArgs
-from tpu_bench.models.graph import fix_shapes
 from tpu_bench.system.files import read_json
 
 TPU_PERF_COLUMNS = "name,version,prec,shape,gops,time(ms),mac_utilization,ddr_utilization,cpu_usage"
@@ -137,5 +135,4 @@ def test_a_quantised_model_is_never_labelled_fp32(zoo):
 )
 def test_operations_are_counted_or_left_unknown(tmp_path, node, x, w, multiplies):
     model = toy.save_graph(tmp_path / "m.onnx", [node], {"x": x}, {"y": None}, {"w": np.ones(w, np.float32)})
-    fix_shapes(FixShapesArgs(model, None, False, tmp_path / "out.onnx", tmp_path / "facts.json"))
-    assert read_json(tmp_path / "facts.json")["gops"] == (multiplies and 2 * multiplies / 1e9)
+    assert read_json(toy.fix_shapes(model))["gops"] == (multiplies and 2 * multiplies / 1e9)

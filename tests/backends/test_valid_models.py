@@ -9,9 +9,7 @@ import toy
 from support import Zoo
 from tpu_bench.backends.onnxruntime.session import Session
 from tpu_bench.errors import InputError
-from tpu_bench.models import FixShapesArgs
 from tpu_bench.models.feed import load_feed
-from tpu_bench.models.graph import fix_shapes
 from tpu_bench.models.onnx_file import declared_shape
 from tpu_bench.system.files import read_json
 
@@ -46,8 +44,7 @@ def save_odd_model(path):
 
 def facts_of(folder, nodes, inputs, shapes=None, weights=(), dynamic=False, **options):
     model = toy.save_graph(folder / "m.onnx", nodes, inputs, {"y": None}, weights)
-    fix_shapes(FixShapesArgs(model, shapes, dynamic, folder / "graph.onnx", folder / "graph.json", **options))
-    return read_json(folder / "graph.json")
+    return read_json(toy.fix_shapes(model, shapes, dynamic=dynamic, **options))
 
 
 def test_text_scalars_empty_inputs_sequences_and_maps_are_timed(zoo):
@@ -119,8 +116,7 @@ def test_a_lone_number_or_an_empty_cache_does_not_set_the_batch(tmp_path, first)
 def test_a_table_of_one_row_is_fed_its_only_index(tmp_path):
     nodes, weights = [helper.make_node("Gather", "ti", "y")], {"t": np.ones((1, 2), "f4")}
     model = toy.save_graph(tmp_path / "m.onnx", nodes, {"i": [1, 3]}, {"y": [1, 3, 2]}, weights, integers="i")
-    fix_shapes(FixShapesArgs(model, None, False, tmp_path / "graph.onnx", tmp_path / "graph.json"))
-    assert load_feed(tmp_path / "graph.json").arrays[0].tolist() == [[0, 0, 0]]
+    assert load_feed(toy.fix_shapes(model)).arrays[0].tolist() == [[0, 0, 0]]
 
 
 def test_batch_sizes_never_replace_a_length(tmp_path):

@@ -118,6 +118,7 @@ def write_recipe(args: FrameworkArgs) -> None:
             "shapes": [tensor.shape for tensor in model.inputs],
             "inputs": [(tensor.name, _opened(tensor.shape, axes), tensor.dtype) for tensor, axes in pairs],
             "outputs": outputs,
+            "precisions": model.survey["precisions"],
             "checksum": model.survey["checksum"],
             "files": model.framework.call("framework:files_read"),
         }

@@ -80,7 +80,7 @@ class FrameworkModel(ABC):
         return checksum
 
     def survey(self, arrays: Arrays) -> dict[str, Any]:
-        about = {"operations": self.work(arrays).operations, "checksum": self.checksum()}
+        about = {**self.work(arrays)._asdict(), "checksum": self.checksum()}
         return about | {"weight_bytes": sum(array.nbytes for array in self.weights())}
 
 
@@ -186,7 +186,7 @@ class FrameworkSession(Session):
             for side in ("inputs", "outputs")
         )
         self._last_fed: Arrays = ()
-        self._precisions: Counter[str] | None = None
+        self._precisions: Counter[str] | None = Counter(self.recipe["precisions"])  # None once it has been cast
 
     def verify(self) -> None:
         for file, digest in self.recipe["files"].items():

@@ -66,7 +66,7 @@ def _flow(value: Any) -> str:
         return f"{{{', '.join(f'{_flow(name)}: {_flow(each)}' for name, each in value.items())}}}"
     if isinstance(value, (list, tuple)):
         return f"[{', '.join(map(_flow, value))}]"
-    if isinstance(value, str) and re.fullmatch(r"[a-zA-Z]\w*", value) and parse(value, "")[0].data == value:
+    if isinstance(value, str) and re.fullmatch(r"[a-zA-Z.][\w./-]*", value) and parse(value, "")[0].data == value:
         return value
     return "" if value is None else json.dumps(value, ensure_ascii=False).replace("$(", "$$(")
 

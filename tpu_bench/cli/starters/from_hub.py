@@ -95,7 +95,10 @@ def _input(names: Sequence[str], settings: Settings, sizes: Mapping[str, int]) -
 def _harness(names: Sequence[str], outputs: Settings, config: Settings, folder: Path) -> dict[str, str] | None:
     if "decoder_input_ids" in names or {"input_ids", "pixel_values"} <= set(names):
         return None
-    if "present.0.key" in outputs or any("CausalLM" in each for each in config.get("architectures") or ()):
+    if "present.0.key" in outputs:
+        return {"type": "perplexity"}
+    if re.search("CausalLM|LMHeadModel", str(config.get("architectures"))):
+        warn("its cache is not one of keys and values, so it gets no row for decoding")
         return {"type": "perplexity"}
     if (logits := outputs.get("logits")) is not None:
         has_one_class = config.get("problem_type") in (None, "single_label_classification")
@@ -103,8 +106,9 @@ def _harness(names: Sequence[str], outputs: Settings, config: Settings, folder: 
         return {"type": "topk" if "pixel_values" in names else "text_classification"} if is_a_classifier else None
     if not (folder / "1_Pooling/config.json").exists() or "Dense" in (folder / "modules.json").read_text():
         return None
-    chosen = [name for name, is_on in read_json(folder / "1_Pooling/config.json").items() if "mode" in name and is_on]
-    pooling = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "first"}.get("".join(chosen))
+    modes = read_json(folder / "1_Pooling/config.json")
+    mode = modes.get("pooling_mode") or "".join(name for name in modes if "mode" in name and modes[name])
+    pooling = {"mean": "mean", "cls": "first"}.get(re.sub("^pooling_mode_|_tokens?$", "", str(mode)))
     return {"type": "similarity", "pooling": pooling} if pooling else None
 
 

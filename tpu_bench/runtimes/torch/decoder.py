@@ -14,13 +14,13 @@ _PARTS = ("key", "value")
 
 def cache_inputs(module: Any) -> list[Declared]:
     """Return none for another kind of model, or of cache, such as Mamba's."""
-    from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+    from transformers.cache_utils import Cache, DynamicLayer, DynamicSlidingWindowLayer
 
     if not module.can_generate() or module.config.is_encoder_decoder:
         return []
     with torch.no_grad():
         result = module(input_ids=torch.ones((1, 2), dtype=torch.int64), use_cache=True, return_dict=True)
-    layers = getattr(result.get("past_key_values"), "layers", [])
+    layers = next((each.layers for each in result.values() if isinstance(each, Cache)), [])
     if not all(type(each) in (DynamicLayer, DynamicSlidingWindowLayer) and each.keys is not None for each in layers):
         return []
     return [
@@ -30,7 +30,7 @@ def cache_inputs(module: Any) -> list[Declared]:
     ]
 
 
-def step(module: Any, given: Mapping[str, Any], past: Sequence[Any]) -> dict[str, Any]:
+def step(module: Any, given: Mapping[str, Any], cache_keyword: str, past: Sequence[Any]) -> dict[str, Any]:
     from transformers.cache_utils import DynamicCache
 
     cache = DynamicCache(config=module.config)
@@ -41,7 +41,7 @@ def step(module: Any, given: Mapping[str, Any], past: Sequence[Any]) -> dict[str
         if layer.is_sliding:
             layer.cumulative_length = keys.shape[2]
             layer.keys, layer.values = (each[:, :, 1 - layer.sliding_window :] for each in (keys, values))
-    logits = module(**given, past_key_values=cache, use_cache=True, return_dict=True).logits
+    logits = module(**given, **{cache_keyword: cache}, use_cache=True, return_dict=True).logits
     present = {
         f"present.{number}.{part}": each
         for number, layer in enumerate(cache.layers)

@@ -77,7 +77,8 @@ class TransformersModel(TorchModel):
                 weight.data.fill_(float("nan"))
         self._takes = inspect.signature(module.forward).parameters
         inputs = list(_inputs_of(module.eval(), self._takes, where))
-        self._cache = decoder.cache_inputs(module) if "past_key_values" in self._takes and len(inputs) == 2 else []
+        self._cache_keyword = next((name for name in ("cache", "past_key_values") if name in self._takes), "")
+        self._cache = decoder.cache_inputs(module) if self._cache_keyword and len(inputs) == 2 else []
         if self._cache:
             inputs[1] = inputs[1]._replace(sizes=["batch", "past + sequence"])
         self._names = [each.name for each in inputs]
@@ -86,7 +87,7 @@ class TransformersModel(TorchModel):
     def _call(self, *tensors: Any) -> dict[str, Any]:
         given = dict(zip(self._names, tensors, strict=False))
         if self._cache:
-            return decoder.step(self.module, given, tensors[len(given) :])
+            return decoder.step(self.module, given, self._cache_keyword, tensors[len(given) :])
         result = self.module(**given, **({"use_cache": False} if "use_cache" in self._takes else {}), return_dict=True)
         outputs = {name: each for name, each in result.items() if torch.is_tensor(each)}
         return {name: x for name, x in outputs.items() if "logits" not in outputs or "hidden_state" not in name}

@@ -30,9 +30,9 @@ class Session(FrameworkSession):
         super().__init__(artifact)
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(compiler_cache(Path(artifact)))
         torch.set_num_threads(threads or default_threads())
-        # By default, a GPU works out FP32 convolutions in TF32.
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
         self.model, self._device = load(self.recipe["source"]), _device(device)
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.cudnn.allow_tf32 = False  # by default, a GPU works out FP32 convolutions in TF32
         self._is_compiled, self._is_ready = compiling is not None, False
         self._call = self.model.call if compiling is None else _compiled(self.model.call, compiling)
         self.commit, self.tools = torch.version.git_version, {"torch": torch.__version__}
@@ -49,6 +49,7 @@ class Session(FrameworkSession):
         if (precision := self.recipe.get("precision")) not in (None, model.precision()):
             model.float_type = DTYPES[precision]
             model.module.to(model.float_type)
+            self._precisions = None
         model.module.to(self._device)
         model.device, self._is_ready = self._device, True
         torch.set_grad_enabled(False)
