@@ -84,8 +84,16 @@ def lmdb(folder: Path) -> None:
         output_of(TPU_BENCH, "clean", "--data", cwd=folder)
     small, large = (steps[count]["peak_memory"] / 1e6 for count in (500, 5000))
     print(f"lmdb peak memory, 5,000 images to 500: {large / small:.2f}x ({large:.0f} against {small:.0f} MB)")
-    ours, peer = steps[5000]["wall_seconds"], float(output_of(sys.executable, "-c", BARE_DECODING, folder / "5000"))
-    print(f"lmdb time to a bare Pillow loop that stores nothing: {ours / peer:.2f}x ({ours:.1f} against {peer:.1f} s)")
+
+    def ours() -> float:
+        output_of(TPU_BENCH, "clean", "--data", cwd=folder)
+        return 5000 / stage(folder, "lmdb", "FP32", f"--set=imagenet={folder / '5000'}")["steps"][0]["wall_seconds"]
+
+    def peer() -> float:
+        return 5000 / float(output_of(sys.executable, "-c", BARE_DECODING, folder / "5000"))
+
+    compare("lmdb throughput, to a one-core Pillow loop that stores nothing", ours, peer, 5, "images/s")
+    print(f"lmdb size: {sum(x.stat().st_blocks for x in folder.rglob('data.mdb')) * 512 / 5000 / 1000:.0f} KB an image")
 
 
 if __name__ == "__main__":

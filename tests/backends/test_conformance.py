@@ -5,9 +5,10 @@ import pytest
 from onnx import helper
 
 import toy
+import toy_formats
 import toy_text
 
-pytestmark = pytest.mark.parametrize(
+takes_onnx = pytest.mark.parametrize(
     "target", ["cpu", *(pytest.param(name, marks=pytest.mark.thorough) for name in ("openvino", "iree"))]
 )
 ARTIFACTS = {"cpu": "FP32.onnx", "openvino": "FP32.xml", "iree": "FP32.vmfb"}
@@ -15,6 +16,7 @@ AGREEMENT = "--set=harness={type: agreement}"
 
 
 @pytest.mark.thorough
+@takes_onnx
 def test_it_builds_times_and_scores_each_precision_that_it_has(zoo, target):
     toy.add_scored_case(
         zoo,
@@ -47,6 +49,7 @@ def test_it_builds_times_and_scores_each_precision_that_it_has(zoo, target):
 
 
 @pytest.mark.thorough
+@takes_onnx
 def test_several_integer_inputs_dynamic_axes_and_external_weights(zoo, target):
     table = "good\t1\nbad film bad good\t0\ngood good film\t0\nfilm bad\t0\n"
     toy_text.add_case(zoo, table, input={"length": None}, dynamic_axes=True)
@@ -57,6 +60,7 @@ def test_several_integer_inputs_dynamic_axes_and_external_weights(zoo, target):
     assert (zoo.table()[0]["shape"], zoo.table()[0]["status"]) == ("1x6:1x6", "ok")
 
 
+@takes_onnx
 def test_an_operator_that_it_lacks_fails_the_build_by_name(zoo, target):
     node = helper.make_node("Unheardof", ["x", "w"], ["y"])
     toy.save_graph(zoo.root / "m/model.onnx", [node], {"x": [1, 4]}, {"y": [1, 4]}, {"w": np.ones(4, "f4")})
@@ -67,6 +71,7 @@ def test_an_operator_that_it_lacks_fails_the_build_by_name(zoo, target):
 
 
 @pytest.mark.thorough
+@takes_onnx
 def test_names_survive_idle_operators_and_an_index_past_a_table_is_refused(zoo, target):
     nodes = [
         helper.make_node("Identity", ["ids"], ["/in"]),
@@ -84,3 +89,40 @@ def test_names_survive_idle_operators_and_an_index_past_a_table_is_refused(zoo, 
     assert zoo.table("topk")[0]["top1"] == "100.00%"
     np.savez(zoo.root / "m/data/a.npz", ids=[6])
     assert "a.npz: its ids point past the model's 4 entries" in zoo.error("precision", "-t", target)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("form", "target", "has"),
+    [
+        ("torch", "torch", {"FP32", "BF16"}),
+        ("torch", "torch-compile", {"FP32"}),
+        ("torch", "cpu", {"FP32"}),
+        ("jax", "xla", {"FP32"}),
+        ("tflite", "litert", {"FP32"}),
+        ("tflite", "openvino", {"FP32"}),
+    ],
+)
+def test_another_format_is_built_timed_and_scored_alike(zoo, form, target, has):
+    lacks = {"INT8" if target != "cpu" else "FP16"}
+    shape = [3, 16, 16, 3] if form == "tflite" else [3, 3, 16, 16]  # its last batch is short
+    toy_formats.add_case(zoo, form, precisions=sorted(has | lacks), shapes=[shape], threads=1)
+    zoo.run("run", "-t", target)
+    rows = {row["prec"]: row for row in zoo.table()}
+    assert {prec: row["status"] for prec, row in rows.items()} == dict.fromkeys(has, "ok") | dict.fromkeys(
+        lacks, "unsupported"
+    )
+    for prec, row in ((prec, rows[prec]) for prec in has):
+        assert float(row["time(ms)"]) > 0 and (row["batch"], row["threads"]) == ("3", "1")
+        assert row["fed"].startswith("samples: ") and row["ran_as"] == ("N/A" if target == "litert" else prec)
+        assert form == "tflite" or float(row["gops"]) == pytest.approx(3 * toy_formats.GOPS)
+        assert ("compile_time(s)" in row) == (target in ("torch-compile", "xla"))
+        assert float(row.get("compile_time(s)", 1e9)) * 1000 > 10 * float(row["time(ms)"])
+
+    assert not {"graph", "convert", "build-FP32"} & set(zoo.ran("precision", "-t", target))
+    assert {row["prec"]: row["top1"] for row in zoo.table("topk") if row["status"] == "ok"} == dict.fromkeys(
+        has, "75.00%"
+    )
+    zoo.run("precision", "-t", target, AGREEMENT)
+    errors = {row["prec"]: float(row["max_error"]) for row in zoo.table("agreement") if row["status"] == "ok"}
+    assert errors.pop("FP32") < 1e-5 and all(1e-4 < error < 0.1 for error in errors.values())

@@ -20,7 +20,7 @@ def cache_inputs(module: Any) -> list[Declared]:
         return []
     with torch.no_grad():
         result = module(input_ids=torch.ones((1, 2), dtype=torch.int64), use_cache=True, return_dict=True)
-    layers = next((each.layers for each in result.values() if isinstance(each, Cache)), [])
+    layers: Sequence[Any] = next((each.layers for each in result.values() if isinstance(each, Cache)), [])
     if not all(type(each) in (DynamicLayer, DynamicSlidingWindowLayer) and each.keys is not None for each in layers):
         return []
     return [

@@ -1,0 +1,88 @@
+"""What must hold when a model is code, or a runtime could quietly do something else."""
+
+import subprocess
+
+import pytest
+
+import toy_formats
+from support import needs
+
+# It takes no operator. The layout is that of LiteRT's TfLiteDelegate.
+DELEGATE = """
+static int prepare(void *context, void *delegate) { return 0; }
+static void *delegate[8] = {0, prepare};
+void *tflite_plugin_create_delegate(char **keys, char **values, unsigned long count, void *report) { return delegate; }
+void tflite_plugin_destroy_delegate(void *delegate) {}
+"""
+
+
+@pytest.mark.thorough
+def test_a_conversion_that_computes_something_else_fails(zoo):
+    code = (
+        "\nNet.forward = lambda self, x: self.corners(x.mean((2, 3))) * (1.01 if torch.compiler.is_exporting() else 1)"
+    )
+    toy_formats.add_case(zoo, "torch", code)
+    assert "the output 'output' differs from PyTorch's by" in zoo.error("run", code=1)
+    assert zoo.table()[0]["status"] == "failed"
+
+
+@pytest.mark.thorough
+def test_a_file_that_the_function_reads_builds_again_and_is_not_taken_for_the_baselines(zoo):
+    code = "\n(plain, example), sign = make(), float(open(__file__ + '.txt').read())"
+    code += "\nmake = lambda: (lambda x: plain(x * sign), example)"
+    toy_formats.add_case(zoo, "jax", code, runs_on="xla")
+    zoo.write("toy/net.py.txt", "1")
+    zoo.run("run", "--tag=old")
+    zoo.write("toy/net.py.txt", "-1")
+    (row,) = zoo.json("run", "--baseline=old", "--threshold=9999%")["records"]
+    assert "net.py.txt has changed since this model was built" in row["opponent"]["problem"] and not row["against"]
+    zoo.run("precision")
+    assert zoo.table("topk")[0]["top1"] == "25.00%"
+
+
+@pytest.mark.parametrize(
+    ("form", "target", "env", "code", "message"),
+    [
+        ("jax", "{backend: xla, options: {device: tpu}}", [], "", "JAX finds no tpu device 0, and would use the CPU"),
+        ("jax", "{backend: xla}", ["JAX_DISABLE_JIT=1"], "", "JAX_DISABLE_JIT"),
+        ("torch", "{backend: torch, options: {device: cuda}}", [], "", "finds no cuda device"),
+        ("torch", "{backend: torch-compile}", ["TORCH_COMPILE_DISABLE=1"], "", "compiled nothing"),
+        (
+            "torch",
+            "{backend: torch}",
+            [],
+            "\nNet.forward = torch.autocast('cpu')(Net.forward)",
+            "ran the model in BF16",
+        ),
+    ],
+)
+@pytest.mark.thorough
+def test_a_quiet_change_of_device_compiler_or_precision_is_an_error(zoo, form, target, env, code, message):
+    zoo.write("config.yaml", f"targets: {{mine: {target}}}")
+    toy_formats.add_case(zoo, form, code, build_env=env)
+    assert message in zoo.error("build", "-t", "mine", code=1)
+
+
+@pytest.mark.thorough
+def test_a_delegate_that_takes_nothing_is_an_error(zoo):
+    needs("cc")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", zoo.root / "idle.so", zoo.write("idle.c", DELEGATE)], check=True)
+    zoo.write("config.yaml", "targets: {npu: {backend: litert, options: {delegate: ./idle.so, speed: 3}}}")
+    toy_formats.add_case(zoo, "tflite")
+    assert "idle.so took no operator of this model" in zoo.error("build", "-t", "npu", code=1)
+
+
+@pytest.mark.thorough
+def test_init_takes_the_shapes_from_the_examples_and_check_names_the_line_that_fails(zoo):
+    zoo.write("net.py", toy_formats.TORCH)
+    zoo.run("init", "net.py")
+    assert zoo.values("net")["shapes"] == [[1, 3, 16, 16]]
+    error = zoo.error("check", "--set=shapes=[[1, 4, 16, 16]]")
+    assert "net.py:11: RuntimeError" in error and "fed image [1, 4, 16, 16]" in error
+
+
+@pytest.mark.slow
+def test_a_jax_function_is_converted_in_a_toolchain_of_its_own(zoo):
+    toy_formats.add_case(zoo, "jax")
+    assert "JAX gets a toolchain of its own" in zoo.run("precision", "-t", "xla,cpu,iree").stderr
+    assert [row["top1"] for row in zoo.table("topk")] == ["75.00%"] * 3
