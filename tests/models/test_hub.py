@@ -22,7 +22,8 @@ print(json.dumps({file.rpartition("/")[2]: best(file) for file in glob.glob(sys.
 THEIR_PERPLEXITY = """
 import math, sys, torch, transformers
 model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1])
-tokens = transformers.AutoTokenizer.from_pretrained(sys.argv[1])(open(sys.argv[2]).read(), return_tensors="pt").input_ids
+tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
+tokens = tokenizer(open(sys.argv[2]).read(), return_tensors="pt").input_ids
 windows = [each for each in tokens.split(128, dim=1) if each.shape[1] > 1]
 total = sum(model(each, labels=each).loss.item() * (each.shape[1] - 1) for each in windows)
 print(math.exp(total / sum(each.shape[1] - 1 for each in windows)))
@@ -40,7 +41,8 @@ print(abs(whole[0][:, 8:] - last[0]).max() / abs(last[0]).max())
 SAVE_TINY = """
 import sys, transformers as t
 sizes = dict(vocab_size=99, hidden_size=16, intermediate_size=16, num_hidden_layers=2, num_attention_heads=2)
-t.MistralForCausalLM(t.MistralConfig(**sizes, num_key_value_heads=1, sliding_window=4)).save_pretrained(sys.argv[1] + "/lm")
+config = t.MistralConfig(**sizes, num_key_value_heads=1, sliding_window=4)
+t.MistralForCausalLM(config).save_pretrained(sys.argv[1] + "/lm")
 t.BertModel(t.BertConfig(**sizes)).save_pretrained(sys.argv[1] + "/bert")
 """
 OWN_CODE = """
