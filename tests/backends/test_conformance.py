@@ -126,3 +126,6 @@ def test_another_format_is_built_timed_and_scored_alike(zoo, form, target, has):
     zoo.run("precision", "-t", target, AGREEMENT)
     errors = {row["prec"]: float(row["max_error"]) for row in zoo.table("agreement") if row["status"] == "ok"}
     assert errors.pop("FP32") < 1e-5 and all(1e-4 < error < 0.1 for error in errors.values())
+    if target == "torch-compile":
+        zoo.program("g++", '#!/bin/sh\nexec c++ "$@"')
+        assert "build-FP32" in zoo.run("build", "-t", target, "--dry-run").stdout

@@ -44,10 +44,10 @@ def test_doctor_notices_two_builds_of_onnx_runtime(zoo):
 
 
 def test_fp16_keeps_fp32_inputs_and_is_not_believed_where_it_runs_in_fp32(tmp_path):
-    full, half = str(toy.save_model(tmp_path / "full.onnx", shape=(1, 3, 16, 16))), str(tmp_path / "half.onnx")
+    full, half = toy.save_model(tmp_path / "full.onnx", shape=(1, 3, 16, 16)), tmp_path / "half.onnx"
     convert_to_fp16(full, half)
     assert {tensor.data_type for tensor in onnx.load(half).graph.initializer} == {onnx.TensorProto.FLOAT16}
-    sessions = Session(full), Session(half)
+    sessions = Session(str(full)), Session(str(half))
     exact, rough = (session.infer(example_inputs(session.inputs))[0] for session in sessions)
     assert rough.dtype == np.float32 and np.abs(exact - rough).max() < 1e-2
     with pytest.raises(BenchError, match="FP16 was asked for, but the runtime ran the model in FP32"):

@@ -34,6 +34,7 @@ from tpu_bench.runtimes.torch.loading import load
 model, ids = load({"folder": sys.argv[1]}), numpy.arange(5, 14)[None]
 def step(tokens, past, before):
     past = past or [numpy.zeros((1, x.sizes[1], 0, x.sizes[3]), "f4") for x in model.inputs[2:]]
+    past = [numpy.pad(x, [(0, 0), (0, 0), (before - x.shape[2], 0), (0, 0)]) for x in past]  # what slid out
     return list(model.run([tokens, numpy.ones((1, before + tokens.shape[1]), "i8"), *past]).values())
 whole, last = step(ids, None, 0), step(ids[:, 8:], step(ids[:, :8], None, 0)[1:], 8)
 print(abs(whole[0][:, 8:] - last[0]).max() / abs(last[0]).max())

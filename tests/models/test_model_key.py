@@ -10,7 +10,7 @@ def test_a_model_that_is_a_variable_or_another_programs_stays_so(zoo):
     toy.add_case(zoo, model="model.onnx", onnx="$(model)")
     zoo.case("training", model="resnet50", epochs=3)
     zoo.write("serving/serve_config.yaml", "model: model.onnx")
-    zoo.case("command", model="missing.onnx", commands={"run": "echo $(model)"})
+    zoo.case("command", model="missing.onnx", commands={"build": "echo $(model)"})
     zoo.run("check", "--strict")
     assert zoo.names("--full") == ["command", "toy"]
 
@@ -52,7 +52,7 @@ def test_init_writes_a_case_that_runs_a_quantised_tflite_file(zoo):
 def test_init_and_check_refuse_a_file_that_run_would(zoo, name):
     zoo.write(name, "version https://git-lfs.github.com/spec/v1\n")
     assert "run `git lfs pull`" in zoo.error("init", name) and not (zoo.root / "m").exists()
-    zoo.case("m", model=f"../{name}")
+    zoo.case("m", model=f"../{name}", runs_on="openvino")
     assert "run `git lfs pull`" in zoo.error("check")
     zoo.run("check", "--quick")
 

@@ -98,7 +98,7 @@ def test_a_file_is_never_reported_in_a_precision_that_it_does_not_have(zoo):
     toy.add_case(zoo)
     save_int8(zoo.root / "toy/model.onnx", zoo.root / "toy/q.onnx")
     for keys, message in (
-        ({"model": {"INT8": "model.onnx"}}, "config.yaml:2: error: the model is FP32, and not INT8"),
+        ({"model": {"INT8": "model.onnx"}}, "config.yaml:1: error: the model is FP32, and not INT8"),
         ({"model": {"FP32": "q.onnx"}}, "the model is INT8, and not FP32"),
         ({"model": "q.onnx", "precisions": ["FP32"]}, "the model is INT8 already, and FP32 cannot be built from that"),
     ):

@@ -27,20 +27,11 @@ from tpu_bench.system.files import MIB, file_digest, read_json
 from tpu_bench.system.python_files import locating_exceptions, python_name
 
 Source = Mapping[str, Any]  # a case's `model`
-PRECISIONS = {"float32": "FP32", "float16": "FP16", "bfloat16": "BF16", "float64": "FP64"}
-PRECISIONS |= dict.fromkeys(("int8", "uint8", "qint8", "quint8"), "INT8")
+_PRECISIONS = {"float32": "FP32", "float16": "FP16", "bfloat16": "BF16", "float64": "FP64"}
+_PRECISIONS |= dict.fromkeys(("int8", "uint8", "qint8", "quint8"), "INT8")
 NARROWEST_FIRST = ("INT8", "FP16", "BF16", "FP32", "FP64")
-_FRAMEWORKS = (
-    "torch",
-    "torchgen",
-    "functorch",
-    "transformers",
-    "timm",
-    "jax",
-    "jaxlib",
-    "flax",
-    "numpy",
-)  # if checked out
+# These may be checkouts, outside site-packages.
+_FRAMEWORKS = ("torch", "torchgen", "functorch", "transformers", "timm", "jax", "jaxlib", "flax", "numpy")
 _QUICK_TO_HASH = 16 * MIB  # a larger file holds weights, which have a checksum of their own
 
 
@@ -82,6 +73,10 @@ class FrameworkModel(ABC):
     def survey(self, arrays: Arrays) -> dict[str, Any]:
         about = {**self.work(arrays)._asdict(), "checksum": self.checksum()}
         return about | {"weight_bytes": sum(array.nbytes for array in self.weights())}
+
+
+def precision_name(dtype: object) -> str:
+    return _PRECISIONS.get(str(dtype).removeprefix("torch."), "")
 
 
 def call_users_function(source: Source, key: str) -> tuple[Any, dict[str, Any] | None, bool]:

@@ -19,7 +19,6 @@ from tpu_bench.engine.grants import default_threads, granted_device
 from tpu_bench.errors import BenchError, InputError, Location
 from tpu_bench.runtimes.framework import (
     NARROWEST_FIRST,
-    PRECISIONS,
     FrameworkModel,
     FrameworkSession,
     Source,
@@ -27,6 +26,7 @@ from tpu_bench.runtimes.framework import (
     call_users_function,
     declare,
     named_outputs,
+    precision_name,
 )
 from tpu_bench.runtimes.session import Arrays
 
@@ -154,7 +154,7 @@ def _work(jaxpr: Any) -> Work:
     precisions = Counter[str]()
     for step in jaxpr.eqns:
         if (name := step.primitive.name) in ("dot_general", "conv_general_dilated"):
-            precisions[PRECISIONS.get(str(step.invars[1].aval.dtype), "")] += 1
+            precisions[precision_name(step.invars[1].aval.dtype)] += 1
             counts.append(2 * math.prod(step.outvars[0].aval.shape) * _depth(step))
         for inner in map(_work, core.jaxprs_in_params(step.params)):
             precisions += inner.precisions

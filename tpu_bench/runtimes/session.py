@@ -48,6 +48,10 @@ class Session(ABC):
     def verify(self) -> None:  # noqa: B027
         """Raise if what has been loaded is not what was built. This is no part of the time to load."""
 
+    def runtime_files(self, loaded: list[str]) -> list[str]:
+        """Return the files on which its answers depend, given those that its process has loaded."""
+        return loaded
+
     @abstractmethod
     def infer(self, arrays: Arrays) -> Arrays:
         """Run one batch. Nothing is quantised for the caller."""

@@ -12,8 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from tpu_bench.runtimes.framework import Work
-from tpu_bench.runtimes.torch.model import precision_name
+from tpu_bench.runtimes.framework import Work, precision_name
 
 # Leaving these out would give a count that is far too low.
 _UNCOUNTED = re.compile(r"rnn|lstm|gru|_fft_|attention|transformer|_mm\b|^quantized\.(linear|conv)")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tpu_bench.errors import InputError
 from tpu_bench.runtimes.declared import Declared
-from tpu_bench.runtimes.framework import NARROWEST_FIRST, PRECISIONS, FrameworkModel, Work, named_outputs
+from tpu_bench.runtimes.framework import NARROWEST_FIRST, FrameworkModel, Work, named_outputs, precision_name
 from tpu_bench.runtimes.session import Arrays
 
 DTYPES = {"FP32": torch.float32, "FP16": torch.float16, "BF16": torch.bfloat16, "FP64": torch.float64}
@@ -42,7 +42,7 @@ class TorchModel(FrameworkModel):
             return as_arrays(self.call(*self.tensors(arrays)))
 
     def work(self, arrays: Arrays) -> Work:
-        from tpu_bench.runtimes.torch.counting import count
+        from tpu_bench.runtimes.torch.counting import count  # it imports PyTorch's compiler
 
         return count(self.call, self.tensors(arrays))
 
@@ -76,10 +76,6 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         return tuple(each for _, each in named_outputs(self._calls[0](*tensors), torch.is_tensor))
-
-
-def precision_name(dtype: Any) -> str:
-    return PRECISIONS.get(str(dtype).removeprefix("torch."), "")
 
 
 def as_array(tensor: Any) -> NDArray[Any]:
