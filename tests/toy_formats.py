@@ -37,7 +37,7 @@ def made(kind, **fields):
     return table
 
 
-def save_tflite(path, prec="FP32"):
+def save_tflite(path, prec="FP32", custom=None):
     """Its batch size is open. In INT8, so are its input and its output."""
     buffers, tensors, types = [schema.BufferT()], [], schema.TensorType
 
@@ -67,11 +67,17 @@ def save_tflite(path, prec="FP32"):
         )
         for n, (inputs, output, kind, x) in enumerate(nodes)
     ]
-    codes = (schema.BuiltinOperator.MEAN, schema.BuiltinOperator.FULLY_CONNECTED)
+    codes = (
+        schema.BuiltinOperator.CUSTOM if custom else schema.BuiltinOperator.MEAN,
+        schema.BuiltinOperator.FULLY_CONNECTED,
+    )
     model = made(
         schema.ModelT,
         version=3,
-        operatorCodes=[made(schema.OperatorCodeT, builtinCode=code, deprecatedBuiltinCode=code) for code in codes],
+        operatorCodes=[
+            made(schema.OperatorCodeT, builtinCode=code, deprecatedBuiltinCode=code, customCode=custom)
+            for code in codes
+        ],
         subgraphs=[made(schema.SubGraphT, tensors=tensors, inputs=[image], outputs=[scores], operators=operators)],
         buffers=buffers,
     )

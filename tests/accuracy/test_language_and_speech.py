@@ -11,6 +11,8 @@ from onnx import helper
 import toy
 import toy_text
 from tpu_bench.data.database import Sample
+from tpu_bench.data.text import names_by_role
+from tpu_bench.data.text_sets import only_table
 from tpu_bench.errors import BenchError
 from tpu_bench.harness import HARNESSES, Answer
 
@@ -40,6 +42,25 @@ def test_perplexity_counts_each_token_but_a_window_s_first_and_no_padding(zoo, s
     chances = [BIGRAMS[ids[at - 1], ids[at]] for at in range(len(ids)) if at % length]
     (row,) = zoo.json("precision", "lm")["records"]
     assert row["metrics"]["perplexity"]["value"] == pytest.approx(math.prod(chances) ** (-1 / len(chances)), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("given", "names"),
+    [
+        (["ids", "positions"], ["ids", "", "positions"]),
+        (["attention_mask", "input_ids"], ["input_ids", "attention_mask", ""]),
+        (["masked_ids", "b", "c"], ["masked_ids", "b", "c"]),
+    ],
+)
+def test_an_inputs_name_tells_its_role_before_its_place_does(given, names):
+    assert names_by_role(given, ("input_ids", "attention_mask", "position_ids")) == names
+
+
+def test_a_folders_licence_is_no_corpus(zoo):
+    zoo.write("LICENSE.txt", "good")
+    assert only_table(zoo.write("test.jsonl", "{}").parent).name == "test.jsonl"
+    with pytest.raises(BenchError, match="name the one file"):
+        only_table(zoo.write("notes.txt", "good").parent)
 
 
 def frames(text):

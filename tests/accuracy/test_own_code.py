@@ -145,6 +145,7 @@ def harness(zoo, old, new):
         ("return 1 / 0", "metrics.py:13: ZeroDivisionError"),
         ("return None", "must return a dict"),
         ("return {'acuracy': 1}", "gave no number for 'accuracy'; did you mean 'acuracy'"),
+        ("import numpy; return {'accuracy': numpy.ma.masked}", "gave no number"),
         ("return {'accuracy': None}", "gave no number"),
         ("return {'accuracy': float('nan')}", "returned nan"),
         ("from tpu_bench.results.record import Metric; return {'accuracy': Metric(float('inf'))}", "returned inf"),

@@ -27,6 +27,36 @@ def test_a_conversion_that_computes_something_else_fails(zoo):
 
 
 @pytest.mark.thorough
+def test_a_branch_on_a_size_is_not_frozen_into_a_conversion_with_open_sizes(zoo):
+    code = "\nNet.forward = lambda self, x: x.sum((2, 3)) * (2 if x.shape[2] > 40 else 1)"
+    toy_formats.add_case(zoo, "torch", code, dynamic_axes=True)
+    assert "at 1x3x41x41; leave out `dynamic_axes`" in zoo.error("check")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("Net.forward = lambda self, x, sum=torch.zeros(1): x + sum.add_(x.sum())", "keeps state between calls"),
+        ("Net.state_dict = lambda self: {'w': torch.full((2, 2), 5, dtype=torch.int8)}", "the model is INT8"),
+    ],
+)
+def test_a_module_that_a_row_would_misstate_is_refused(zoo, code, message):
+    toy_formats.add_case(zoo, "torch", code)
+    assert message in zoo.error("check", "-t", "torch")
+
+
+@pytest.mark.thorough
+def test_a_module_that_writes_to_its_input_gets_the_same_in_every_round(zoo):
+    code = (
+        "def forward(self, x):\n    assert x.max() < 50\n    return x.add_(60) + torch.rand(1)\nNet.forward = forward"
+    )
+    toy_formats.add_case(zoo, "torch", code)
+    zoo.run("run", "-t", "torch")
+    assert "copies the inputs" in zoo.table()[0]["note"]
+
+
+@pytest.mark.thorough
 def test_a_file_that_the_function_reads_builds_again_and_is_not_taken_for_the_baselines(zoo):
     code = "\n(plain, example), sign = make(), float(open(__file__ + '.txt').read())"
     code += "\nmake = lambda: (lambda x: plain(x * sign), example)"
@@ -38,6 +68,20 @@ def test_a_file_that_the_function_reads_builds_again_and_is_not_taken_for_the_ba
     assert "net.py.txt has changed since this model was built" in row["opponent"]["problem"] and not row["against"]
     zoo.run("precision")
     assert zoo.table("topk")[0]["top1"] == "25.00%"
+
+
+@pytest.mark.thorough
+def test_a_baseline_does_not_take_turns_once_its_code_finds_a_new_file(zoo):
+    code = "\nimport os\nplain, example = make()"
+    code += "\nmake = lambda: (lambda x: plain(jnp.tanh(x) if os.path.exists(__file__ + '.slow') else x), example)"
+    toy_formats.add_case(zoo, "jax", code, runs_on="xla")
+    zoo.run("run", "--tag=old")
+    zoo.write("toy/net.py.slow", "")
+    (row,) = zoo.json("run", "--baseline=old", "--threshold=9999%")["records"]
+    assert "does other work than when it was built" in row["opponent"]["problem"] and not row["against"]
+    zoo.run("run", "--tag=new")
+    zoo.env["XLA_FLAGS"] = "--xla_cpu_enable_fast_min_max=false"
+    assert zoo.json("run", "--baseline=new", "--threshold=9999%")["records"][0]["against"]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """`model` in a config, and what `init` and `check` make of a model's file."""
 
+import onnx
 import pytest
+from onnx import helper
 
 import toy
 import toy_formats
@@ -55,6 +57,18 @@ def test_init_and_check_refuse_a_file_that_run_would(zoo, name):
     zoo.case("m", model=f"../{name}", runs_on="openvino")
     assert "run `git lfs pull`" in zoo.error("check")
     zoo.run("check", "--quick")
+
+
+@pytest.mark.thorough
+def test_init_and_check_refuse_an_operator_that_the_runtime_lacks(zoo):
+    node = helper.make_node("Gelu3", ["x"], ["y"], domain="com.microsoft")
+    model = onnx.load(file := toy.save_graph(zoo.root / "m.onnx", [node], {"x": [1, 4]}, {"y": [1, 4]}, {}))
+    model.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(model, file)
+    for file in ("m.onnx", toy_formats.save_tflite(zoo.root / "m.tflite", custom="Gelu3").name):
+        assert "Gelu3" in zoo.error("init", file, "--name=new")
+        zoo.case("m", model=f"../{file}")
+        assert "Gelu3" in zoo.error("check", "-t", "cpu,litert")
 
 
 def test_check_holds_shapes_and_values_to_the_model(zoo):

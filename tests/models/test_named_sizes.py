@@ -7,6 +7,9 @@ from onnx import helper
 
 import toy
 from tpu_bench.errors import InputError
+from tpu_bench.models import Request
+from tpu_bench.models.shapes import settle
+from tpu_bench.runtimes.declared import Declared
 from tpu_bench.system.files import read_json
 
 # As Optimum names them.
@@ -48,6 +51,15 @@ def test_a_name_finds_its_axes_however_the_exporter_spells_it(tmp_path, inputs, 
 def test_sizes_that_a_row_would_misstate_are_refused(tmp_path, inputs, sizes, message):
     with pytest.raises(InputError, match=re.escape(message)):
         toy.fix_shapes(save_model(tmp_path, inputs), sizes={"batch": 1} | sizes)
+
+
+def test_an_input_without_names_keeps_its_example_unless_that_starts_with_the_batch():
+    examples = {"memory": (4096, 64), "x": (2, 8), "mask": (2, 3)}
+    inputs = [
+        Declared(name, ["batch", "sequence"] if name == "x" else [None] * 2, "", x) for name, x in examples.items()
+    ]
+    shapes, _ = settle(inputs, [None, 0, None], Request("FP32", sizes={"batch": 4, "sequence": 5}))
+    assert shapes == [[4096, 64], [4, 5], [4, 3]]
 
 
 def test_a_language_model_gets_rows_for_prefill_and_decoding_in_tokens_a_second(zoo):

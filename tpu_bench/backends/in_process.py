@@ -40,6 +40,7 @@ class InProcessBackend(Backend):
     packages: tuple[str, ...]
     extra = ""  # the extra of tpu-bench that installs them
     module = ""  # that a toolchain must be able to import
+    loads_model_files = False  # its Session takes the user's file as it takes an artifact
     threads_option = ""  # the runtime's own name for a case's `threads`
 
     @abstractmethod

@@ -82,6 +82,7 @@ class Xla(Native):
 class LiteRt(Native):
     formats, packages, extra, module = (LITERT,), ("ai-edge-litert",), "litert", "ai_edge_litert.interpreter"
     opener, suffix = "tpu_bench.runtimes.litert:Session", ".tflite"
+    loads_model_files = True
 
     def session(self, plan: Plan) -> dict[str, Any]:
         """Any other option is the delegate's."""

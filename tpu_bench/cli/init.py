@@ -14,6 +14,7 @@ from tpu_bench.errors import InputError, note, warn
 from tpu_bench.tree import model_source
 from tpu_bench.tree.loader import Node
 from tpu_bench.tree.root import find_root, given_root
+from tpu_bench.tree.zoo import Zoo
 
 USAGE = "[DIR | MODEL | --hub ID]"
 _FUNCTION = re.compile(r"(.+\.py)(?::(\w+))?", re.IGNORECASE)
@@ -52,7 +53,7 @@ def main(args: argparse.Namespace) -> int:
         )
         folder = starters.case_folder(root or Path.cwd(), name)
         files = {} if root else starters.empty_zoo(Path.cwd())
-        files |= _from_repository(folder, name, path, args) if is_a_repository else _from_file(folder, name, path)
+        files |= _from_repository(folder, name, path, args) if is_a_repository else _from_file(root, folder, name, path)
         advice = f"tpu-bench run {shlex.quote(name)}" + (f" --root {shlex.quote(args.root)}" if args.root else "")
     elif (as_hub := _as_hub_model(args.path or "")) and (args.name or args.root or "://" in args.path):
         raise InputError(as_hub)
@@ -79,12 +80,13 @@ def _has_weights(folder: Path) -> bool:
     return any(folder.glob("*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
 
 
-def _from_file(folder: Path, name: str, path: Path) -> dict[Path, str]:
+def _from_file(root: Path | None, folder: Path, name: str, path: Path) -> dict[Path, str]:
     from tpu_bench.cli.starters import from_file  # loads onnx
 
     if function := _FUNCTION.fullmatch(str(path)):
         return from_file.function_case(folder, name, Path(function[1]), function[2] or "make")
-    return from_file.file_case(folder, name, path)
+    default = Zoo(str(root)).default_target if root else None
+    return from_file.file_case(folder, name, path, default.name if default else "cpu")
 
 
 def _from_repository(folder: Path, name: str, path: Path, args: argparse.Namespace) -> dict[Path, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tpu_bench.data.datasets import Dataset, Entry
-from tpu_bench.data.text import load_tokenizer
+from tpu_bench.data.text import load_tokenizer, names_by_role
 from tpu_bench.errors import InputError, Location
 from tpu_bench.system.files import MIB, read_text
 from tpu_bench.tree import checks, sources
@@ -59,5 +59,5 @@ def convert(content: bytes, options: Mapping[str, Any]) -> list[Feed]:
 
     tokens, positions = json.loads(content), np.arange(options["length"], dtype=np.int32)
     arrays = np.pad(np.array(tokens, np.int32), (0, len(positions) - len(tokens))), positions < len(tokens), positions
-    names = [*(given := options.get("input_names", [])), *_INPUT_NAMES[len(given) :]]
-    return [{name: array.astype(np.int32) for name, array in zip(names, arrays, strict=False)}]
+    given = names_by_role(options.get("input_names", ()), _INPUT_NAMES)
+    return [{name or role: x.astype(np.int32) for name, role, x in zip(given, _INPUT_NAMES, arrays, strict=True)}]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,12 @@ if TYPE_CHECKING:
 
 MAX_TOKENIZER_BYTES = 128 * MIB
 _INPUT_NAMES = ("input_ids", "attention_mask", "token_type_ids")
+_TELLING_WORDS = {
+    "input_ids": "^input_ids$",
+    "attention_mask": "mask",
+    "token_type_ids": "type|segment",
+    "position_ids": "pos",
+}
 
 
 class Text:
@@ -48,9 +55,18 @@ class Text:
         if "tokenizer" not in options:  # the model takes the text itself
             return [{options.get("input_names", [UNNAMED])[0]: np.array(text)} for text in json.loads(content)]
         encodings = map(load_tokenizer(options["tokenizer"], options.get("length")).encode, json.loads(content))
-        names = options.get("input_names", _INPUT_NAMES)
+        names = names_by_role(options.get("input_names", _INPUT_NAMES), _INPUT_NAMES)
         tables = (np.array([tokens.ids, tokens.attention_mask, tokens.type_ids], np.int32) for tokens in encodings)
-        return [dict(zip(names, table, strict=False)) for table in tables]
+        return [{name: row for name, row in zip(names, table, strict=True) if name} for table in tables]
+
+
+def names_by_role(given: Sequence[str], roles: Sequence[str]) -> list[str]:
+    """A name that tells its role has it wherever it stands. The others take the free roles in their order."""
+    telling = [name for place, name in enumerate(given) if place or name in roles]  # `masked_ids` may be the tokens
+    told = [next((x for x in telling if re.search(_TELLING_WORDS[role], x, re.IGNORECASE)), "") for role in roles]
+    told = [name if told.count(name) == 1 else "" for name in told]
+    others = (name for name in given if name not in told)
+    return [name or next(others, "") for name in told]
 
 
 @cache

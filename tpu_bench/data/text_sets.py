@@ -18,6 +18,8 @@ from tpu_bench.system.delimited import TOTAL, Line, read_lines
 from tpu_bench.system.files import as_text, read_text
 from tpu_bench.system.numerals import Comma, read_number
 
+_DELIMITED = (".tsv", ".csv", ".txt")
+_ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|notice|copying)\b", re.IGNORECASE)
 _FASTTEXT = re.compile(r"__label__(\S+)\s+(.*)")
 _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+(e[-+]?[0-9]+)?", re.IGNORECASE)
 _TEXT_TITLE = re.compile(r"(text|sentence|review|word|question|content|comment|s)[ _]?[12ab]?", re.IGNORECASE)
@@ -31,7 +33,7 @@ def open_texts(location: Path, options: Mapping[str, Any], sentences: int) -> Da
         members, read = wheel_members(location, options["source"]["members"])
         origin, name = location, _only(members, location)
         rows = read_table(as_text(read(name), origin / name), str(origin / name), options, sentences, totals.append)
-    elif has_named_values(file := only_table(location)):
+    elif has_named_values(file := only_table(location, preferred=_DELIMITED)):
         origin, name, rows = file.parent, file.name, _read_named(file, options, sentences)
     else:
         origin, name = file.parent, file.name
@@ -42,13 +44,14 @@ def open_texts(location: Path, options: Mapping[str, Any], sentences: int) -> Da
     return Dataset(origin, entries, contents.__getitem__, {"notes": notes} if totals else {})
 
 
-def only_table(location: Path) -> Path:
-    """A folder's JSON Lines or Parquet file counts only if no other table is there."""
+def only_table(location: Path, preferred: Sequence[str] = ()) -> Path:
+    """In a folder, a file with a `preferred` suffix is taken whatever the others are."""
     if not location.is_dir():
         return location
-    files = list(location.glob("[!.]*"))
-    tables = [file for file in files if file.suffix.lower() in (".tsv", ".csv", ".txt")]
-    return location / _only([file.name for file in tables or filter(has_named_values, files)], location)
+    files = [file for file in location.glob("[!.]*") if not _ABOUT_THE_DATA.match(file.name)]
+    tables = [file for file in files if file.suffix.lower() in _DELIMITED or has_named_values(file)]
+    chosen = [file for file in tables if file.suffix.lower() in preferred] or tables
+    return location / _only([file.name for file in chosen], location)
 
 
 def _only(names: Sequence[str], location: Path) -> str:

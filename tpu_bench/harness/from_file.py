@@ -48,7 +48,7 @@ class FileHarness(Harness):
         with locating_exceptions(self._in_file.file):
             result = self._own.score(list(predictions), list(labels), reference)  # copies, which it may sort
             if isinstance(result, Mapping):
-                result = {name: value.item() if hasattr(value, "item") else value for name, value in result.items()}
+                result = {name: _scalar(value) for name, value in result.items()}
         found = as_metrics(self._in_file.name, result)
         for name in self.metrics:
             if name not in found or (found[name].value is None and name == self.metrics[0]):
@@ -69,6 +69,11 @@ class FileHarness(Harness):
     def is_right(self, prediction: Any, label: Any) -> bool | None:
         with locating_exceptions(self._in_file.file):
             return None if (right := self._own.is_right(prediction, label)) is None else bool(right)
+
+
+def _scalar(value: Any) -> Any:
+    """`item` would make a number of a masked value."""
+    return value.reshape(()).tolist() if hasattr(value, "reshape") else value
 
 
 def _plain(value: Any) -> Any:

@@ -62,24 +62,31 @@ def open_axes(declared: Declared, shape: Sequence[int]) -> list[int]:
 
 def size_names(inputs: Sequence[Declared], stated: Axes) -> list[str] | None:
     """Return the names that settle every shape, or None if some open size has none."""
-    written = [size for each, axis in zip(inputs, stated, strict=True) for size in _named(each, axis)]
+    written = [size for shape in _written(inputs, stated) for size in shape]
     if None in written:
         return None
     return list(dict.fromkeys(name for size in written if isinstance(size, str) for name in names_in(size)))
 
 
-def _named(declared: Declared, batch_axis: int | None) -> list[int | str | None]:
+def _written(inputs: Sequence[Declared], stated: Axes) -> list[list[int | str | None]]:
+    pairs = list(zip(inputs, stated, strict=True))
+    batches = [each.example[axis or 0] for each, axis in sorted(pairs, key=lambda x: x[1] is None) if each.example]
+    return [_named(each, axis, batches[:1]) for each, axis in pairs]
+
+
+def _named(declared: Declared, batch_axis: int | None, examples_batch: Sequence[int]) -> list[int | str | None]:
     """Return its sizes, with the example's for those that have no name. The batch axis may have any name, or none."""
     if declared.sizes is None:
         return [None]
     sizes = list(declared.sizes)
-    if sizes and _is_open(sizes[axis := batch_axis or 0]) and (batch_axis is not None or sizes[axis] is None):
-        sizes[axis] = BATCH
+    may_start_with_it = sizes[:1] == [None] and (not declared.example or declared.example[0] in examples_batch)
+    if may_start_with_it if batch_axis is None else _is_open(sizes[batch_axis]):
+        sizes[batch_axis or 0] = BATCH
     return [declared.example[axis] if size is None and declared.example else size for axis, size in enumerate(sizes)]
 
 
 def _from_names(inputs: Sequence[Declared], stated: Axes, sizes: Sizes) -> Shapes:
-    written = list(map(_named, inputs, stated))
+    written = _written(inputs, stated)
     if (names := size_names(inputs, stated)) is None:
         each = next(each for each, shape in zip(inputs, written, strict=True) if None in shape)
         raise InputError(f"an open size of {each.name!r} has no name in {_shape_text(each)}; give `shapes` as lists")

@@ -40,6 +40,8 @@ class Work(NamedTuple):
 
     operations: int | None
     precisions: Counter[str]
+    steps: int = 0  # operators of any kind
+    changes_inputs: bool = False
 
 
 class FrameworkModel(ABC):
@@ -61,8 +63,8 @@ class FrameworkModel(ABC):
     def weights(self) -> Iterable[NDArray[Any]]: ...
 
     @abstractmethod
-    def export(self, arrays: Arrays, open_axes: Sequence[Sequence[int]], outputs: list[str], destination: str) -> None:
-        """Write it as ONNX."""
+    def export(self, arrays: Arrays, open_axes: Sequence[Sequence[int]], outputs: list[str], file: str) -> list[int]:
+        """Write it as ONNX. Return the least and the greatest sizes that the exporter assumed of open axes."""
 
     def checksum(self) -> int:
         checksum = 0
@@ -79,12 +81,22 @@ def precision_name(dtype: object) -> str:
     return _PRECISIONS.get(str(dtype).removeprefix("torch."), "")
 
 
+def holds_quantised_weights(array: NDArray[Any]) -> bool:
+    """A mask holds only 0 and 1."""
+    return array.dtype.name in ("int8", "uint8") and array.ndim > 1 and bool((array >> 1).any())
+
+
+def seed() -> None:
+    """So that untrained weights are the same in every process, and noise the same in every trial."""
+    random.seed(0)
+    np.random.seed(0)
+
+
 def call_users_function(source: Source, key: str) -> tuple[Any, dict[str, Any] | None, bool]:
     """Return its model, its examples by the inputs' names, and whether those are passed as keywords."""
     function = python_name(source[key])
     assert function
-    random.seed(0)  # so that untrained weights are the same in every process
-    np.random.seed(0)
+    seed()
     with locating_exceptions(function.file, InputError):
         made = function.load()(**source.get("args", {}))
     model, examples = made if isinstance(made, tuple) and len(made) == 2 else (made, None)

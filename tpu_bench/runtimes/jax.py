@@ -25,6 +25,7 @@ from tpu_bench.runtimes.framework import (
     Work,
     call_users_function,
     declare,
+    holds_quantised_weights,
     named_outputs,
     precision_name,
 )
@@ -69,7 +70,7 @@ class JaxModel(FrameworkModel):
         return _work(self._traced.jaxpr)
 
     def precision(self) -> str:
-        found = _work(self._traced.jaxpr).precisions
+        found = [*_work(self._traced.jaxpr).precisions, *("INT8" for x in self.weights() if holds_quantised_weights(x))]
         return next((each for each in NARROWEST_FIRST if each in found), "FP32")
 
     def weights(self) -> Iterable[NDArray[Any]]:
@@ -79,7 +80,7 @@ class JaxModel(FrameworkModel):
         arrays = {id(array): array for each in closed for array in each.consts}.values()
         return [np.asarray(x) for x in arrays if not jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)]
 
-    def export(self, arrays: Arrays, open_axes: Sequence[Sequence[int]], outputs: list[str], destination: str) -> None:
+    def export(self, arrays: Arrays, open_axes: Sequence[Sequence[int]], outputs: list[str], file: str) -> list[int]:
         import jax2onnx
 
         def flat(*given: Any) -> tuple[Any, ...]:
@@ -89,7 +90,8 @@ class JaxModel(FrameworkModel):
             raise InputError("a JAX function is converted at fixed shapes; leave out `dynamic_axes`")
         names = {"input_names": [each.name for each in self.inputs], "output_names": outputs}
         shapes = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays]
-        jax2onnx.to_onnx(flat, shapes, opset=_OPSET, return_mode="file", output_path=destination, **names)
+        jax2onnx.to_onnx(flat, shapes, opset=_OPSET, return_mode="file", output_path=file, **names)
+        return []
 
 
 class Session(FrameworkSession):
@@ -151,17 +153,18 @@ def _as_arrays(result: Any) -> dict[str, NDArray[Any]]:
 
 def _work(jaxpr: Any) -> Work:
     counts: list[int | None] = []
-    precisions = Counter[str]()
+    precisions, steps = Counter[str](), len(jaxpr.eqns)
     for step in jaxpr.eqns:
         if (name := step.primitive.name) in ("dot_general", "conv_general_dilated"):
             precisions[precision_name(step.invars[1].aval.dtype)] += 1
             counts.append(2 * math.prod(step.outvars[0].aval.shape) * _depth(step))
         for inner in map(_work, core.jaxprs_in_params(step.params)):
             precisions += inner.precisions
+            steps += inner.steps * step.params.get("length", 1)
             is_known = inner.operations == 0 or name not in ("while", "cond")
             counts.append(inner.operations and inner.operations * step.params.get("length", 1) if is_known else None)
     del precisions[""]
-    return Work(None if None in counts else sum(filter(None, counts)), precisions)
+    return Work(None if None in counts else sum(filter(None, counts)), precisions, steps)
 
 
 def _depth(step: Any) -> int:

@@ -42,8 +42,8 @@ class Session(session.Session):
             "threads": str(threads),
             "delegate": os.path.basename(delegate),
         }
-        if all(OPEN not in tensor.shape for tensor in self.inputs):
-            self._allocate([tensor.shape for tensor in self.inputs])
+        if all(OPEN not in tensor.shape[1:] for tensor in self.inputs):
+            self._allocate([tuple(port["shape"]) for port in interpreter.get_input_details()])
 
     def _allocate(self, shapes: list[tuple[int, ...]]) -> None:
         for port, shape in zip(self._interpreter.get_input_details(), shapes, strict=True):

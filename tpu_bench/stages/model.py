@@ -61,7 +61,7 @@ def prepare_model(plan: Plan, route: Route, calibration: Path | None) -> Model:
     else:
         described, inputs = fetch_source(plan, source, where)
         command = call(
-            "tpu_bench.models.framework:write_recipe", FrameworkArgs(request, file, facts, about, form, described)
+            "tpu_bench.models.recipe:write_recipe", FrameworkArgs(request, file, facts, about, form, described)
         )
         fields |= {"inputs": [*inputs, *downloads, *case.get("inputs", [])], "watched": "folder" not in described}
         fields |= {"tools": [backend_for(form).tool(plan)], "cores": ALL_CORES, **plan.runtime_fields("build_env")}

@@ -94,6 +94,9 @@ class _Timing:
         while not timings or not self._is_enough(timings, is_unchanged):
             if old:
                 timing, other = self._time_a_pair(old, yardstick, we_begin=len(timings) % 2 == 1)
+                if not others:  # by now it is known that its runtime is still there
+                    with _blaming_the_old_side():
+                        old.check_model()
                 others.append(other)
             else:
                 ours = self._unused.pop() if self._unused else self._side.start(self.feed)

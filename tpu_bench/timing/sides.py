@@ -18,7 +18,7 @@ from tpu_bench.engine.programs import C_RUNTIME
 from tpu_bench.engine.watching import variables
 from tpu_bench.engine.watching.loaded import loaded_here
 from tpu_bench.errors import BenchError, short_path
-from tpu_bench.models import runtime_file
+from tpu_bench.models import recipe, runtime_file
 from tpu_bench.models.feed import Feed
 from tpu_bench.models.runtime import CHOOSING_VARIABLES, Runtime, digests_of, read_runtime
 from tpu_bench.models.runtime_process import Interpreter, RuntimeProcess, given_toolchain, toolchains_interpreter
@@ -57,6 +57,10 @@ class Side:
         if self.runtime and not self.runtime.is_same(worker.runtime, self.may_also_load):
             raise RuntimeGone(f"{self.runtime.text} is no longer there as it was")
         return worker
+
+    def check_model(self) -> None:
+        if (artifact := Path(self.session["artifact"])).suffix == recipe.SUFFIX:
+            recipe.check_recipe(artifact, self.launch())
 
 
 class RuntimeGone(BenchError):

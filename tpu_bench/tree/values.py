@@ -15,7 +15,7 @@ from tpu_bench.tree.loader import Node
 Shape = tuple[tuple[int, ...], ...]  # the dimensions of each of a model's inputs
 
 STAGES = ("build", "lmdb", "run", "precision")
-PRECISIONS = ("FP32", "FP16", "BF16", "INT8", "INT4", "INT16", "FP8", "FP64")  # only a file has the last four
+PRECISIONS = ("FP32", "FP16", "BF16", "INT8", "INT4", "INT2", "INT16", "FP8", "FP4", "FP64")  # a file may have any
 
 
 @like(text)

@@ -8,14 +8,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tpu_bench.backends.native import LITE_RT
+from tpu_bench.backends.onnxruntime import SESSION
 from tpu_bench.cli.starters import config_text
 from tpu_bench.errors import InputError, Location, locating, warn
 from tpu_bench.models import Request, graph, litert
 from tpu_bench.models.batch_axis import stated_batch_axes
 from tpu_bench.models.formats.precision import precision_of
-from tpu_bench.models.framework import Framework, LoadedModel
+from tpu_bench.models.framework import LoadedModel, start_framework
 from tpu_bench.models.onnx_file import load_model
 from tpu_bench.models.shapes import Axes, named_batch_axes, size_names
+from tpu_bench.models.trial import try_loading
+from tpu_bench.plan import versions
 from tpu_bench.runtimes.declared import Declared
 from tpu_bench.stages.frameworks import converters_python
 from tpu_bench.system.files import read_text
@@ -27,6 +31,7 @@ from tpu_bench.tree.loader import Node
 from tpu_bench.tree.model_source import JAX, LITERT, ONNX, TORCH, Source
 
 LANGUAGE_MODEL = [{BATCH: 1, SEQUENCE: 128, PAST: 0}, {BATCH: 1, SEQUENCE: 1, PAST: 128}]
+_BY_HAND = "; for a target that can load it, write the case yourself"
 _ABOUT_IMAGES = """
 # For {what}, describe your images:
 # input:
@@ -41,7 +46,8 @@ _ABOUT_IMAGES = """
 """
 
 
-def file_case(folder: Path, name: str, file: Path) -> dict[Path, str]:
+def file_case(folder: Path, name: str, file: Path, target: str) -> dict[Path, str]:
+    """`target` is the zoo's default."""
     (source,) = model_source.models(Node(str(file), ""), "MODEL")
     if source.format == ONNX:
         model = load_model(str(file))
@@ -50,6 +56,10 @@ def file_case(folder: Path, name: str, file: Path) -> dict[Path, str]:
     else:
         inputs = litert.declared_inputs(file)
         axes = [None] * len(inputs)
+    if source.format == ONNX and target == "cpu":
+        try_loading({"open": SESSION}, file, _BY_HAND)
+    elif source.format == LITERT and versions(*LITE_RT.packages):
+        try_loading({"open": LITE_RT.opener}, file, _BY_HAND)
     keys: dict[str, Any] = {"name": name, "model": os.path.relpath(file, folder)}
     keys |= {"runs_on": ["litert", "openvino"]} if source.format == LITERT else {}
     return _case(folder, keys, inputs, axes, precision_of(file, source.format))
@@ -60,7 +70,7 @@ def function_case(folder: Path, name: str, file: Path, function: str) -> dict[Pa
     is_jax = "torch" not in imported and not {"jax", "flax", "equinox", "haiku"}.isdisjoint(imported)
     key, form = ("jax", JAX) if is_jax else ("torch", TORCH)
     source = Source(form, {key: f"{file}:{function}"})
-    with converters_python(source) as python, Framework(form, source.options, python, is_quiet=True) as framework:
+    with converters_python(source) as python, start_framework(form, source.options, python, is_quiet=True) as framework:
         precision = "FP32"
         if framework.examples:
             precision = LoadedModel(framework, Request("")).precision

@@ -19,7 +19,7 @@ from tpu_bench.data import image
 from tpu_bench.errors import InputError, note, warn
 from tpu_bench.models import Request
 from tpu_bench.models.closeness import distance
-from tpu_bench.models.framework import Framework, LoadedModel
+from tpu_bench.models.framework import LoadedModel, start_framework
 from tpu_bench.models.shapes import named_batch_axes, size_names
 from tpu_bench.runtimes.declared import Declared
 from tpu_bench.stages.frameworks import converters_python
@@ -43,7 +43,10 @@ _DATA = {
 def hub_case(case: Path, name: str, model: dict[str, Any], folder: Path, data: str | None) -> dict[Path, str]:
     """`model` is that key of the config, and `folder` has the model's files."""
     options = model | {"folder": str(folder)}
-    with converters_python(Source(TORCH, model)) as python, Framework(TORCH, options, python, is_quiet=True) as loaded:
+    with (
+        converters_python(Source(TORCH, model)) as python,
+        start_framework(TORCH, options, python, is_quiet=True) as loaded,
+    ):
         names = [each.name for each in loaded.inputs]
         asked = {"picture": _picture() if "pixel_values" in names else None, "takes_text": "input_ids" in names}
         settings = loaded.call("torch.hub_settings:settings", source=options, **asked)
@@ -132,7 +135,7 @@ def _is_the_same_preprocessing(settings: Settings) -> bool:
     try:
         options = checks.fields(image.options)(parse(json.dumps(settings["image"]), "")[0], "input")
         ours, theirs = image.convert(file.getvalue(), options), settings["tensor"]
-        if ours.shape == theirs.shape and distance(ours, theirs) < 0.03:
+        if distance(ours, theirs) < 0.03:
             return True
     except InputError as error:
         note(error.message)

@@ -11,7 +11,7 @@ from tpu_bench.errors import InputError, Location
 _TYPES = {0: "float32", 1: "float16", 2: "int32", 3: "uint8", 4: "int64", 5: "object", 6: "bool", 7: "int16"}
 _TYPES |= {8: "complex64", 9: "int8", 10: "float64", 11: "complex128", 12: "uint64", 15: "uint32", 16: "uint16"}
 _FLOATS = {0: "FP32", 1: "FP16", 10: "FP64", 18: "BF16"}
-_QUANTISED = {3: "INT8", 9: "INT8", 7: "INT16", 17: "INT4", 20: "INT4", 21: "FP8", 22: "FP8"}
+_QUANTISED = {3: "INT8", 9: "INT8", 7: "INT16", 17: "INT4", 19: "INT2", 20: "INT4", 21: "FP8", 22: "FP8"}
 
 
 class Port(NamedTuple):

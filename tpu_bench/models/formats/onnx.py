@@ -9,15 +9,15 @@ from typing import Any
 Message = dict[int, list[Any]]  # by the numbers of its fields, which are onnx.proto's
 
 _FLOATS = {1: "FP32", 10: "FP16", 11: "FP64", 16: "BF16"}
-_QUANTISED = {2: "INT8", 3: "INT8", 4: "INT16", 5: "INT16", 21: "INT4", 22: "INT4"}
+_QUANTISED = {2: "INT8", 3: "INT8", 4: "INT16", 5: "INT16", 21: "INT4", 22: "INT4", 23: "FP4", 25: "INT2", 26: "INT2"}
 _QUANTISED |= dict.fromkeys(range(17, 21), "FP8")
 _INTEGER_OPERATORS = (b"QLinear", b"Integer", b"QGemm", b"QAttention", b"QEmbed", b"DynamicQuantize")
+_PRODUCTS = (b"MatMul", b"Conv", b"Gemm", b"Einsum", b"LSTM", b"GRU")  # or their fused kinds
 
 
 def weight_precisions(content: memoryview) -> set[str]:
     model = _message(content)
     graphs, nodes = list(map(_message, model[7])), [x for function in model[25] for x in _message(function)[7]]
-    edges = {bytes(_message(value)[1][0]) for graph in graphs for value in (*graph[11], *graph[12])}
     tensors: dict[bytes, Message] = {}
     operators: list[tuple[bytes, Message]] = []
     while graphs or nodes:
@@ -34,17 +34,28 @@ def weight_precisions(content: memoryview) -> set[str]:
     # Scales, biases and other vectors say nothing.
     matrices = (tensor for tensor in tensors.values() if sum(size > 1 for size in _numbers(tensor[1])) > 1)
     floats = {_FLOATS.get(tensor[2][0], "") for tensor in matrices}
-    return floats | {_quantised_as(kind, node, tensors, edges - tensors.keys()) for kind, node in operators}
+    return floats | set(_quantised(operators, tensors))
 
 
-def _quantised_as(kind: bytes, node: Message, tensors: dict[bytes, Message], edges: set[bytes]) -> str:
-    if b"NBits" in kind or b"Bnb4" in kind:
-        bits = [x[3][0] for x in map(_message, node[5]) if bytes(x[1][0]) == b"bits"]
-        return "INT8" if bits == [8] else "INT4"
-    if kind == b"DequantizeLinear" and bytes(node[1][0]) not in edges:  # a float model may take quantised pixels
-        stored = (tensors[name] for name in map(bytes, node[1][::2]) if name in tensors)  # the weights, or their zero
-        return next((_QUANTISED.get(tensor[2][0], "") for tensor in stored), "INT8")
-    return "INT8" if any(mark in kind for mark in _INTEGER_OPERATORS) else ""
+def _quantised(operators: list[tuple[bytes, Message]], tensors: dict[bytes, Message]) -> Iterator[str]:
+    """Narrow constants are weights if they are dequantised, or reach a product. A mask does neither."""
+    constants = {name: _QUANTISED.get(tensor[2][0], "") for name, tensor in tensors.items()}
+    for kind, node in operators:
+        inputs = [name for name in map(bytes, node[1]) if name]
+        settings = {bytes(x[1][0]): x[3][0] for x in map(_message, node[5]) if x[3]}
+        found = [constants[name] for name in inputs if constants.get(name)]
+        if b"NBits" in kind or b"Bnb4" in kind or kind == b"GatherBlockQuantized":
+            yield {2: "INT2", 8: "INT8"}.get(settings.get(b"bits", 4), "INT4")
+        elif any(mark in kind for mark in _INTEGER_OPERATORS):
+            yield "INT8"
+        elif any(mark in kind for mark in _PRODUCTS) or (kind == b"DequantizeLinear" and inputs[0] in constants):
+            yield from found
+        elif inputs and all(name in constants for name in inputs) and kind != b"Shape":
+            is_narrowed = kind == b"QuantizeLinear"
+            made = next(iter(found), _QUANTISED.get(settings.get(b"output_dtype", 2), "") if is_narrowed else "")
+            constants |= dict.fromkeys(map(bytes, node[2]), made)
+        elif kind == b"Gather" and inputs[0] in tensors and found:  # rows of a table may be dequantised afterwards
+            constants[bytes(node[2][0])] = found[0]
 
 
 def _message(content: memoryview) -> Message:

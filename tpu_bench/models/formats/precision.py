@@ -12,7 +12,7 @@ from pathlib import Path
 from tpu_bench.models.formats import litert, onnx
 from tpu_bench.tree.model_source import LITERT
 
-_NARROWEST_FIRST = ("INT4", "INT8", "FP8", "INT16", "FP16", "BF16", "FP32", "FP64")
+_NARROWEST_FIRST = ("INT2", "INT4", "FP4", "INT8", "FP8", "INT16", "FP16", "BF16", "FP32", "FP64")
 
 
 def precision_of(file: Path, file_format: str) -> str:

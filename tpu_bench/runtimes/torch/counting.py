@@ -21,10 +21,11 @@ _UNCOUNTED = re.compile(r"rnn|lstm|gru|_fft_|attention|transformer|_mm\b|^quanti
 class _Counting(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self.operations, self.is_complete, self.precisions = 0, True, Counter[str]()
+        self.operations, self.is_complete, self.precisions, self.steps = 0, True, Counter[str](), 0
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = operator(*args, **(kwargs or {})), str(operator)
+        self.steps += 1
         if formula := flop_registry.get(operator.overloadpacket):
             self.operations += formula(*args, **(kwargs or {}), out_val=result)
             self.precisions[precision_name(args[1].dtype)] += 1
@@ -36,6 +37,9 @@ class _Counting(TorchDispatchMode):  # type: ignore[misc]
 
 def count(call: Callable[..., Any], tensors: Sequence[Any]) -> Work:
     """Fused attention would hide its products."""
-    with torch.inference_mode(False), torch.no_grad(), sdpa_kernel(SDPBackend.MATH), _Counting() as counting:
-        call(*(each.clone() for each in tensors))
-    return Work(counting.operations if counting.is_complete else None, counting.precisions)
+    with torch.inference_mode(False), torch.no_grad(), sdpa_kernel(SDPBackend.MATH):
+        copies = [each.clone() for each in tensors]
+        with _Counting() as counting:
+            call(*copies)
+    operations, is_written = counting.operations if counting.is_complete else None, any(x._version for x in copies)
+    return Work(operations, counting.precisions, counting.steps, is_written)

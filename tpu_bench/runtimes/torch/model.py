@@ -11,7 +11,15 @@ from numpy.typing import NDArray
 
 from tpu_bench.errors import InputError
 from tpu_bench.runtimes.declared import Declared
-from tpu_bench.runtimes.framework import NARROWEST_FIRST, FrameworkModel, Work, named_outputs, precision_name
+from tpu_bench.runtimes.framework import (
+    NARROWEST_FIRST,
+    FrameworkModel,
+    Work,
+    holds_quantised_weights,
+    named_outputs,
+    precision_name,
+    seed,
+)
 from tpu_bench.runtimes.session import Arrays
 
 DTYPES = {"FP32": torch.float32, "FP16": torch.float16, "BF16": torch.bfloat16, "FP64": torch.float64}
@@ -26,18 +34,19 @@ class TorchModel(FrameworkModel):
         self.float_type = torch.bfloat16 if self.precision() == "BF16" else None  # that float inputs are cast to
 
     def precision(self) -> str:
-        weights = (each for each in self._tensors() if each.is_quantized or each.is_floating_point())
-        found = {precision_name(each.dtype) for each in weights if each.ndim > 1}
+        found = {precision_name(each.dtype) for each in self._tensors() if _is_a_weight(each)}
         return next((each for each in NARROWEST_FIRST if each in found), "FP32")
 
     def _tensors(self) -> list[Any]:
-        return [each for _, each in named_outputs(self.module.state_dict(), torch.is_tensor)]
+        return [x for _, each in named_outputs(self.module.state_dict(), torch.is_tensor) for x in _parts(each)]
 
     def tensors(self, arrays: Arrays) -> list[Any]:
         made = (torch.tensor(array, device=self.device) for array in arrays)
         return [each.to(self.float_type) if self.float_type and each.is_floating_point() else each for each in made]
 
     def run(self, arrays: Arrays) -> dict[str, NDArray[Any]]:
+        seed()
+        torch.manual_seed(0)
         with torch.no_grad():
             return as_arrays(self.call(*self.tensors(arrays)))
 
@@ -51,13 +60,13 @@ class TorchModel(FrameworkModel):
         plain = (each.int_repr() if each.is_quantized else each for each in unique.values() if each.numel())
         return (each.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy() for each in plain)
 
-    def export(self, arrays: Arrays, open_axes: Sequence[Sequence[int]], outputs: list[str], destination: str) -> None:
+    def export(self, arrays: Arrays, open_axes: Sequence[Sequence[int]], outputs: list[str], file: str) -> list[int]:
         dynamic = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) or None for axes in open_axes)
         with torch.no_grad():
-            torch.onnx.export(
+            converted = torch.onnx.export(
                 _Flat(self).eval(),
                 tuple(self.tensors(arrays)),
-                destination,
+                file,
                 input_names=[each.name for each in self.inputs],
                 output_names=outputs,
                 opset_version=_OPSET,
@@ -65,6 +74,8 @@ class TorchModel(FrameworkModel):
                 dynamo=True,
                 external_data=True,
             )
+        ranges = converted.exported_program.range_constraints.values()
+        return [int(end) for each in ranges for end in (each.lower, each.upper) if end.is_Integer]
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
@@ -76,6 +87,19 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         return tuple(each for _, each in named_outputs(self._calls[0](*tensors), torch.is_tensor))
+
+
+def _parts(tensor: Any) -> list[Any]:
+    """A quantising library's tensor says that it is float, and holds integers and scales."""
+    if not hasattr(tensor, "__tensor_flatten__"):
+        return [tensor]
+    return [each for name in tensor.__tensor_flatten__()[0] for each in _parts(getattr(tensor, name))]
+
+
+def _is_a_weight(tensor: Any) -> bool:
+    if tensor.dtype in (torch.int8, torch.uint8):
+        return holds_quantised_weights(as_array(tensor))
+    return bool(tensor.ndim > 1 and (tensor.is_quantized or tensor.is_floating_point()))
 
 
 def as_array(tensor: Any) -> NDArray[Any]:

@@ -71,12 +71,17 @@ class Session(FrameworkSession):
             self.bind(arrays)()
             self.compile_seconds = 2 * once - started - time.perf_counter()
         self.notes = self._compiler.notes() if self._compiler else []
+        self.notes += ["each round copies the inputs, since the model writes to them"] * self.recipe["changes_inputs"]
         return [outputs[tensor.name].copy() for tensor in self.outputs]
+
+    def _on_copies(self, *tensors: Any) -> Any:
+        return self._call(*(each.clone() for each in tensors))
 
     def bind(self, arrays: Arrays) -> Callable[[], object]:
         if not self._is_ready:
             self._make_ready()
-        self._last_fed, run = arrays, partial(self._call, *self.model.tensors(arrays))
+        self._last_fed, call = arrays, self._on_copies if self.recipe["changes_inputs"] else self._call
+        run = partial(call, *self.model.tensors(arrays))
         run = run if self._compiler else torch.inference_mode()(run)
         if self._device.type == "cpu":
             return run
