@@ -153,7 +153,7 @@ def test_a_model_of_over_2_gib_is_timed_quantised_and_built_again_when_a_weight_
         onnx.external_data_helper.set_external_data(tensor, f"w{n}.bin")
         tensor.dims[:] = identity.shape
         tensor.ClearField("raw_data")
-        identity.tofile(zoo.root / f"m/w{n}.bin")
+        (identity * (1 + n / 99)).tofile(zoo.root / f"m/w{n}.bin")  # OpenVINO stores equal ones once
     file.write_bytes(model.SerializeToString())
     (zoo.root / "m/data").mkdir()
     for label in range(4):

@@ -21,7 +21,6 @@ _CUDA_VERSIONS = "that brings CUDA 13; add `<1.27` after the `]` for CUDA 12"
 
 class OnnxRuntime(InProcessBackend):
     loads_model_files = True
-
     module = "onnxruntime"
     threads_option = "intra_op_num_threads"
 
