@@ -204,10 +204,10 @@ class Plan:
         fields |= {} if fields.get("tools") else {"outdir": ""}
         return self.add(title, command, folder=self.case.outdir / "logs", shared=True, in_toolchain=False, **fields)
 
-    def runtime_fields(self, env_key: str) -> dict[str, Any]:
+    def runtime_fields(self, *env_keys: str) -> dict[str, Any]:
         """Return the fields of a built-in step whose Sessions open in the toolchain, while it stays outside."""
-        env, toolchain = self.case.get(env_key, {}), self.case.toolchain
-        if not toolchain:
+        env = {name: value for key in env_keys for name, value in self.case.get(key, {}).items()}
+        if not (toolchain := self.case.toolchain):
             return {"env": env}
         chosen = {**toolchain.for_its_python, **{name: env[name] for name in env if name in toolchain.for_its_python}}
         facts, _, folders = self.options.toolchain

@@ -163,6 +163,11 @@ def test_nan_in_an_output_or_a_prediction_fails(zoo):
         harness(zoo, ".argmax()", " * float('inf')").predict(Answer(None, [{"scores": np.ones(2, "f4")}]), {}, {})
 
 
+def test_a_metric_cannot_have_a_timings_name(zoo):
+    with pytest.raises(InputError, match="would judge the timing"):
+        harness(zoo, "accuracy", "time")
+
+
 def test_a_syntax_error_has_its_line(zoo):
     with pytest.raises(InputError, match=r"metrics\.py:3: SyntaxError"):
         harness(zoo, "(Harness):", "(Harness)")

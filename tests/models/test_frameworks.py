@@ -125,6 +125,26 @@ def test_init_takes_the_shapes_from_the_examples_and_check_names_the_line_that_f
     assert "net.py:10: RuntimeError" in error and "fed image [1, 4, 16, 16]" in error
 
 
+@pytest.mark.thorough
+def test_the_first_output_is_the_one_written_first_and_every_process_gets_the_builds_variables(zoo):
+    code = "import os\nplain, example = make()"
+    code += (
+        "\nmake = lambda: (lambda x: plain(x * int(os.environ.get('SIGN', -1))) | {'a': -plain(x)['scores']}, example)"
+    )
+    toy_formats.add_case(zoo, "jax", code, build_env=["SIGN=1"])
+    zoo.run("precision", "-t", "xla")
+    assert zoo.table("topk")[0]["top1"] == "75.00%"
+
+
+@pytest.mark.slow
+def test_a_lazy_module_runs_and_a_failed_export_says_why(zoo):
+    code = "Net.forward = lambda self, x: self.lazy(x) if x.sum() > 0 else -x"
+    code += "\ndef make():\n    net = Net()\n    net.lazy = torch.nn.LazyLinear(4)"
+    toy_formats.add_case(zoo, "torch", code + "\n    return net, torch.ones(1, 3, 16, 16)")
+    zoo.run("run", "-t", "torch")
+    assert "cannot convert it to ONNX: Could not guard on data-dependent" in zoo.error("check")
+
+
 @pytest.mark.slow
 def test_a_jax_function_is_converted_in_a_toolchain_of_its_own(zoo):
     toy_formats.add_case(zoo, "jax")

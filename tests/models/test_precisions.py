@@ -12,9 +12,11 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 import toy
 import toy_formats
 from support import shared
+from tpu_bench.data.casting import as_input
 from tpu_bench.errors import InputError
 from tpu_bench.models.formats import litert
 from tpu_bench.models.formats.precision import precision_of
+from tpu_bench.models.session import Tensor
 
 ONES = np.ones((4, 4))
 
@@ -139,6 +141,17 @@ def test_a_quantised_tflite_file_is_fed_and_read_through_its_scales(zoo, target)
     zoo.case("toy", model=model, harness={"type": "agreement"})
     zoo.run("precision", "-t", target)
     assert 1e-4 < float(zoo.table("agreement")[1]["max_error"]) < 0.05
+
+
+def test_a_quantised_input_gets_pixels_through_its_scale_and_refuses_another_scale():
+    of_pixels, of_shares = (Tensor("x", (2,), "int8", scale, -128) for scale in (1.0, 1 / 255))
+    for dtype in ("uint8", "float32"):
+        assert as_input(np.array([0, 200], dtype), of_pixels).tolist() == [-128, 72]
+    assert as_input(np.array([-5, 100], "int32"), of_pixels).tolist() == [-5, 100]
+    assert as_input(np.array([0.001, 50], "f4"), of_shares).tolist() == [-128, 127]
+    for values, tensor in (([0.2, 0.9], of_pixels), ([90.0, 200.0], of_shares), ([0, 200], of_pixels)):
+        with pytest.raises(InputError, match=r"is quantised for values from 0 to|would be cut off"):
+            as_input(np.array(values), tensor)
 
 
 @pytest.mark.slow

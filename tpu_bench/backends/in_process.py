@@ -41,6 +41,8 @@ class InProcessBackend(Backend):
     extra = ""  # the extra of tpu-bench that installs them
     module = ""  # that a toolchain must be able to import
     loads_model_files = False  # its Session takes the user's file as it takes an artifact
+    build_env_keys: tuple[str, ...] = ("build_env",)
+    run_env_keys: tuple[str, ...] = ("run_env",)
     threads_option = ""  # the runtime's own name for a case's `threads`
 
     @abstractmethod
@@ -82,7 +84,7 @@ class InProcessBackend(Backend):
             devices=self.devices(plan),
             tools=[self.tool(plan)],
             **({"cores": ALL_CORES} if model.format in (TORCH, JAX) else {}),  # its compile time is a metric
-            **plan.runtime_fields("build_env"),
+            **plan.runtime_fields(*self.build_env_keys),
         )
 
     def time(self, plan: Plan, model: Model, variant: Variant, blank: Record) -> None:
@@ -103,7 +105,7 @@ class InProcessBackend(Backend):
                 budget=case.get("time_budget", DEFAULT_BUDGET),
                 on_cpu=not self.devices(plan),
                 against=plan.of_other_build({"artifact": variant.artifact, "facts": model.facts}),
-                env_names=list(case.get("run_env", {})),
+                env_names=[name for key in self.run_env_keys for name in case.get(key, {})],
             )
             plan.add_measuring_call(
                 f"run-{variant.prec}" + (f"-{threads}t" if threads else ""),
@@ -114,14 +116,14 @@ class InProcessBackend(Backend):
                 devices=self.devices(plan),
                 alone=True,
                 tools=[self.tool(plan)],
-                **plan.runtime_fields("run_env"),
+                **plan.runtime_fields(*self.run_env_keys),
             )
 
     def inference(self, plan: Plan) -> Inference:
         # The same software on the same processor gives the same answers. A device's driver version is unknown.
         devices = self.devices(plan)
         fields = {"cores": ALL_CORES, "devices": devices, "cacheable": not devices, "tools": [self.tool(plan)]}
-        return Inference(self.session(plan), fields | plan.runtime_fields("run_env"))
+        return Inference(self.session(plan), fields | plan.runtime_fields(*self.run_env_keys))
 
     def diagnose(self) -> list[Finding]:
         found = [(package, installed_version(package)) for package in self.packages]

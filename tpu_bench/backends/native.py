@@ -48,7 +48,13 @@ class Native(InProcessBackend):
         return () if self.session(plan)["device"] == "cpu" else tuple(map(str, plan.options.devices))
 
 
-class Torch(Native):
+class OfCode(Native):
+    """Each process builds and compiles the model anew, so all must have the same variables."""
+
+    build_env_keys = run_env_keys = ("build_env", "run_env")
+
+
+class Torch(OfCode):
     formats, packages, extra, module = (TORCH,), ("torch",), "torch", "torch"
     opener = "tpu_bench.runtimes.torch.session:Session"
     precisions = ("FP32", "FP16", "BF16")
@@ -73,7 +79,7 @@ class TorchCompile(Torch):
         return super().session(plan) | {"compiling": arguments}
 
 
-class Xla(Native):
+class Xla(OfCode):
     formats, packages, extra, module = (JAX,), ("jax", "jaxlib"), "xla", "jax"
     opener = "tpu_bench.runtimes.jax:Session"
     choices: Mapping[str, Sequence[str] | None] = {"device": ("cpu", "gpu", "tpu")}

@@ -9,6 +9,7 @@ from typing import Any
 from tpu_bench.errors import BenchError, InputError, Location, suggestion
 from tpu_bench.harness import Answer, Harness, Options
 from tpu_bench.harness.returned import as_metrics
+from tpu_bench.results.metrics import COSTS, TIMINGS, TOKEN_RATE
 from tpu_bench.results.record import Metric
 from tpu_bench.system.python_files import PythonName, locating_exceptions
 
@@ -23,6 +24,10 @@ class FileHarness(Harness):
         metrics = getattr(own, "metrics", ())
         if not (isinstance(metrics, (tuple, list)) and metrics and all(isinstance(each, str) for each in metrics)):
             raise InputError(f'{in_file.name} needs the names of its `metrics`, as in ("wer",)', Location(in_file.file))
+        if taken := [name for name in metrics if name in (*TIMINGS, *COSTS, TOKEN_RATE)]:
+            raise InputError(
+                f"a gate on {taken[0]!r} would judge the timing; rename that metric", Location(in_file.file)
+            )
         if not (isinstance(own.options, Mapping) and all(map(callable, own.options.values()))):
             message = f'the `options` of {in_file.name} must be checks by name, as in {{"beams": checks.count}}'
             raise InputError(message, Location(in_file.file))

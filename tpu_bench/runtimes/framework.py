@@ -202,6 +202,10 @@ class FrameworkSession(Session):
         if self.model.checksum() != self.recipe["checksum"]:
             raise BenchError("the model's weights are not those that it was built with; are they drawn without a seed?")
 
+    def runtime_files(self, loaded: list[str]) -> list[str]:
+        """The model's own code is the recipe's."""
+        return [file for file in loaded if file not in self.recipe["files"]]
+
     def precisions(self) -> Counter[str]:
         if self._precisions is None and self._last_fed:
             self._precisions = self.model.work(self._last_fed).precisions

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -48,9 +48,16 @@ class JaxModel(FrameworkModel):
         self._function, self._keywords = function, [each.name for each in self.inputs] if are_keywords else []
         self.shapes: Sequence[Sequence[int]] = ()
 
-    def call(self, *arrays: Any) -> Any:
+    def call(self, *arrays: Any) -> OrderedDict[str, Any]:
+        """JAX would sort a plain dict, and a harness takes the first output."""
         keywords = dict(zip(self._keywords, arrays, strict=False))
-        return self._function(**keywords) if keywords else self._function(*arrays)
+        result = self._function(**keywords) if keywords else self._function(*arrays)
+        if not (outputs := OrderedDict(named_outputs(result, _is_array))):
+            raise InputError(f"the model returns no array, but {type(result).__name__}")
+        return outputs
+
+    def flat(self, *arrays: Any) -> tuple[Any, ...]:
+        return tuple(self.call(*arrays).values())
 
     def typed(self, arrays: Arrays) -> list[NDArray[Any]]:
         """BF16 travels as float32."""
@@ -59,7 +66,7 @@ class JaxModel(FrameworkModel):
     def run(self, arrays: Arrays) -> dict[str, NDArray[Any]]:
         self.shapes = [array.shape for array in arrays]
         with jax.default_matmul_precision("highest"):
-            return _as_arrays(jax.jit(self.call)(*self.typed(arrays)))
+            return {name: _as_array(each) for name, each in jax.jit(self.call)(*self.typed(arrays)).items()}
 
     @cached_property
     def _traced(self) -> Any:
@@ -83,14 +90,11 @@ class JaxModel(FrameworkModel):
     def export(self, arrays: Arrays, open_axes: Sequence[Sequence[int]], outputs: list[str], file: str) -> list[int]:
         import jax2onnx
 
-        def flat(*given: Any) -> tuple[Any, ...]:
-            return tuple(each for _, each in named_outputs(self.call(*given), _is_array))
-
         if any(open_axes):
             raise InputError("a JAX function is converted at fixed shapes; leave out `dynamic_axes`")
         names = {"input_names": [each.name for each in self.inputs], "output_names": outputs}
         shapes = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays]
-        jax2onnx.to_onnx(flat, shapes, opset=_OPSET, return_mode="file", output_path=file, **names)
+        jax2onnx.to_onnx(self.flat, shapes, opset=_OPSET, return_mode="file", output_path=file, **names)
         return []
 
 
@@ -111,7 +115,7 @@ class Session(FrameworkSession):
         jax.config.update("jax_default_matmul_precision", "highest")
         self.model = JaxModel(self.recipe["source"])
         self.model.shapes = self.recipe["shapes"]
-        self._compiled = jax.jit(self.model.call)
+        self._compiled = jax.jit(self.model.flat)
         self.tools = {"jax": jax.__version__} | (
             {"threads": str(threads)} if device == "cpu" else {"device": self._device.device_kind}
         )
@@ -121,11 +125,10 @@ class Session(FrameworkSession):
             started = time.perf_counter()
             self._compiled.lower(*self._on_the_device(arrays)).compile()
             self.compile_seconds = time.perf_counter() - started
-        result = self.bind(arrays)()
-        if others := {x for _, each in named_outputs(result, _is_array) for x in each.devices()} - {self._device}:
+        result: Any = self.bind(arrays)()
+        if others := {x for each in result for x in each.devices()} - {self._device}:
             raise BenchError(f"the model's code computes on {others.pop()}, and not on {self._device}")
-        outputs = _as_arrays(result)
-        return [outputs[tensor.name] for tensor in self.outputs]
+        return list(map(_as_array, result))
 
     def _on_the_device(self, arrays: Arrays) -> Any:
         return jax.block_until_ready(jax.device_put(self.model.typed(arrays), self._device))
@@ -143,12 +146,6 @@ def _is_array(value: Any) -> bool:
 
 def _as_array(value: Any) -> NDArray[Any]:
     return np.asarray(value, np.float32 if value.dtype == jax.numpy.bfloat16 else None)
-
-
-def _as_arrays(result: Any) -> dict[str, NDArray[Any]]:
-    if not (arrays := {name: _as_array(each) for name, each in named_outputs(result, _is_array)}):
-        raise InputError(f"the model returns no array, but {type(result).__name__}")
-    return arrays
 
 
 def _work(jaxpr: Any) -> Work:

@@ -64,7 +64,8 @@ def prepare_model(plan: Plan, route: Route, calibration: Path | None) -> Model:
             "tpu_bench.models.recipe:write_recipe", FrameworkArgs(request, file, facts, about, form, described)
         )
         fields |= {"inputs": [*inputs, *downloads, *case.get("inputs", [])], "watched": "folder" not in described}
-        fields |= {"tools": [backend_for(form).tool(plan)], "cores": ALL_CORES, **plan.runtime_fields("build_env")}
+        own = backend_for(form)
+        fields |= {"tools": [own.tool(plan)], "cores": ALL_CORES, **plan.runtime_fields(*own.build_env_keys)}
         plan.add_build("graph", command, **fields)
     if samples:
         add_feed(plan, *samples)

@@ -9,6 +9,7 @@ import torch
 from tpu_bench.errors import InputError, Location
 from tpu_bench.runtimes.framework import Source, call_users_function, declare
 from tpu_bench.runtimes.torch.model import TorchModel, as_array
+from tpu_bench.system.python_files import locating_exceptions
 
 
 def load(source: Source) -> TorchModel:
@@ -29,6 +30,12 @@ def load(source: Source) -> TorchModel:
     def by_keywords(*tensors: Any) -> Any:
         return module(**{each.name: tensor for each, tensor in zip(inputs, tensors, strict=True)})
 
+    if any(map(torch.nn.parameter.is_lazy, module.state_dict().values())):
+        if not given:
+            raise InputError("a module with lazy layers needs example inputs", Location(file))
+        with torch.no_grad(), locating_exceptions(file, InputError):
+            module.eval()
+            (by_keywords if are_keywords else module)(*(each.clone() for each in given.values()))
     model = TorchModel(module.cpu(), inputs, by_keywords if are_keywords else None)
     model.file, model.examples = file, list((examples or {}).values())
     if given is None and model.precision() in ("FP16", "FP64"):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tpu_bench.errors import InputError
+from tpu_bench.errors import BenchError, InputError
 from tpu_bench.runtimes.declared import Declared
 from tpu_bench.runtimes.framework import (
     NARROWEST_FIRST,
@@ -21,6 +23,7 @@ from tpu_bench.runtimes.framework import (
     seed,
 )
 from tpu_bench.runtimes.session import Arrays
+from tpu_bench.system.redaction import shorten
 
 DTYPES = {"FP32": torch.float32, "FP16": torch.float16, "BF16": torch.bfloat16, "FP64": torch.float64}
 _OPSET = 18  # the exporter's own; IREE and OpenVINO read it too
@@ -62,7 +65,7 @@ class TorchModel(FrameworkModel):
 
     def export(self, arrays: Arrays, open_axes: Sequence[Sequence[int]], outputs: list[str], file: str) -> list[int]:
         dynamic = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) or None for axes in open_axes)
-        with torch.no_grad():
+        with torch.no_grad(), _with_the_exporters_reason():
             converted = torch.onnx.export(
                 _Flat(self).eval(),
                 tuple(self.tensors(arrays)),
@@ -87,6 +90,17 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         return tuple(each for _, each in named_outputs(self._calls[0](*tensors), torch.is_tensor))
+
+
+@contextmanager
+def _with_the_exporters_reason() -> Iterator[None]:
+    """Its own message is a page of advice."""
+    try:
+        yield
+    except torch.onnx.OnnxExporterError as error:
+        traceback.print_exc()
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise BenchError(f"PyTorch cannot convert it to ONNX: {shorten(reason, 300)}") from error
 
 
 def _parts(tensor: Any) -> list[Any]:

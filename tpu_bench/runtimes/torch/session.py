@@ -47,7 +47,7 @@ class Session(FrameworkSession):
 
     def runtime_files(self, loaded: list[str]) -> list[str]:
         """Compiled code follows from the rest."""
-        kept = [file for file in loaded if not Path(file).is_relative_to(self._cache)]
+        kept = [file for file in super().runtime_files(loaded) if not Path(file).is_relative_to(self._cache)]
         return kept + (self._compiler.programs if self._compiler else [])
 
     def _make_ready(self) -> None:
