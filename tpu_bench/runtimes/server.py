@@ -61,7 +61,8 @@ class Server:
         """`own` is no part of the runtime: our code, and Python with its own modules and their libraries."""
         found, standard = loaded_here(), re.escape(f"{sysconfig.get_path('stdlib')}/")
         if hasattr(self, "session"):
-            found["read"] = self.session.runtime_files(found["read"])
+            found["read"] = [*self.session.runtime_files(found["read"]), *self.session.programs]
+            found["executed"] = list(self.session.programs)
         places = [re.escape(f"{Path(__file__).parent.parent}/"), f"{standard}(?!(site|dist)-packages/|sitecustomize)"]
         is_own = re.compile("|".join([*places, _PYTHONS_OWN])).match
         return found | {"own": list(filter(is_own, found["read"]))}

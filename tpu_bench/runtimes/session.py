@@ -41,6 +41,7 @@ class Session(ABC):
     board: str | None = None  # its address, if it is reached over ssh
     notes: Sequence[str] = ()  # for each row that it measures
     commit: str = ""  # that the runtime was built from
+    programs: Sequence[str] = ()  # that the runtime starts, such as a compiler
     inferences_in_bind: int = 0
     compile_seconds: float | None = None  # known after an inference, if it compiles the model itself
     is_as_given = False  # the user's model has the row's precision already, so the runtime may compute in another
@@ -49,7 +50,7 @@ class Session(ABC):
         """Raise if what has been loaded is not what was built. This is no part of the time to load."""
 
     def runtime_files(self, loaded: list[str]) -> list[str]:
-        """Return the files on which its answers depend, given those that its process has loaded."""
+        """Return those of the files that its process has loaded which are the runtime's."""
         return loaded
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""A built-in step runs no program and declares its data, so it can say by itself what else it depends on."""
+"""A built-in step declares its data and its programs, so it can say by itself what else it depends on."""
 
 from __future__ import annotations
 

@@ -66,7 +66,8 @@ class Watch:
         if self._trace:
             footprint = self._traced
         elif step.is_built_in:
-            footprint = Footprint(set(loaded.get("read", ())), listed=set(loaded.get("listed", ())))
+            read, executed, listed = (set(loaded.get(kind, ())) for kind in ("read", "executed", "listed"))
+            footprint = Footprint(read, executed, listed=listed)
         else:
             footprint = of_named_programs(programs_in(step.command), self._path)
         sorting = Sorting(step, footprint)

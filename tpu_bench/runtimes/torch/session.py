@@ -37,6 +37,7 @@ class Session(FrameworkSession):
         torch.backends.cudnn.allow_tf32 = False  # by default, a GPU works out FP32 convolutions in TF32
         self._compiler = None if compiling is None else Compiler(compiling, self._device)
         self._call, self._is_ready = self._compiler.wrap(self.model.call) if self._compiler else self.model.call, False
+        self.programs = self._compiler.programs if self._compiler else ()
         self.commit, self.tools = torch.version.git_version, {"torch": torch.__version__}
         self.tools |= {name: sys.modules[name].__version__ for name in ("transformers", "timm") if name in sys.modules}
         self.tools |= {"threads": str(torch.get_num_threads())} | (self._compiler.tools if self._compiler else {})
@@ -47,8 +48,7 @@ class Session(FrameworkSession):
 
     def runtime_files(self, loaded: list[str]) -> list[str]:
         """Compiled code follows from the rest."""
-        kept = [file for file in super().runtime_files(loaded) if not Path(file).is_relative_to(self._cache)]
-        return kept + (self._compiler.programs if self._compiler else [])
+        return [file for file in super().runtime_files(loaded) if not Path(file).is_relative_to(self._cache)]
 
     def _make_ready(self) -> None:
         """This follows `verify`, which needs the weights as they were made."""
