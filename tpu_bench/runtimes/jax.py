@@ -111,8 +111,8 @@ class Session(FrameworkSession):
             raise BenchError(
                 f"JAX finds no {device} device {granted_device()}, and would use the CPU: {error}"
             ) from error
-        # By default, a TPU works out FP32 products in BF16, and a GPU in TF32.
-        jax.config.update("jax_default_matmul_precision", "highest")
+        if device != "cpu":  # by default, a TPU works out FP32 products in BF16, and a GPU in TF32
+            jax.config.update("jax_default_matmul_precision", "highest")
         self.model = JaxModel(self.recipe["source"])
         self.model.shapes = self.recipe["shapes"]
         self._compiled = jax.jit(self.model.flat)
