@@ -22,7 +22,7 @@ from tpu_bench.runtimes.rounds import Turn, repeat, warm_up
 from tpu_bench.runtimes.session import Arrays, Session
 
 _BRIEF_ROUND = 10.0  # ms; after a pause, so brief a round would show that the caches are cold
-_WAKING = Turn(0.005, sys.maxsize)
+_WAKING = 0.75  # so it first runs untimed, for this share of its turn
 _METERED = Turn(1.0, sys.maxsize)
 # The system patches these every few weeks, and they take no part in a timed round.
 _PYTHONS_OWN = (
@@ -82,7 +82,7 @@ class Server:
     def take(self, seconds: float, rounds: int) -> list[float]:
         wall, cpu = time.perf_counter(), time.process_time()
         if self._usual < _BRIEF_ROUND:
-            repeat(self._round, _WAKING)
+            repeat(self._round, Turn(min(seconds, rounds * self._usual / 1000) * _WAKING, sys.maxsize))
         taken = repeat(self._round, Turn(seconds, rounds))
         self._wall, self._cpu = self._wall + time.perf_counter() - wall, self._cpu + time.process_time() - cpu
         return taken
