@@ -7,7 +7,6 @@ import zipfile
 import zlib
 
 import numpy as np
-import onnx
 import pytest
 
 import llm
@@ -106,13 +105,9 @@ def test_arrays_that_claim_to_be_huge(zoo):
 
 def test_models_and_commands(zoo):
     toy.add_case(zoo)
-    onnx.save(
-        onnx.load(file := zoo.root / "toy/model.onnx"), file, save_as_external_data=True, size_threshold=0, location="w"
-    )
-    os.truncate(zoo.root / "toy/w", 2 * GIB)
-    assert "limit of 2 GiB" in refusal(zoo, "build")
-    os.truncate(file, 2 * GIB)
-    assert "limit of 2 GiB" in refusal(zoo, "init", file, "--name", "other")
+    os.truncate(file := zoo.root / "toy/model.onnx", 2 * GIB)
+    assert "limit for one file is 2 GiB" in refusal(zoo, "build")
+    assert "limit for one file is 2 GiB" in refusal(zoo, "init", file, "--name", "other")
     zoo.case("loud", commands={"run": [{"command": "yes", "metrics": {"x": {"regex": "(1)"}}}]})
     assert "limit of 128 MiB" in refusal(zoo, "run", "loud", code=1)
     (zoo.out / "loud/cpu/run-1.log").unlink()

@@ -119,8 +119,8 @@ def test_a_config_that_does_not_fit_its_model_is_exit_2(zoo, shape, keys, messag
 def test_a_quantised_model_is_never_labelled_fp32(zoo):
     toy.add_scored_case(zoo, precisions=["int8"])
     zoo.run("build")
-    zoo.case("again", onnx="$(outdir)/toy/cpu/INT8.onnx")
-    assert "already quantised" in zoo.error("run", "again")
+    zoo.case("again", onnx="$(outdir)/toy/cpu/INT8.onnx", processes=1)
+    assert [row["prec"] for row in zoo.json("run", "again")["records"]] == ["INT8"]
 
 
 @pytest.mark.parametrize(
