@@ -8,7 +8,20 @@ from support import PROJECT
 
 # Each may import those after it.
 LAYERS = [
-    *("__main__", "cli", "worker", "pipeline", "stages", "compat", "report", "verdict", "harness", "load", "backends"),
+    *(
+        "__main__",
+        "cli",
+        "worker",
+        "pipeline",
+        "stages",
+        "compat",
+        "report",
+        "explain",
+        "verdict",
+        "harness",
+        "load",
+        "backends",
+    ),
     *("data", "training", "plan", "timing", "models", "runtimes", "results", "engine", "tree"),
     *("registry", "monitoring", "system", "errors", "__init__"),
 ]

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from tpu_bench.engine.step import StepArgs
 from tpu_bench.plan import Plan
 from tpu_bench.registry import Registry
@@ -53,6 +55,20 @@ class BuildArgs(StepArgs):
     artifact: Path
 
 
+class Quantising(msgspec.Struct, frozen=True):
+    """The options of a case's `calibration` that are not about its data."""
+
+    method: str = "minmax"
+    keep_float: tuple[str, ...] = ()
+    where: tuple[str, int] = ("", 0)
+
+
+class QuantisingBuildArgs(BuildArgs):
+    """For a backend that `takes_quantising`."""
+
+    how: Quantising = Quantising()
+
+
 @dataclass(frozen=True)
 class Inference:
     """How a step gets a Session on an artifact, and what that step asks of the engine."""
@@ -74,6 +90,7 @@ class Backend(ABC):
     """A backend's methods run during planning, so they add Steps and import no runtime."""
 
     formats: tuple[str, ...] = (ONNX,)  # that it takes
+    takes_quantising = False  # its INT8 follows `keep_float` and `method`
 
     def runs_as_given(self, plan: Plan, prec: str) -> bool:
         """Whether it takes a model that has this precision already, in place of building that from FP32."""

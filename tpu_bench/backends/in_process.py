@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tpu_bench.backends import Backend, BuildArgs, Finding, Inference, Model, Variant
+from msgspec import structs
+
+from tpu_bench.backends import Backend, BuildArgs, Finding, Inference, Model, Quantising, QuantisingBuildArgs, Variant
 from tpu_bench.backends.probe import ask, where_to_ask
 from tpu_bench.data.layout import database_files
 from tpu_bench.engine.needs import Need
@@ -20,6 +22,7 @@ from tpu_bench.results.record import Record
 from tpu_bench.results.sampling import DEFAULT_BUDGET
 from tpu_bench.system import machine
 from tpu_bench.timing import TIME_SESSION, TimeSessionArgs
+from tpu_bench.tree import Case
 from tpu_bench.tree.model_source import JAX, TORCH
 
 # Each of these installs the folder `onnxruntime`, over whichever other one is there.
@@ -36,6 +39,14 @@ def for_model(session: Mapping[str, Any], model: Model) -> dict[str, Any]:
     return {**session, **({} if model.precision == "FP32" else {"is_as_given": True})}
 
 
+def quantising_of(case: Case) -> Quantising:
+    given = case.get("calibration", {})
+    names = tuple(given.get("keep_float", ()))
+    return Quantising(
+        given.get("method", "minmax"), names, case.where("calibration", "keep_float") if names else ("", 0)
+    )
+
+
 class InProcessBackend(Backend):
     packages: tuple[str, ...]
     extra = ""  # the extra of tpu-bench that installs them
@@ -43,6 +54,9 @@ class InProcessBackend(Backend):
     loads_model_files = False  # its Session takes the user's file as it takes an artifact
     build_env_keys: tuple[str, ...] = ("build_env",)
     run_env_keys: tuple[str, ...] = ("run_env",)
+    # A `module:function` of a runtime's process, an ONNX file and a precision. It returns an artifact of that file.
+    onnx_builder = ""
+    keeping_float: Mapping[str, Any] = {}  # what its Session takes, so that layers in float stay so
     threads_option = ""  # the runtime's own name for a case's `threads`
 
     @abstractmethod
@@ -75,6 +89,8 @@ class InProcessBackend(Backend):
         args = BuildArgs(
             variant.prec, for_model(self.session(plan), model), model.file, model.facts, calibration, variant.artifact
         )
+        if calibration and self.takes_quantising:
+            args = QuantisingBuildArgs(**structs.asdict(args), how=quantising_of(plan.case))
         plan.add_build(
             f"build-{variant.prec}",
             call(function, args),
@@ -88,6 +104,23 @@ class InProcessBackend(Backend):
         )
 
     def time(self, plan: Plan, model: Model, variant: Variant, blank: Record) -> None:
+        for args in self.timings(plan, model, variant, blank):
+            threads = args.blank.details.get("threads")
+            title = f"run-{variant.prec}" + (f"-{threads}t" if threads else "")
+            plan.add_measuring_call(title, TIME_SESSION, args, **self.timing_fields(plan, model, variant))
+
+    def timing_fields(self, plan: Plan, model: Model, variant: Variant) -> dict[str, Any]:
+        return {
+            "inputs": [variant.artifact, *model.feed_files],
+            "cores": ALL_CORES,
+            "devices": self.devices(plan),
+            "alone": True,
+            "tools": [self.tool(plan)],
+            **plan.runtime_fields(*self.run_env_keys),
+        }
+
+    def timings(self, plan: Plan, model: Model, variant: Variant, blank: Record) -> Iterator[TimeSessionArgs]:
+        """Yield one for each entry of `threads`."""
         case = plan.case
         usual = case.target.options.get(self.threads_option, "")
         if usual and "threads" in case:
@@ -95,7 +128,7 @@ class InProcessBackend(Backend):
             raise InputError(message, case.where("threads"))
         session = {**for_model(self.session(plan), model), "artifact": variant.artifact}
         for threads in case.get("threads", [None]):
-            args = TimeSessionArgs(
+            yield TimeSessionArgs(
                 blank=replace(blank, details={**blank.details, "threads": str(threads)}) if threads else blank,
                 session={**session, "threads": int(usual) if usual.isdecimal() else threads},
                 facts=model.facts,
@@ -106,17 +139,6 @@ class InProcessBackend(Backend):
                 on_cpu=not self.devices(plan),
                 against=plan.of_other_build({"artifact": variant.artifact, "facts": model.facts}),
                 env_names=[name for key in self.run_env_keys for name in case.get(key, {})],
-            )
-            plan.add_measuring_call(
-                f"run-{variant.prec}" + (f"-{threads}t" if threads else ""),
-                TIME_SESSION,
-                args,
-                inputs=[variant.artifact, *model.feed_files],
-                cores=ALL_CORES,
-                devices=self.devices(plan),
-                alone=True,
-                tools=[self.tool(plan)],
-                **plan.runtime_fields(*self.run_env_keys),
             )
 
     def inference(self, plan: Plan) -> Inference:

@@ -16,6 +16,7 @@ from tpu_bench.cli.output import print_json, print_notes, report_written
 from tpu_bench.engine.execution import stop_signals
 from tpu_bench.errors import counted, note
 from tpu_bench.pipeline.execute import Stop
+from tpu_bench.pipeline.explaining.nightly import DEFAULT_NIGHTLY_BUDGET
 from tpu_bench.pipeline.result import Result
 from tpu_bench.pipeline.stage import run_stage
 from tpu_bench.report.progress import showing_progress
@@ -49,6 +50,8 @@ def add_history_flags(parser: argparse.ArgumentParser) -> None:
     add("--baseline", metavar="OLD", help="compare with `accepted`, `previous`, a run, a tag, a folder or a stats.csv")
     add("--no-baseline", action="store_true", help="do without the root's `baseline`")
     flags.add_comparison_flags(add)
+    add("--explain", action="store_true", help="find the cause of each red row, and keep it with the run")
+    add("--explain-budget", metavar="SECONDS", help=f"for all of them (default: {DEFAULT_NIGHTLY_BUDGET:g})")
 
 
 def stage_main(stage: str, args: argparse.Namespace) -> int:

@@ -24,8 +24,7 @@ def aim_timings(work: Work, baseline: Baseline | None, rules: Rules, stores: Seq
         threshold = rules.threshold if (own := plan.thresholds.get("threshold")) is None else own
         for each in plan.measurements:
             if each.step and is_call_of(each.step, TIME_SESSION):
-                old = _closest(olds[_loose(each.blank)], each.blank)
-                build = old.build.get("id", "unknown") if old else ""
+                build = kept_build_for(olds[_loose(each.blank)], each.blank)
                 changes = {"stores": list(stores), "baseline_build": build, "threshold": threshold, "rows": rows}
                 work.steps[each.step.id] = with_arguments(each.step, **changes)
 
@@ -39,6 +38,12 @@ def aim_programs_at(work: Work, other: Work, is_an_outdir: bool) -> None:
         changes = {"against": arguments_of(theirs)["arguments"], "against_env": env}
         # A toolchain that is named is wanted as it is tonight, whatever it was when it last ran.
         work.steps[step.id] = with_arguments(step, **changes, **({} if is_an_outdir else {"old_records": None}))
+
+
+def kept_build_for(rows: Sequence[Record], blank: Record) -> str:
+    """Return the id of the build that a row had among a baseline's, or nothing."""
+    old = _closest([row for row in rows if _loose(row) == _loose(blank)], blank)
+    return old.build.get("id", "unknown") if old else ""
 
 
 def _loose(row: Record) -> RowKey:

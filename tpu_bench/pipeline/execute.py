@@ -20,8 +20,9 @@ from tpu_bench.pipeline.options import Options
 from tpu_bench.pipeline.plan import Work
 from tpu_bench.pipeline.provenance import Provenance
 from tpu_bench.plan import Plan
+from tpu_bench.results.explanation import Explanation
 from tpu_bench.results.outcomes import StepResult
-from tpu_bench.results.record import LOAD, Record, load_records, save_records
+from tpu_bench.results.record import LOAD, Record, RowKey, load_records, save_records
 from tpu_bench.results.run import RunWriter
 from tpu_bench.results.sampling import pooled
 from tpu_bench.tree import toolchains
@@ -79,6 +80,11 @@ class Executor:
     def time_again(self, steps: Collection[str]) -> None:
         """Add more samples to some timings. One that fails this time has failed, and keeps its first samples."""
         self._pass([replace(self.work.steps[step], needs=(), after=()) for step in steps], self._timed_again)
+
+    def explain(self, step: str, key: RowKey, found: Explanation) -> None:
+        result = self._results[step]
+        result.records = [replace(row, explanation=found) if row.key == key else row for row in result.records]
+        self.writer.add(result)
 
     def _pass(self, steps: Sequence[Step], ended: Callable[[Step, Outcome], None]) -> dict[str, Outcome]:
         with self.supervisor(self.stop), self.site() as site:

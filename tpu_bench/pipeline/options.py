@@ -34,7 +34,7 @@ _EXECUTION = (
 _CLUSTER = ("cluster", "cluster_timeout", "tls_ca_file", "tls_cert", "tls_key", "insecure")
 _STAGE = (*_ZOO, *_SELECTION, *_EXECUTION, *_CLUSTER, "report")
 RULES = ("threshold", "accuracy_threshold", "metric", "across_machines")
-_JUDGED = (*_STAGE, *RULES, "tag", "group", "baseline", "no_baseline", "board")
+_JUDGED = (*_STAGE, *RULES, "tag", "group", "baseline", "no_baseline", "board", "explain", "explain_budget")
 OPTIONS_OF = {
     "build": (*_STAGE, "time", "clear_if_success"),
     "lmdb": _STAGE,
@@ -51,7 +51,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "devices": values.device_ids,
     "shard": values.shard,
     "memory": values.size,
-    "timeout": values.seconds,
+    **dict.fromkeys(("timeout", "explain_budget"), values.seconds),
     "cluster_timeout": values.cluster_timeout,
     "board": values.ssh_address,
     "against": values.name_or_path,
@@ -126,6 +126,8 @@ class Options:
     strict: bool = False
     no_strict: bool = False
     partial: bool = False
+    explain: bool = False
+    explain_budget: float | None = None
 
     def zoo(self) -> Zoo:
         return Zoo(self.root, self.outdir, self.set, self.toolchain, self.more_toolchains)

@@ -1,4 +1,4 @@
-"""Runs a stage's steps, and then measures its doubtful rows again."""
+"""Runs a stage's steps, measures its doubtful rows again, and explains its red ones."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tpu_bench.errors import counted, note
 from tpu_bench.pipeline.execute import Executor
+from tpu_bench.pipeline.explaining.nightly import explain_red_rows
 from tpu_bench.pipeline.plan import Work
 from tpu_bench.report.trace import step_spans, tracing
 from tpu_bench.results.group_results import GroupResults, read_group
@@ -30,6 +31,8 @@ def execute_passes(executor: Executor, group: RunGroup, outdir: Path) -> None:
                 break
             note(f"timing {counted(len(steps), 'row')} again, which may have got slower")
             executor.time_again(steps)
+        if (executor.options.explain or executor.options.explain_budget) and not executor.is_cut_short:
+            explain_red_rows(executor, read_own_group(group))
     if not executor.is_cut_short:
         stages = ("build", work.stage) if work.steps and work.stage in KEPT_STAGES else ()
         spans = {stage: step_spans(outdir / "logs" / f"{stage}.trace.json") for stage in stages}

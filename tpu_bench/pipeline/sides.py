@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tpu_bench import plan
 from tpu_bench.engine.cache import Cache
 from tpu_bench.engine.execution import execute
+from tpu_bench.engine.needs import Hosts
 from tpu_bench.engine.site import Site
 from tpu_bench.engine.step import Outcome, Step
 from tpu_bench.errors import InputError, Location, short_path, suggestion, warn
@@ -32,6 +33,11 @@ from tpu_bench.tree.zoo import Zoo
 
 if TYPE_CHECKING:
     from tpu_bench.engine.cluster.client import Cluster
+
+_PLANNED = (
+    *("timeout", "limit", "time", "board", "estimate", "cmodel", "use_cache", "parallel", "strict", "against"),
+    "renew_references",
+)
 
 
 class OldSide(NamedTuple):
@@ -116,6 +122,11 @@ def other_side(options: Options, zoo: Zoo, cases: Sequence[Case]) -> tuple[Optio
         problems = {case.name: why for case in cases if not found or used.cases.get(case.label) != used.identity}
     other = replace(options, outdir=str(folder.parent.parent), toolchain=name, more_toolchains=more)
     return replace(other, against=None, against_toolchain=None), problems
+
+
+def for_planning(options: Options, hosts: Hosts | None, zoo: Zoo, stack: ExitStack) -> plan.Options:
+    same = {name: getattr(options, name) for name in _PLANNED}
+    return plan.Options(devices=options.devices or [0], hosts=hosts or Hosts(), toolchain=prepared(zoo, stack), **same)
 
 
 def prepared(zoo: Zoo, stack: ExitStack) -> ToolchainContents:

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import msgspec
 
-from tpu_bench import plan
 from tpu_bench.compat.tables import case_report
 from tpu_bench.engine.cache import Cache
 from tpu_bench.engine.execution import this_machine
 from tpu_bench.engine.forecast import forecast
 from tpu_bench.engine.lock import locked_outdir
-from tpu_bench.engine.needs import Hosts
 from tpu_bench.engine.site import Site
 from tpu_bench.errors import note, warn
 from tpu_bench.pipeline.accepted.acceptance_file import read_acceptances
@@ -28,7 +24,7 @@ from tpu_bench.pipeline.begin import new_run, owed_by
 from tpu_bench.pipeline.checking import checked, with_defaults
 from tpu_bench.pipeline.cluster import check_workers, cluster_of
 from tpu_bench.pipeline.execute import Executor, Stop, Supervisor
-from tpu_bench.pipeline.kept import store_of, unneeded_builds
+from tpu_bench.pipeline.kept import stores_of, unneeded_builds
 from tpu_bench.pipeline.listening import listening
 from tpu_bench.pipeline.options import Options
 from tpu_bench.pipeline.passes import execute_passes, read_own_group
@@ -37,7 +33,7 @@ from tpu_bench.pipeline.provenance import Provenance
 from tpu_bench.pipeline.result import Result
 from tpu_bench.pipeline.resume import rerun_of, select_failures
 from tpu_bench.pipeline.save import clear_npz_files, save_tables
-from tpu_bench.pipeline.sides import other_side, plan_other_side, prepared, with_old_side
+from tpu_bench.pipeline.sides import for_planning, other_side, plan_other_side, with_old_side
 from tpu_bench.pipeline.toolchains.last_used import note_use
 from tpu_bench.results.group_results import GroupResults, planned_results
 from tpu_bench.results.groups import RunGroup
@@ -47,11 +43,6 @@ from tpu_bench.results.run import KEPT_STAGES, Run, RunWriter
 from tpu_bench.system.files import write_json
 from tpu_bench.tree.zoo import Zoo
 from tpu_bench.verdict.judge import judge, judge_forecast
-
-_PLANNED = (
-    *("timeout", "limit", "time", "board", "estimate", "cmodel", "use_cache", "parallel", "strict", "against"),
-    "renew_references",
-)
 
 
 def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor = lambda _: nullcontext()) -> Result:
@@ -68,12 +59,12 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
         options = options if rerun else with_defaults(stage, options, zoo)
         selected = select_failures(rerun, tree) if rerun else tree.select(options.selection())
         cluster = stack.enter_context(cluster_of(options))
-        planning = _for_planning(options, cluster, zoo, stack)
+        planning = for_planning(options, cluster, zoo, stack)
         work = plan_work(stage, selected, planning, may_be_empty=bool(rerun or selected.shard))
         old, cases = None, [each.case for each in work.plans]
         if (found := other_side(options, zoo, cases)) and work.plans:
             other, problems = found
-            theirs = _for_planning(other, cluster, other.zoo(), stack)
+            theirs = for_planning(other, cluster, other.zoo(), stack)
             old = plan_other_side(other, cases, theirs, problems)
             aim_programs_at(work, old.work, is_an_outdir=not options.against_toolchain)
         if options.renew_references and not work.keeps_references:
@@ -99,7 +90,7 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
         group = RunGroup([*(rerun.group.runs if rerun else ()), run])
         planned = planned_results(group, owed, rerun.results if rerun else None)
         baseline = _baseline(options.baseline, stored, planned, owed, _history(zoo)) if options.baseline else None
-        aim_timings(work, baseline, run.rules, _stores(options, zoo))
+        aim_timings(work, baseline, run.rules, stores_of(options))
         writer, stop = _begin(run, owed, baseline, options), Stop()
         if stage in KEPT_STAGES:  # after `kill -9`, last night's tables must not be taken for tonight's
             save_tables(zoo.outdir, read_own_group(group) if rerun else planned, options)
@@ -124,17 +115,6 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
         if cluster and (why := cluster.why_lost()):
             executor.stop(why)
         return _concluded(group, zoo, options, executor)
-
-
-def _for_planning(options: Options, hosts: Hosts | None, zoo: Zoo, stack: ExitStack) -> plan.Options:
-    same = {name: getattr(options, name) for name in _PLANNED}
-    return plan.Options(devices=options.devices or [0], hosts=hosts or Hosts(), toolchain=prepared(zoo, stack), **same)
-
-
-def _stores(options: Options, zoo: Zoo) -> list[Path]:
-    """A baseline from another outdir has its builds there."""
-    runs = _history(zoo).side(name).runs if (name := options.baseline) and os.path.isdir(name) else ()
-    return list(dict.fromkeys(map(store_of, [zoo.outdir, *(run.folder.parent.parent for run in runs)])))
 
 
 def _concluded(group: RunGroup, zoo: Zoo, options: Options, executor: Executor | None = None) -> Result:

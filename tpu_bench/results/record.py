@@ -10,6 +10,8 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
+from tpu_bench.results.explanation import Explanation
+
 # Plugins import those with an `as` from here.
 from tpu_bench.results.metrics import COSTS
 from tpu_bench.results.metrics import HIGHER as HIGHER
@@ -96,6 +98,7 @@ class Record:
     opponent: Opponent | None = None
     values: Mapping[str, Sequence[float]] = field(default_factory=dict)  # of a program that was repeated: each run's
     from_build: bool = False  # it holds a build command's `metrics`, which change only when that runs
+    explanation: Explanation | None = None  # with --explain, of a row that was red
 
     @property
     def key(self) -> RowKey:

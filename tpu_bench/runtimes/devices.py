@@ -1,5 +1,7 @@
 """Names devices as OpenVINO does, by itself or as a provider of ONNX Runtime."""
 
+OPENVINO_HINTS = {"FP16": "f16", "BF16": "bf16"}
+
 
 def numbered_device(kind: str, number: str) -> str:
     """A machine's only GPU has no number, and `GPU` is always the first."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,12 @@ import openvino
 from tpu_bench.engine.grants import default_threads, granted_device
 from tpu_bench.errors import BenchError
 from tpu_bench.runtimes import session
-from tpu_bench.runtimes.devices import numbered_device
+from tpu_bench.runtimes.devices import OPENVINO_HINTS, numbered_device
+from tpu_bench.runtimes.profile import Kernel, Profile, Profiler
 from tpu_bench.runtimes.session import OPEN, Arrays, Tensor
 
 _PRECISION_NOTE = "tpu_bench_precision"  # the float variants differ only in how they are to be compiled
 _SCALES_NOTE = "tpu_bench_scales"  # JSON: of the quantised inputs and outputs of a `.tflite` file
-_HINTS = {"FP16": "f16", "BF16": "bf16"}
 _PRECISIONS = {"f32": "FP32", "f16": "FP16", "bf16": "BF16", "i8": "INT8", "u8": "INT8"}
 _COMPUTE_OPS = ("convolution", "deconvolution", "fullyconnected", "matmul", "gemm", "rnnseq", "rnncell")
 
@@ -30,7 +31,7 @@ class Session(session.Session):
         core, device = openvino.Core(), numbered_device(device, granted_device())
         model = core.read_model(artifact)
         # By default, OpenVINO runs an FP32 model in BF16 or FP16 wherever the hardware has those.
-        hint = _HINTS.get(model.get_rt_info(_PRECISION_NOTE).astype(str), "f32")
+        hint = OPENVINO_HINTS.get(model.get_rt_info(_PRECISION_NOTE).astype(str), "f32")
         settings: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": hint}
         if device == "CPU":
             settings["INFERENCE_NUM_THREADS"] = threads or default_threads()
@@ -38,6 +39,10 @@ class Session(session.Session):
         scales = json.loads(model.get_rt_info(_SCALES_NOTE).astype(str)) if model.has_rt_info(_SCALES_NOTE) else {}
         self.inputs, self.outputs = ([_tensor(x, scales) for x in side] for side in (model.inputs, model.outputs))
         self._model = core.compile_model(model, device, settings | dict(properties))
+        self._device, self._compile_with_counters = (
+            device,
+            partial(core.compile_model, artifact, device, {**settings, **properties, "PERF_COUNT": "YES"}),
+        )
         if "NUM_STREAMS" in self._model.get_property("SUPPORTED_PROPERTIES") and self._streams() > 1:
             raise BenchError("these options split the device into streams, and a timing would use only one of them")
         self._request = self._model.create_infer_request()
@@ -65,6 +70,44 @@ class Session(session.Session):
         compute = (layer for layer in layers if layer["layerType"].astype(str).lower() in _COMPUTE_OPS)
         types = (layer["runtimePrecision"] for layer in compute)
         return Counter(_PRECISIONS[name] for each in types if (name := each.astype(str).lower()) in _PRECISIONS)
+
+    def profile(self, arrays: Arrays, folder: str) -> Profiler:
+        del self._request, self._model
+        self._model = self._compile_with_counters()
+        self._request = self._model.create_infer_request()
+        return _Profiler(self._model, self._request, self.bind(arrays), self._device)
+
+
+class _Profiler(Profiler):
+    """A counter holds the mean of all rounds so far."""
+
+    def __init__(self, model: Any, request: Any, run: Callable[[], object], device: str) -> None:
+        self._model, self._request, self._run, self._device = model, request, run, device
+        self._rounds, self._turns = Session.inferences_in_bind, list[dict[str, float]]()
+        self._sums = self._read()
+
+    def _read(self) -> dict[str, float]:
+        ran = (each for each in self._request.get_profiling_info() if each.status == each.Status.EXECUTED)
+        return {each.node_name: each.real_time.total_seconds() * 1000 * self._rounds for each in ran}
+
+    def take(self, rounds: int) -> None:
+        for _ in range(rounds):
+            self._run()
+        self._rounds += rounds
+        earlier, self._sums = self._sums, self._read()
+        self._turns.append({name: max(0, x - earlier.get(name, 0)) / rounds for name, x in self._sums.items()})
+
+    def finish(self) -> Profile:
+        kernels = []
+        for node in self._model.get_runtime_model().get_ordered_ops():
+            about = {key: value.astype(str) for key, value in node.get_rt_info().items()}
+            times = [turn.get(name := node.get_friendly_name(), 0) for turn in self._turns]
+            if any(times) and about["layerType"] not in ("Const", "Input", "Output"):
+                precision = _PRECISIONS.get(about["runtimePrecision"].lower(), "")
+                after = [each.get_node().get_friendly_name() for each in node.input_values()]
+                origins = about["originalLayersNames"].split(",")
+                kernels.append(Kernel(name, about["layerType"], times, precision, self._device, origins, after))
+        return Profile(kernels)
 
 
 def convert(

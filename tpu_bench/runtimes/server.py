@@ -18,6 +18,7 @@ from typing import Any
 from tpu_bench.engine.watching.loaded import loaded_here
 from tpu_bench.errors import BenchError, InputError
 from tpu_bench.runtimes import wire
+from tpu_bench.runtimes.profile import Profile, Profiler
 from tpu_bench.runtimes.rounds import Turn, repeat, warm_up
 from tpu_bench.runtimes.session import Arrays, Session
 
@@ -35,6 +36,7 @@ class Server:
 
     session: Session
     _round: Callable[[], object]
+    _profiler: Profiler | None
     _usual = _wall = _cpu = 0.0
 
     def call(self, function: str, arguments: Mapping[str, Any]) -> Any:
@@ -86,6 +88,18 @@ class Server:
         taken = repeat(self._round, Turn(seconds, rounds))
         self._wall, self._cpu = self._wall + time.perf_counter() - wall, self._cpu + time.process_time() - cpu
         return taken
+
+    def start_profile(self, arrays: Arrays, folder: str) -> bool:
+        self._profiler = self.session.profile(arrays, folder)
+        return self._profiler is not None
+
+    def profile_a_turn(self, rounds: int) -> None:
+        assert self._profiler
+        self._profiler.take(rounds)
+
+    def finish_profile(self) -> Profile:
+        assert self._profiler
+        return self._profiler.finish()
 
     def usage(self, is_metered: bool) -> dict[str, Any]:
         # Turns are briefer than a power counter's tick, and the pauses between them are no work of this model.

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from tpu_bench.runtimes.profile import Profiler
+
 Arrays = Sequence[NDArray[Any]]
 OPEN = -1  # the size of a dynamic axis
 
@@ -64,6 +66,13 @@ class Session(ABC):
     def precisions(self) -> Counter[str]:
         """After an inference: how many convolutions and matrix products ran in each, if the runtime tells."""
         return Counter()
+
+    def profile(self, arrays: Arrays, folder: str) -> Profiler | None:
+        """Return what times each kernel on a batch, if the runtime can. It may write in `folder`.
+
+        The Session serves nothing else afterwards.
+        """
+        return None
 
     @contextmanager
     def metering(self) -> Iterator[dict[str, Any]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tpu_bench.backends import Model, Variant
-from tpu_bench.backends.in_process import for_model
+from tpu_bench.backends.in_process import for_model, quantising_of
 from tpu_bench.compat.harness_steps import add_zoo_harness
 from tpu_bench.errors import InputError, note
 from tpu_bench.harness import HARNESSES, table_of
@@ -21,6 +21,8 @@ from tpu_bench.stages.model import prepare_model
 from tpu_bench.stages.origins import backend_of, routes, wanted_precisions, why_unsupported
 from tpu_bench.system.size_names import phase
 from tpu_bench.tree import Case
+
+_MOST_NAMED = 3
 
 
 class Built(NamedTuple):
@@ -59,9 +61,9 @@ def run(plan: Plan) -> None:
     case = plan.case
     if not case.get("time", True):
         return
-    blank = partial(_timing_row, case)
+    blank = partial(timing_row, case)
     for model, variant in build(plan):
-        backend_of(case).time(plan, model, variant, blank(variant.prec))
+        backend_of(case).time(plan, model, variant, _labelled(plan, model, blank(variant.prec)))
     _list_unsupported(plan, blank)
 
 
@@ -74,15 +76,14 @@ def precision(plan: Plan) -> None:
     may_be_built_in = not zoo_has_harnesses or (key in HARNESSES and "input" in case)
 
     def blank(prec: str) -> Record:
-        row = accuracy_row(case, table_of(key) if may_be_built_in else key, prec, case.presets["num_core"])
-        return scoring.with_columns(case, row) if may_be_built_in else row
+        return scored_row(case, prec) if may_be_built_in else accuracy_row(case, key, prec, case.presets["num_core"])
 
     if built := build(plan):
         usual, has_fp32 = backend_of(case).inference(plan), any(each.variant.prec == "FP32" for each in built)
         packages = scoring.harness_packages(plan, usual) if may_be_built_in else None
         for model, (prec, artifact) in sorted(built, key=lambda x: x.variant.prec != "FP32"):  # the others need that
             inference = replace(usual, session=for_model(usual.session, model))
-            row = replace(blank(prec), measurement=inference.measurement)
+            row = replace(_labelled(plan, model, blank(prec)), measurement=inference.measurement)
             built_in = scoring.score_args(plan, row, inference, model, artifact, has_fp32) if may_be_built_in else None
             if built_in and packages and not zoo_has_harnesses:
                 scoring.add_scoring(plan, built_in, inference, packages)
@@ -101,14 +102,31 @@ def rows(stage: str, case: Case) -> list[Record]:
     if stage == "precision" and _is_scored(case):
         table = table_of(case.get("harness")["type"])
         return [accuracy_row(case, table, prec, case.presets["num_core"]) for prec in wanted]
-    return [_timing_row(case, prec) for prec in wanted if stage == "run" and case.get("time", True)]
+    return [timing_row(case, prec) for prec in wanted if stage == "run" and case.get("time", True)]
+
+
+def _labelled(plan: Plan, model: Model, row: Record) -> Record:
+    """Say so if INT8 has layers in float, or was meant to."""
+    given = [key for key in ("keep_float", "method") if plan.case.get("calibration", {}).get(key)]
+    if row.prec != "INT8" or not given:
+        return row
+    if model.precision != "FP32" or not backend_of(plan.case).takes_quantising:
+        return row.noting(f"this build does not follow `calibration`'s {' and '.join(given)}")
+    names = quantising_of(plan.case).keep_float
+    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    return row.noting(f"mixed precision: {', '.join(names[:_MOST_NAMED])}{more} kept in float" * bool(names))
 
 
 def _is_scored(case: Case) -> bool:
     return "harness" in case and not case.has_a_past
 
 
-def _timing_row(case: Case, prec: str) -> Record:
+def scored_row(case: Case, prec: str) -> Record:
+    table = table_of(case.get("harness")["type"])
+    return scoring.with_columns(case, accuracy_row(case, table, prec, case.presets["num_core"]))
+
+
+def timing_row(case: Case, prec: str) -> Record:
     details = {"phase": which} if (which := phase(case.sizes or {})) else {}
     return replace(blank_row(case, STATS, case.name, prec), metrics={"gops": Metric(case.gops, "GOP")}, details=details)
 

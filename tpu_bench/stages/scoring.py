@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from msgspec import structs
-
 from tpu_bench.backends import Inference, Model
 from tpu_bench.backends.in_process import runtime
 from tpu_bench.backends.native import backend_for
@@ -52,36 +50,43 @@ def with_columns(case: Case, row: Record) -> Record:
     return replace(row, metrics=metrics, details={"dataset": dataset})
 
 
-def score_args(
-    plan: Plan, row: Record, inference: Inference, model: Model, artifact: Path, has_fp32: bool
-) -> ScoreArgs:
-    case, harness = plan.case, _harness(plan.case)
-    # A zoo's harness of the same name may take other options.
-    others = checks.anything if may_be_the_zoos(case) else None
-    options = checks.fields(
-        {"type": name_or_file(checks.text), "metrics": checks.anything, **harness.options}, harness.required, others
-    )
-    checked = case.get("harness", check=options)
-    data = ScoredData(
+def harness_options(case: Case) -> dict[str, Any]:
+    """A zoo's harness of the same name may take other options."""
+    harness, others = _harness(case), checks.anything if may_be_the_zoos(case) else None
+    known = {"type": name_or_file(checks.text), "metrics": checks.anything, **harness.options}
+    return dict(case.get("harness", check=checks.fields(known, harness.required, others)))
+
+
+def scored_data(plan: Plan, model: Model, original: Model | None) -> ScoredData:
+    case = plan.case
+    return ScoredData(
         model=model,
         database=scoring_database(plan) if "input" in case else None,
         smoke="input" in case and input_options(case)["source"].get("smoke", False),
         limit=plan.options.limit,
+        noise_like=original.facts if original and original != model else None,
     )
-    original = _original(plan, model) if harness.compares_outputs else None
+
+
+def score_args(
+    plan: Plan, row: Record, inference: Inference, model: Model, artifact: Path, has_fp32: bool
+) -> ScoreArgs:
+    case, harness = plan.case, _harness(plan.case)
+    checked = harness_options(case)
+    original = original_model(plan, model) if harness.compares_outputs else None
     return ScoreArgs(
         blank=row,
         session={**inference.session, "artifact": artifact},
         harness=checked,
-        declared=declarations(case, is_ours=not others and "metrics" not in harness.options),
-        data=structs.replace(data, noise_like=original.facts) if original and original != model else data,
+        declared=declarations(case, is_ours=not may_be_the_zoos(case) and "metrics" not in harness.options),
+        data=scored_data(plan, model, original),
         predictions=case.workdir / f"predictions-{row.prec}.json",
         reference=case.workdir / "predictions-FP32.json" if has_fp32 else None,
-        kept_references=_add_references(plan, structs.replace(data, model=original)) if original else None,
+        kept_references=_add_references(plan, scored_data(plan, original, None)) if original else None,
     )
 
 
-def _original(plan: Plan, model: Model) -> Model:
+def original_model(plan: Plan, model: Model) -> Model:
     """Return the model whose outputs are the references: the FP32 one, if the case has that."""
     sources = sources_of(plan.case)
     if (source := sources.get("FP32") or next(iter(sources.values()))).precision == model.precision:

@@ -39,6 +39,9 @@ class Worker:
         self._process.pause()
         return rounds
 
+    def close(self) -> None:
+        self._process.close()
+
     def finish(self, record: Record, is_checked: bool = True) -> Record:
         """`is_checked` is for the build that the row is about: its outputs are checked, and its power is metered."""
         usage, peak_memory = self._process.ask("usage", is_checked), machine.peak_memory(self._process.pid)
@@ -59,5 +62,5 @@ class Worker:
             details={**record.details, "version": next(iter(self._session.tools.values()))},
             disturbances=() if self._is_warm else ("it was still speeding up when the warm-up ended",),
         )
-        self._process.close()
+        self.close()
         return record

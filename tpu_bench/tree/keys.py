@@ -188,8 +188,15 @@ PORTABLE = {
         positive, "Seconds to spend on timing one row, if its interval does not get tight sooner. It defaults to 20."
     ),
     "calibration": Key(
-        fields({"source": sources.data_source, "samples": count}),
-        "The data that calibrates INT8: see [Data](data.md#calibration).",
+        fields(
+            {
+                "source": sources.data_source,
+                "samples": count,
+                "method": checks.one_of("minmax", "percentile", "entropy"),
+                "keep_float": list_of(checks.word),
+            }
+        ),
+        "How INT8 is calibrated, and which layers stay in float: see [Data](data.md#calibration).",
     ),
     "threads": Key(
         some_of(checks.whole(1, 4096)),

@@ -9,7 +9,7 @@ from functools import cache, partial
 
 from tpu_bench.errors import BenchError
 from tpu_bench.results.group_results import CaseResult, GroupResults, RowResult
-from tpu_bench.results.outcomes import CHANGE_KINDS, NEW, NOT_COMPARABLE, SAME, Change
+from tpu_bench.results.outcomes import CHANGE_KINDS, NEW, NOT_COMPARABLE, SAME, Change, GateResult
 from tpu_bench.results.owed import Amount, Bounded, BrokenConfig, CaseId, Gate, OwedCase, OwedRow
 from tpu_bench.results.record import OK, Metric, Record
 from tpu_bench.results.run import KEPT_STAGES
@@ -88,9 +88,19 @@ def judge_load(records: Sequence[Record], gates: list[Gate], problems: Iterable[
     judgements = [Judgement(RUN, "the load test", FAILED, problem, 1) for problem in problems]
     if signal:
         return Verdict([*judgements, Judgement(RUN, "the load test", UNDECIDED, "it was interrupted", 128 + signal)])
+    return Verdict([*judgements, *judge_rows(records, gates).judgements], records)
+
+
+def judge_rows(records: Sequence[Record], gates: list[Gate]) -> Verdict:
+    """Hold one case's rows, which no run keeps, to its gates."""
     rows = {(row.key, 0): RowResult(OwedRow(row), [row]) for row in records}
-    checked = check_gates([CaseResult(OwedCase("load", "", gates=gates), rows)])
-    return Verdict([*judgements, *(judge_gate(each.result) for each in checked)], records)
+    checked = check_gates([CaseResult(OwedCase("", "", gates=gates), rows)])
+    return Verdict([judge_gate(each.result) for each in checked], records)
+
+
+def judge_tuning(gates: Sequence[GateResult], problem: str) -> Verdict:
+    """The same for `tune`. `problem` is why its search found nothing."""
+    return Verdict([*map(judge_gate, gates), *[Judgement(RUN, "the search", FAILED, problem, 1)] * bool(problem)])
 
 
 def judge_forecast(broken: Iterable[BrokenConfig]) -> Verdict:

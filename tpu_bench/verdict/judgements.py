@@ -41,10 +41,12 @@ class Judgement(NamedTuple):
     row: Record | None = None
     other_run: str = ""  # its group, if that is not among those being judged
     needs_samples: bool = False  # a timing whose interval reaches past the threshold
+    cause: str = ""  # what --explain has found
 
     def to_json(self) -> dict[str, Any]:
         about = {"kind": self.kind, "subject": self.subject, "outcome": self.outcome.lower(), "reason": self.reason}
-        return about | {"exit_code": self.exit_code} | ({"run": self.other_run} if self.other_run else {})
+        more = {"run": self.other_run, "cause": self.cause}
+        return about | {"exit_code": self.exit_code} | {name: text for name, text in more.items() if text}
 
 
 def exit_code_of(judgements: Sequence[Judgement]) -> int:

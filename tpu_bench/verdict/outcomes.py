@@ -103,6 +103,12 @@ def judge_changes(group: GroupResults, targets: Collection[str]) -> tuple[list[J
     return judged, warnings
 
 
+def _with_cause(judgement: Judgement) -> Judgement:
+    found = judgement.row.explanation if judgement.row and judgement.outcome == FAILED else None
+    is_about_it = found and found.covers(getattr(judgement.detail, "metric", ""))
+    return judgement._replace(cause=found.summary) if found and is_about_it else judgement
+
+
 def _excused(judgement: Judgement) -> Judgement:
     return judgement._replace(outcome=EXCUSED, exit_code=0)
 
@@ -174,7 +180,7 @@ def _gate(checked: CheckedGate, group: GroupResults) -> Judgement:
         return judge_gate(replace(result, outcome=outcomes.NOT_JUDGED, text=why), ids, row)
 
     if result.value is not None:
-        return judge_gate(result, ids, row)
+        return _with_cause(judge_gate(result, ids, row))
     if row and row.status == UNSUPPORTED and result.outcome == outcomes.NOT_JUDGED:
         return _excused(judge_gate(result, ids, row))
     if any(case.is_pending for case in cases) or (row and gate.of and any(row.case == x for x, _ in group.pending)):
@@ -205,7 +211,8 @@ def _change(change: Change, row: Record | None, group: GroupResults, needs_sampl
     judgement = Judgement(kinds.CHANGE, subject, outcome, reason, int(outcome == FAILED), noun, cases, change, row)
     judgement = judgement._replace(needs_samples=needs_samples)
     if outcome != UNDECIDED:
-        return judgement
+        # A timing was explained against the run's own baseline, and no other.
+        return _with_cause(judgement) if group.compared_itself or (row and row.is_accuracy) else judgement
     judgement = _undecided_unless_strict(judgement, group)
     is_cut_short = judgement.needs_samples and group.unfinished and group.compared_itself  # it was to be timed again
     return judgement._replace(exit_code=2) if is_cut_short and not judgement.exit_code else judgement

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tpu_bench.backends import Finding, Model, Variant
-from tpu_bench.backends.in_process import ONNX_RUNTIME_BUILDS, InProcessBackend, runtime
+from tpu_bench.backends.in_process import ONNX_RUNTIME_BUILDS, InProcessBackend, quantising_of, runtime
 from tpu_bench.backends.probe import ask, where_to_ask
 from tpu_bench.engine.needs import Need
 from tpu_bench.errors import InputError
@@ -20,7 +20,9 @@ _CUDA_VERSIONS = "that brings CUDA 13; add `<1.27` after the `]` for CUDA 12"
 
 
 class OnnxRuntime(InProcessBackend):
-    loads_model_files = True
+    loads_model_files = takes_quantising = True
+    onnx_builder = f"{__name__}.build:artifact_of"
+    keeping_float: Mapping[str, Any] = {"keeps_float": True}
     module = "onnxruntime"
     threads_option = "intra_op_num_threads"
 
@@ -46,6 +48,7 @@ class OnnxRuntime(InProcessBackend):
             "provider": target.provider,
             "options": target.options,
         }
+        session |= self.keeping_float if quantising_of(plan.case).keep_float else {}
         return session | ({"options_at": target.where} if target.options else {})
 
     def devices(self, plan: Plan) -> tuple[str, ...]:

@@ -7,20 +7,21 @@ from pathlib import Path
 
 import onnx
 
-from tpu_bench.backends import BuildArgs
+from tpu_bench.backends import QuantisingBuildArgs
 from tpu_bench.errors import BenchError
 from tpu_bench.models import weights_file
 from tpu_bench.models.large_weights import save_model
+from tpu_bench.models.runtime_process import RuntimeProcess
 from tpu_bench.models.trial import try_out
 from tpu_bench.system.files import atomic_write
 
 
-def build(args: BuildArgs) -> None:
+def build(args: QuantisingBuildArgs) -> None:
     with atomic_write(args.artifact) as partial:
         if args.calibration:
             from tpu_bench.backends.onnxruntime.quantize import quantize
 
-            quantize(args.source, partial, args.calibration, args.facts, args.artifact)
+            quantize(args.source, partial, args.calibration, args.facts, args.how, args.artifact)
         elif args.prec == "FP16" and not args.session.get("is_as_given"):
             convert_to_fp16(args.source, partial)
         elif weights_file(args.source).exists():
@@ -28,6 +29,10 @@ def build(args: BuildArgs) -> None:
         else:
             shutil.copyfile(args.source, partial)
         try_out({**args.session, "artifact": partial}, args.facts, args.prec, args.artifact)
+
+
+def artifact_of(process: RuntimeProcess, graph: Path, prec: str) -> Path:
+    return graph
 
 
 def convert_to_fp16(source: Path, destination: Path) -> None:

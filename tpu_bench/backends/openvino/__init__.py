@@ -17,6 +17,7 @@ from tpu_bench.tree.model_source import LITERT, ONNX
 class OpenVino(InProcessBackend):
     packages, extra = ("openvino",), "openvino"
     module, formats = "openvino", (ONNX, LITERT)
+    takes_quantising, onnx_builder = True, f"{__name__}.build:artifact_of"
     threads_option = "INFERENCE_NUM_THREADS"
 
     def supports(self, plan: Plan, prec: str) -> bool:

@@ -50,12 +50,13 @@ def _test(judgement: Judgement) -> _Test:
     counts = judgement.exit_code and (judgement.noun or judgement.kind != ROW)
     problem = "failure" if judgement.kind in (GATE, CHANGE) else "error"
     outcome = problem if counts else "" if judgement.outcome == PASSED else "skipped"
+    cause = [f"cause: {judgement.cause}"] * bool(judgement.cause)
     if isinstance(change := judgement.detail, Change):
         facts = zip(CHANGE_COLUMNS[3:], change_cells(change)[3:], strict=True)
-        message = "; ".join([change.verdict, *(f"{title}: {text}" for title, text in facts if text)])
+        message = "; ".join([change.verdict, *(f"{title}: {text}" for title, text in facts if text), *cause])
         return _Test(judgement.subject, outcome, message, flips(change, most=100))
     if isinstance(judgement.detail, GateResult):
-        return _Test(judgement.subject, outcome, judgement.reason, [judgement.detail.where])
+        return _Test(judgement.subject, outcome, "; ".join([judgement.reason, *cause]), [judgement.detail.where])
     if row := judgement.row:
         message = judgement.reason or " ".join(filter(None, overview_cells(row)[4:]))
         return _Test(f"{row.label} {row.main_metric}", outcome, message)

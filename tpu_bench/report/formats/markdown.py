@@ -11,7 +11,7 @@ from tpu_bench.report.terminal import printable
 from tpu_bench.report.verdicts import CHANGE_COLUMNS, change_cells, flips, further_tables
 from tpu_bench.system.redaction import shorten
 
-_SECTION_BYTES = 9_000  # seven sections stay within GitHub's 65,536 characters
+_SECTION_BYTES = 8_000  # eight sections stay within GitHub's 65,536 characters
 _CELL_CHARACTERS, _LOG_LINES = 300, 10
 
 

@@ -11,7 +11,15 @@ from tpu_bench.errors import BenchError, counted
 from tpu_bench.runtimes.onnxruntime.provider_options import CPU_PROVIDER
 
 COMPUTE_OPS = re.compile("Conv|MatMul|Gemm|Attention|LSTM|GRU|RNN|Einsum")
+_INTEGER = re.compile("^Q(?!uick)|Integer|[Qq]uantize")
+_PRECISIONS = {"float": "FP32", "double": "FP64", "float16": "FP16", "bfloat16": "BF16"}
+_PRECISIONS |= dict.fromkeys(("int8", "uint8"), "INT8")
 Kernel = Mapping[str, Any]
+
+
+def precision_of(kernel: Kernel) -> str:
+    types = (name for each in kernel.get("input_type_shape", ())[:1] for name in each)
+    return "INT8" if _INTEGER.search(kernel["op_name"]) else _PRECISIONS.get(next(types, ""), "")
 
 
 def kernels_in(events: Sequence[Mapping[str, Any]]) -> list[Kernel]:

@@ -18,6 +18,11 @@ _OFF = ("", "0", "false")
 _LOWER_PRECISION = re.compile("(?=.*enable).*?(fp16|bf16|bfloat16|fp8|int8|fast_math)", re.IGNORECASE)
 
 
+def unwanted_optimisers(prec: str, keeps_float: bool) -> list[str]:
+    """The first turns a quantised product with a float bias into a float one. The second quantises a float layer."""
+    return ["MatMulAddFusion", *["WeightBiasQuantization"] * keeps_float] if prec == "INT8" else []
+
+
 def provider_list(
     provider: str, options: Mapping[str, str], device: str, prec: str
 ) -> list[tuple[str, dict[str, str]]]:

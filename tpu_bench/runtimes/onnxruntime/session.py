@@ -18,6 +18,7 @@ from tpu_bench.errors import BenchError, InputError, Location
 from tpu_bench.runtimes import session
 from tpu_bench.runtimes.onnxruntime import placement
 from tpu_bench.runtimes.onnxruntime.nvml import Gpu
+from tpu_bench.runtimes.onnxruntime.profiler import Profiler
 from tpu_bench.runtimes.onnxruntime.provider_options import (
     CPU_PROVIDER,
     CUDA,
@@ -25,15 +26,13 @@ from tpu_bench.runtimes.onnxruntime.provider_options import (
     caveats,
     provider_list,
     refuse_precision,
+    unwanted_optimisers,
 )
 from tpu_bench.runtimes.onnxruntime.settings import apply_options, unread_options
 from tpu_bench.runtimes.session import OPEN, Arrays, Reading, Tensor
 from tpu_bench.system.files import read_json
 
 _TOO_NEW = re.compile("ValidateOpsetForDomain|Unsupported model IR version")
-_INTEGER = re.compile("^Q|Integer|Quantize")
-_PRECISIONS = {"float": "FP32", "double": "FP64", "float16": "FP16", "bfloat16": "BF16"}
-_PRECISIONS |= dict.fromkeys(("int8", "uint8"), "INT8")
 
 
 class Session(session.Session):
@@ -46,13 +45,14 @@ class Session(session.Session):
         options: Mapping[str, str] = {},
         threads: int | None = None,
         options_at: tuple[str, int] | None = None,
+        keeps_float: bool = False,
     ) -> None:
         prec = next((each for each in ("FP16", "INT8") if artifact.endswith(f"{each}.onnx")), "FP32")
         self._provider, self._device = provider, options.get("device_id", granted_device())
         # The first inference is profiled, to see where and how each operator runs.
         self._scratch = tempfile.TemporaryDirectory(prefix="tpu-bench-")
         self._kernels: list[placement.Kernel] | None = None
-        settings = onnxruntime.SessionOptions()
+        self._settings = settings = onnxruntime.SessionOptions()
         settings.enable_profiling, settings.profile_file_prefix = True, f"{self._scratch.name}/profile"
         settings.intra_op_num_threads = threads or default_threads()
         try:
@@ -64,12 +64,14 @@ class Session(session.Session):
         self._gpu = Gpu(int(self._device)) if provider in (CUDA, TENSORRT) else None
         if self._gpu and hasattr(onnxruntime, "preload_dlls"):
             onnxruntime.preload_dlls()  # finds CUDA and cuDNN where pip puts them
-        # This fusion turns a quantised product with a float bias back into a float one.
-        unwanted = ["MatMulAddFusion"] if prec == "INT8" else []
+        self._load = partial(
+            onnxruntime.InferenceSession,
+            *(artifact, settings, providers),
+            disabled_optimizers=unwanted_optimisers(prec, keeps_float),
+            enable_fallback=False,
+        )
         try:
-            self._session = onnxruntime.InferenceSession(
-                artifact, settings, providers, disabled_optimizers=unwanted, enable_fallback=False
-            )
+            self._session = self._load()
         except Exception as error:  # its errors have no common type
             if not _TOO_NEW.search(str(error)):
                 raise
@@ -127,11 +129,18 @@ class Session(session.Session):
         """The nodes that fell back say nothing about a graph that the provider fused."""
         own = (kernel for kernel in self._kernels or () if kernel["provider"] == self._provider)
         heavy = [kernel for kernel in own if placement.COMPUTE_OPS.search(kernel["op_name"])]
-        types = (
-            "int8" if _INTEGER.search(kernel["op_name"]) else next(iter(kernel["input_type_shape"][0]))
-            for kernel in heavy
-        )
-        return Counter(_PRECISIONS[name] for name in types if name in _PRECISIONS)
+        return Counter(filter(None, map(placement.precision_of, heavy)))
+
+    def profile(self, arrays: Arrays, folder: str) -> Profiler:
+        """A session profiles only once, and writes its optimised graph only as it loads."""
+        graph = f"{folder}/optimised.onnx" if self._provider in (CPU_PROVIDER, CUDA) else ""  # a compiled one has none
+        settings = self._settings
+        settings.profile_file_prefix, settings.optimized_model_filepath = f"{folder}/profile", graph
+        settings.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+        del self._session
+        self._session, self._kernels = self._load(), []
+        self._session.disable_fallback()
+        return Profiler(self._session, self.bind(arrays), graph)
 
     @contextmanager
     def metering(self) -> Iterator[dict[str, Reading]]:

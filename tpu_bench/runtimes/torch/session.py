@@ -19,6 +19,7 @@ from tpu_bench.runtimes.session import Arrays
 from tpu_bench.runtimes.torch.compiler import Compiler
 from tpu_bench.runtimes.torch.loading import load
 from tpu_bench.runtimes.torch.model import DTYPES, TorchModel, as_arrays
+from tpu_bench.runtimes.torch.profiler import Profiler
 
 
 class Session(FrameworkSession):
@@ -92,6 +93,10 @@ class Session(FrameworkSession):
             return result
 
         return run_to_its_end
+
+    def profile(self, arrays: Arrays, folder: str) -> Profiler | None:
+        """Hooks would change what `torch.compile` makes."""
+        return None if self._compiler else Profiler(self.model.module, self.bind(arrays), self._device)
 
 
 def _device(kind: str) -> Any:

@@ -1,0 +1,95 @@
+"""`explain` for accuracy, and INT8's defaults."""
+
+import numpy as np
+import pytest
+from onnx.helper import make_node
+
+import faulty
+import toy
+from environments import bare_environment, name_toolchains
+
+thorough = pytest.mark.thorough
+# The real runtime, which reads every Tanh as a Sign.
+WRONG_TANH = """
+import tempfile as _tempfile
+_init = InferenceSession.__init__
+def _wrong(self, file, *a, **k):
+    with _tempfile.NamedTemporaryFile() as copy, open(file, "rb") as original:
+        copy.write(original.read().replace(b"Tanh", b"Sign"))
+        copy.flush()
+        _init(self, copy.name, *a, **k)
+InferenceSession.__init__ = _wrong
+"""
+
+
+def accuracy(zoo, *flags):
+    (found,) = zoo.json("explain", "m", "--only", "accuracy", *flags)["explanations"]
+    return found
+
+
+def add_head(zoo, then=()):
+    """Boxes in pixels and scores, joined."""
+    nodes = [make_node("MatMul", ["t0", "w"], ["raw"], "fc"), make_node("Mul", ["raw", "side"], ["box"], "scale")]
+    nodes += [
+        make_node("Sigmoid", ["raw"], ["score"], "score"),
+        make_node("Concat", ["box", "score"], ["all"], "join", axis=1),
+    ]
+    weights = {"w": np.eye(16, dtype="f4"), "side": np.float32([640]), "scores": np.eye(32, dtype="f4")[:, 16:]}
+    faulty.add_chain(zoo)
+    toy.save_graph(zoo.root / "m/m.onnx", [*nodes, *then], {"t0": [1, 16]}, {"y": [1, 16]}, weights)
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("openvino", marks=thorough)])
+def test_the_layer_with_an_outlier_channel_comes_first(zoo, target):
+    faulty.add_chain(zoo)
+    found = accuracy(zoo, "--prec", "int8", "-t", target)
+    first = found["culprits"][0]
+    assert (first["node"], first["op"]) == ("/fc3/MatMul", "MatMul") and "an outlier channel: 3 " in first["finding"]
+    assert found["flipped"] > 30
+    assert all(each["error"] < 0.05 for each in found["nodes"] if each["node"] in ("/fc5/MatMul", "/fc6/MatMul"))
+
+
+@thorough
+def test_sound_int8_has_no_culprit(zoo):
+    faulty.add_chain(zoo, outlier=None)
+    assert accuracy(zoo, "--prec", "INT8")["culprits"] == []
+
+
+@thorough
+def test_saturation(zoo):
+    faulty.add_chain(zoo, outlier=None, calibration={"source": "../faint"})
+    faulty.save_vectors(zoo.root / "faint", scale=0.1, seed=1)
+    assert "saturation: " in accuracy(zoo, "--prec", "INT8")["culprits"][0]["finding"]
+
+
+@thorough
+def test_tensors_of_unlike_range_that_share_a_scale(zoo):
+    add_head(zoo, [make_node("MatMul", ["all", "scores"], ["y"], "pick")])
+    first = accuracy(zoo, "--prec", "INT8")["culprits"][0]
+    assert first["node"] == "join" and "unlike range share a scale: `box` reaches 6" in first["finding"]
+
+
+def test_a_head_after_the_last_weights_stays_in_float(zoo):
+    add_head(zoo, [make_node("Split", ["all"], ["boxes", "y"], axis=1)])
+    assert [row["metrics"]["top1"]["value"] for row in zoo.json("precision")["records"]] == [1, 1]
+
+
+@thorough
+def test_a_toolchain_s_wrong_operator(zoo, tmp_path):
+    kinds = ["Sin", "Tanh", "Exp", "Sqrt"]
+    nodes = [make_node(kind, [f"t{n}"], [f"t{n + 1}"], f"node{n}") for n, kind in enumerate(kinds)]
+    toy.save_graph(zoo.root / "m/m.onnx", nodes, {"t0": [1, 16]}, {"t4": [1, 16]})
+    zoo.case("m", onnx="m.onnx")
+    pythons = {"old": bare_environment(tmp_path / "old"), "new": bare_environment(tmp_path / "new", WRONG_TANH)}
+    name_toolchains(zoo, **{name: {"python": python} for name, python in pythons.items()})
+    found = accuracy(zoo, "--toolchain", "new", "--against", "old")
+    assert [(each["node"], each["op"]) for each in found["culprits"]] == [("node1", "Tanh")]
+    assert accuracy(zoo, "--toolchain", "old", "--against", "old")["line"].startswith("its outputs are those of old")
+
+
+@thorough
+def test_a_missed_gate_gets_its_cause(zoo):
+    faulty.add_chain(zoo)
+    (missed,) = (x for x in zoo.json("precision", "--explain", code=1)["outcomes"] if x["outcome"] == "failed")
+    assert missed["cause"].startswith("MatMul `/fc3/MatMul`: an outlier channel")
+    assert missed in zoo.json("report")["outcomes"]

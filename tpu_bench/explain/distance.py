@@ -1,0 +1,67 @@
+"""How far values lie from their references, with each channel counting alike."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tpu_bench.models.session import Arrays
+
+_FLOOR = 1e-4  # of a tensor's size; a channel below it is noise
+_MASKED, _HUGE = -1e30, 1e15
+
+
+def channel_axes(batches: Arrays) -> list[int]:
+    """Channels come second in a picture and last in a sequence. A graph does not say which a tensor is."""
+    axes = {1, batches[0].ndim - 1} if batches[0].ndim > 1 else set()
+    return [axis for axis in sorted(axes) if len({each.shape[axis] for each in batches}) == 1]
+
+
+def by_channel(array: NDArray[Any], axis: int | None) -> NDArray[Any]:
+    """Return it with three axes, the channels in the middle."""
+    shape = array.shape
+    return array.reshape(1, 1, -1) if axis is None else array.reshape(math.prod(shape[:axis]), shape[axis], -1)
+
+
+def comparable(reference: NDArray[Any], values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return both with masks as 0, and with any other NaN or infinity as a huge number."""
+    a, b = (np.asarray(each, np.float32) for each in (reference, values))
+    if all(each.min(initial=0) > -_HUGE and each.max(initial=0) < _HUGE for each in (a, b)):
+        return a, b
+    is_masked = (a == b) & (np.abs(a) >= _HUGE) | (np.isnan(a) & np.isnan(b)) | ((a <= _MASKED) & (b <= -6e4))
+    a, b = (np.where(is_masked, 0, np.nan_to_num(each, nan=_HUGE).clip(-_HUGE, _HUGE)) for each in (a, b))
+    return a, b
+
+
+def distance(references: Arrays, values: Arrays) -> float:
+    """From 0 to 1: the root mean square, over the channels, of each one's relative error. Both hold several batches.
+
+    Over the whole tensor, one large channel would hide the loss of all the others.
+    """
+    if any(a.size != b.size for a, b in zip(references, values, strict=True)):
+        return 1
+    pairs = [comparable(a, b.reshape(a.shape)) for a, b in zip(references, values, strict=True) if a.size]
+    if not pairs or all(np.array_equal(a, b) for a, b in pairs):
+        return 0
+    kinds = [a for a, _ in pairs], [b for _, b in pairs], [b - a for a, b in pairs]
+    found = []
+    for axis in channel_axes(kinds[0]) or (None,):
+        theirs, ours, error = (sum(_energy(by_channel(x, axis)) for x in kind) for kind in kinds)
+        size = np.maximum(np.maximum(theirs, ours), _FLOOR**2 * np.mean(theirs) + 1e-60)
+        found.append(math.sqrt(np.mean(np.minimum(1, error / size))))
+    return max(found)
+
+
+def _energy(array: NDArray[Any]) -> Any:
+    return np.einsum("icj,icj->c", array, array, dtype=np.float64)
+
+
+def outputs_distance(references: Sequence[Arrays], values: Sequence[Arrays]) -> float:
+    """Return that of the worst output. Both are by batch, and then by output."""
+    outputs = zip(zip(*references, strict=True), zip(*values, strict=True), strict=False)
+    numeric = [(a, b) for a, b in outputs if all(isinstance(x, np.ndarray) and x.dtype.kind in "fiub" for x in a)]
+    return max((distance(a, b) for a, b in numeric), default=0)

@@ -1,0 +1,1 @@
+"""`explain`, `tune` and `repro`, and a stage's `--explain`."""
