@@ -76,9 +76,7 @@ def slowdowns(folder: Path, args: argparse.Namespace) -> None:
             counts.update(trials=1, first=node.name in found[:1], among_three=node.name in found[:3])
             costs.append(cost)
             print(f"{name} {node.op_type} {node.name} {cost:+.0%}: {found[:3]} in {seconds:.0f} s", flush=True)
-    print(
-        f"seeded slowdowns, of {min(costs):.0%} to {max(costs):.0%} (median {statistics.median(costs):.0%}): {dict(counts)}"
-    )
+    print(f"slowdowns of {min(costs):.0%} to {max(costs):.0%}, median {statistics.median(costs):.0%}: {dict(counts)}")
 
 
 def identical(folder: Path, args: argparse.Namespace) -> None:
@@ -93,7 +91,7 @@ def identical(folder: Path, args: argparse.Namespace) -> None:
 
 
 def debuggers_ranking(zoo: Path) -> list[str]:
-    """Return the tensors as ONNX Runtime's debugger ranks them by `qdq_err`, and then by `xmodel_err`: each one's worst."""
+    """Return the worst tensor of ONNX Runtime's debugger by `qdq_err`, and that by `xmodel_err`."""
     data = min(map(Database, (x.parent for x in zoo.glob("output/**/data.mdb"))), key=lambda each: each.info["count"])
     activations = []
     for prec in ("INT8", "FP32"):
@@ -152,9 +150,7 @@ def costs(folder: Path, args: argparse.Namespace) -> None:
         for outdir in ("old", "new"):
             run(TPU_BENCH, "precision", name, "--root", PROJECT, "-o", folder / outdir)
         cost = run(TPU_BENCH, "explain", name, "--root", PROJECT, "-o", folder / "new", *flags)
-        print(
-            f"explain {name} {' '.join(map(str, flags[:1]))}: {cost.seconds:.0f} s; its largest process {cost.megabytes:,.0f} MB"
-        )
+        print(name, *flags[:1], f"{cost.seconds:.0f} s; its largest process {cost.megabytes:,.0f} MB")
 
 
 def main() -> None:
