@@ -70,6 +70,7 @@ def test_a_search_says_that_its_server_fell_behind_or_was_never_stretched(zoo):
     assert "may take more; but the waits kept growing" in verdict
 
 
+@pytest.mark.thorough
 def test_check_can_fail_on_a_warning_and_gets_past_stale_default_cases(zoo):
     toy.add_case(zoo, expects=[])
     zoo.write("empty/config.yaml", "")

@@ -59,6 +59,7 @@ def test_each_decoder_gives_the_known_map(zoo, decoder):
     assert [zoo.table("coco")[0][column] for column in ("map", "ap75", "samples")] == ["0.750", "0.750", "1"]
 
 
+@pytest.mark.thorough
 def test_the_wrong_decoder_and_a_broken_annotation_are_named(zoo):
     annotations = add_detector(zoo, "yolov5", {"out": np.zeros((6, 40))})
     assert "finds 35 classes in the output, but there are 2 categories" in zoo.error("precision")
@@ -66,6 +67,7 @@ def test_the_wrong_decoder_and_a_broken_annotation_are_named(zoo):
     assert "instances_val2017.json: annotations[0] has no 'bbox'" in zoo.error("precision")
 
 
+@pytest.mark.thorough
 def test_a_detector_that_finds_nothing_scores_zero(zoo):
     add_detector(zoo, "yolov8", {"out": np.zeros((6, 40))})
     zoo.run("precision")

@@ -53,6 +53,7 @@ def accuracy(zoo, *flags, **options):
     return zoo.json("precision", "toy", *flags, **options)["records"][0]["metrics"]["accuracy"]["value"]
 
 
+@pytest.mark.thorough
 def test_the_manual_s_example(zoo):
     page = (Path(__file__).parents[2] / "docs/own-code.md").read_text()
     for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", page, re.DOTALL):

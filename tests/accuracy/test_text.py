@@ -25,6 +25,7 @@ def read(text, sentences=1, **options):
     return [(*texts, label) for texts, label, _ in read_table(text, "set", options, sentences)]
 
 
+@pytest.mark.thorough
 def test_accuracy_and_f1_with_a_short_last_batch(zoo):
     # Two true positives, one false positive, one true negative, one false negative.
     table = "text,label\ngood,pos\ngood film,1\ngood good bad,0\nbad,neg\nbad film,POS\n"

@@ -91,16 +91,15 @@ def test_names_survive_idle_operators_and_an_index_past_a_table_is_refused(zoo, 
     assert "a.npz: its ids point past the model's 4 entries" in zoo.error("precision", "-t", target)
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("form", "target", "has"),
     [
-        ("torch", "torch", {"FP32", "BF16"}),
-        ("torch", "torch-compile", {"FP32"}),
-        ("torch", "cpu", {"FP32"}),
-        ("jax", "xla", {"FP32"}),
-        ("tflite", "litert", {"FP32"}),
-        ("tflite", "openvino", {"FP32"}),
+        pytest.param("torch", "torch", {"FP32", "BF16"}, marks=pytest.mark.thorough),
+        pytest.param("torch", "torch-compile", {"FP32"}, marks=pytest.mark.slow),
+        pytest.param("torch", "cpu", {"FP32"}, marks=pytest.mark.thorough),
+        pytest.param("jax", "xla", {"FP32"}, marks=pytest.mark.thorough),
+        pytest.param("tflite", "litert", {"FP32"}, marks=pytest.mark.thorough),
+        pytest.param("tflite", "openvino", {"FP32"}, marks=pytest.mark.thorough),
     ],
 )
 def test_another_format_is_built_timed_and_scored_alike(zoo, form, target, has):

@@ -11,6 +11,7 @@ from tpu_bench.system.files import read_json
 TPU_PERF_COLUMNS = "name,version,prec,shape,gops,time(ms),mac_utilization,ddr_utilization,cpu_usage"
 
 
+@pytest.mark.thorough
 def test_run_builds_what_is_missing_and_times_each_variant_alone(zoo):
     shapes = [[1, 3, 16, 16], [4, 3, 16, 16]]
     toy.add_scored_case(zoo, shapes=shapes, precisions=["FP32", "INT8", "FP16"], time_rounds=100)

@@ -69,6 +69,7 @@ def test_tensors_of_unlike_range_that_share_a_scale(zoo):
     assert first["node"] == "join" and "unlike range share a scale: `box` reaches 6" in first["finding"]
 
 
+@thorough
 def test_a_head_after_the_last_weights_stays_in_float(zoo):
     add_head(zoo, [make_node("Split", ["all"], ["boxes", "y"], axis=1)])
     assert [row["metrics"]["top1"]["value"] for row in zoo.json("precision")["records"]] == [1, 1]

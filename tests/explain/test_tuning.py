@@ -17,6 +17,7 @@ def int8(zoo, *flags, code=0):
     return zoo.json("precision", *flags, code=code)["records"][1]
 
 
+@thorough
 def test_layers_in_float_run_in_float_and_the_row_says_so(zoo):
     faulty.add_chain(zoo, calibration={"samples": 32, "keep_float": ["/fc[34]/*", "/fc1/MatMul"]})
     row = int8(zoo)
@@ -40,7 +41,7 @@ def test_a_wrong_keep_float_is_an_error_at_its_line(zoo, pattern, message):
     assert "m/config.yaml:" in error and message in error
 
 
-@thorough
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["percentile", "entropy"])
 def test_a_method_that_clips_passes_over_one_wild_value(zoo, method):
     faulty.add_convolutions(zoo, precisions=["INT8"], harness={"type": "agreement"})
@@ -63,8 +64,9 @@ def test_a_method_that_clips_passes_over_one_wild_value(zoo, method):
     assert scales[1] < scales[0] / 3
 
 
-@thorough
-@pytest.mark.parametrize("target", ["cpu", "openvino"])
+@pytest.mark.parametrize(
+    "target", [pytest.param("cpu", marks=thorough), pytest.param("openvino", marks=pytest.mark.slow)]
+)
 def test_tune_finds_the_two_layers_and_writes_them(zoo, target):
     config = faulty.add_chain(zoo)
     config.write_text(f"# Ours.\n{config.read_text()}")

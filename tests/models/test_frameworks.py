@@ -70,7 +70,7 @@ def test_a_file_that_the_function_reads_builds_again_and_is_not_taken_for_the_ba
     assert zoo.table("topk")[0]["top1"] == "25.00%"
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_baseline_does_not_take_turns_once_its_code_finds_a_new_file(zoo):
     code = "\nimport os\nplain, example = make()"
     code += "\nmake = lambda: (lambda x: plain(jnp.tanh(x) if os.path.exists(__file__ + '.slow') else x), example)"

@@ -72,7 +72,7 @@ def add_case(zoo, repository, *flags):
     return snapshot_of(yaml.safe_load((zoo.root / "m/config.yaml").read_text())["model"]).folder
 
 
-@pytest.mark.reference
+@pytest.mark.slow
 def test_a_causal_model_gets_both_phases_and_transformers_own_perplexity(zoo):
     text = zoo.write("text.txt", "".join(shared("data/sst2/dev.tsv").read_text().splitlines(True)[:40]))
     folder = add_case(zoo, "distilbert/distilgpt2", "--data", text)
@@ -83,7 +83,7 @@ def test_a_causal_model_gets_both_phases_and_transformers_own_perplexity(zoo):
     assert float(row["perplexity"]) == pytest.approx(in_pytorch(THEIR_PERPLEXITY, folder, text), rel=1e-3)
 
 
-@pytest.mark.reference
+@pytest.mark.slow
 def test_a_saved_model_runs_its_own_code_only_on_request_and_never_on_missing_weights(zoo):
     in_pytorch(SAVE_TINY, zoo.root)
     assert in_pytorch(ONE_STEP_AFTER_ANOTHER, zoo.root / "lm") < 1e-5

@@ -62,6 +62,7 @@ def test_an_input_without_names_keeps_its_example_unless_that_starts_with_the_ba
     assert shapes == [[4096, 64], [4, 5], [4, 3]]
 
 
+@pytest.mark.thorough
 def test_a_language_model_gets_rows_for_prefill_and_decoding_in_tokens_a_second(zoo):
     zoo.run("init", save_model(zoo.root), "--name=lm")
     gate = "--set=expect=[{metric: token_rate, shape: batch=2-sequence=1-past=128, above: 1}]"

@@ -11,6 +11,7 @@ from timings import add_reporter, save_run, timing
 TPU_PERF_CSV = "name,prec,shape,gops,time(ms),mac_utilization\nm,FP32,1x3,8.2,{},12.00%\n"
 
 
+@pytest.mark.thorough
 def test_a_night_is_kept_and_compared_with_the_one_before(zoo):
     add_reporter(zoo, "a", 10)
     add_reporter(zoo, "b", 10)

@@ -37,6 +37,7 @@ def is_alternated(change):
     return change["metric"] == "p50" and "not timed in turns" not in change["warnings"]
 
 
+@thorough
 def test_an_outdir_runs_on_the_runtime_that_built_it(zoo, tmp_path):
     zoo.run("build", "-o", "old")
     zoo.env["PYTHONPATH"] = str(runtime_in(tmp_path / "dev", PAUSE, "9.9"))
@@ -88,6 +89,7 @@ def test_a_baseline_takes_turns_with_its_kept_build_whatever_has_changed(zoo, tm
     assert is_alternated(change) and change["change"] > 1
 
 
+@thorough
 def test_a_change_with_nothing_changed_is_the_machines(zoo, tmp_path):
     pause = zoo.write("pause", "0")
     zoo.env["PYTHONPATH"] = str(runtime_in(tmp_path / "dev", SLOW.format(f"float(open({str(pause)!r}).read())")))

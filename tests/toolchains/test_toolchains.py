@@ -28,6 +28,7 @@ def add_sdk(zoo, name, ms):
     return {"env": [f"PATH=$(root)/.{name}/bin:$(env:PATH)"], "inputs": [f".{name}"]}
 
 
+@thorough
 def test_a_python_with_only_the_runtime_and_numpy_builds_and_times(zoo, tmp_path):
     name_toolchains(zoo, mine={"python": bare_environment(tmp_path / "env", version="9.9")})
     zoo.env["PYTHONPATH"] = str(runtime_in(tmp_path / "other", version="0.1"))
@@ -58,6 +59,7 @@ def test_another_backend_builds_in_the_toolchain_or_says_what_that_lacks(zoo, tm
     assert rows(zoo, "run", "-t", target, "--toolchain", "ours")[0]["toolchain"]["commit"]
 
 
+@thorough
 def test_two_sdks_take_turns_with_their_own_builds_and_commands(zoo):
     name_toolchains(zoo, old=add_sdk(zoo, "old", 10), new=add_sdk(zoo, "new", 20))
     zoo.write("old.txt", "10")

@@ -44,6 +44,7 @@ def test_a_killed_night_keeps_what_it_measured_and_is_judged_whole(zoo, ms, stop
     zoo.run("report", "--exit-code", code=resumed)
 
 
+@pytest.mark.thorough
 def test_a_disk_that_fills_up_leaves_an_unfinished_run_with_the_rows_so_far(zoo):
     def limit():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
