@@ -34,7 +34,7 @@ def test_the_culprit_is_not_the_slowest_node():
     found = explained({"act3": 3.1})
     assert [each.node for each in found.culprits] == ["act3"]
     low, high = found.culprits[0].interval
-    assert 2.5 < low < high < 3.5 and found.line.startswith("act `act3`: +3")
+    assert 2.5 < low < high < 3.5 and found.line.startswith(("act `act3`: +3", "act `act3`: +2."))
 
 
 def test_the_same_work_has_no_culprit():
@@ -53,6 +53,12 @@ def test_a_type_is_named_when_all_its_nodes_are_slower():
 
 def test_the_rest_of_a_change_is_not_explained():
     assert 0.4 < explained({"act3": 10.1}, outside=10).unexplained < 0.6
+
+
+def test_a_node_that_the_profiler_overstates_gets_no_more_than_the_change():
+    found = explained({"act3": 30.1}, outside=-20)
+    assert [(each.node, each.share) for each in found.culprits] == [("act3", 1)]
+    assert found.line.startswith(f"act `act3`: {found.change_ms:+.2g} ms, 100%") and found.change_ms < 12
 
 
 def test_a_node_that_left_its_device_says_so():

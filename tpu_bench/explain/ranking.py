@@ -56,15 +56,18 @@ def changes(blank: Explanation, pairs: Sequence[Sequence[Sample]]) -> Explanatio
     change, width = mean_interval([_difference(new.milliseconds, old.milliseconds) for new, old in pairs])
     old_ms = statistics.fmean(statistics.median(old.milliseconds) for _, old in pairs)
 
+    # A profiler may overstate a node, such as a loop. So only a model that is surely slower bears out any amount.
+    most = math.inf if change > max(width, _LEAST_OF_THE_TIME * old_ms) else 2 * change
+    bounds = max(_LEAST_OF_THE_TIME * old_ms, _LEAST_OF_THE_CHANGE * change), most
     # Many nodes of one type may each have a small part.
-    kinds = {each.part.op for each in operators if _stands_out(each, operators, change, old_ms)}
+    kinds = {each.part.op for each in operators if _stands_out(each, operators, *bounds)}
     guilty = [
         each.part.node + each.part.op
         for each in nodes
-        if _stands_out(each, nodes, change, old_ms) or (each.part.op in kinds and each.part.interval[0] > 0)
+        if _stands_out(each, nodes, *bounds) or (each.part.op in kinds and each.part.interval[0] > 0)
     ]
     explained = sum(x.part.change_ms or 0 for x in nodes if x.part.node + x.part.op in guilty)
-    whole = max(change, explained) if change > 0 else change
+    whole = max(change, explained, *(x.part.change_ms or 0 for x in nodes)) if change > 0 else change
 
     def ranked(timed: Iterable[_Timed]) -> list[Part]:
         parts = (
@@ -173,10 +176,10 @@ def _structure(new: Sequence[NamedKernel], old: Sequence[NamedKernel]) -> str:
     return "; ".join(found)
 
 
-def _stands_out(one: _Timed, everything: Sequence[_Timed], change: float, old_ms: float) -> bool:
+def _stands_out(one: _Timed, everything: Sequence[_Timed], least: float, most: float) -> bool:
     """It has surely got slower, by enough to matter, and by twice as much for its size as the rest has."""
     own, count = one.part.change_ms or 0, len(one.differences)
-    if not max(_LEAST_OF_THE_TIME * old_ms, _LEAST_OF_THE_CHANGE * change) <= own <= 2 * change:
+    if not least <= own <= most:
         return False
     rest = [each.part for each in everything if each is not one]
     usual = sum(x.change_ms or 0 for x in rest if x.old_ms) / (sum(x.old_ms or 0 for x in rest) or math.inf)
@@ -194,6 +197,8 @@ def _line(found: Explanation) -> str:
         change = f"{(found.change_ms or 0) / old:+.1%} ({low / old:+.1%} to {high / old:+.1%})"
         if low <= 0:
             return f"no slowdown shows in {found.processes} pairs of processes: {change}"
+        if any((each.share or 0) >= 0.5 and (each.old_ms or 0) < old / 4 for each in found.nodes):
+            return f"no node is certain after {found.processes} pairs of processes: {change}; a larger budget may tell"
         is_outside = (found.outside_ms or 0) > (found.change_ms or 0) / 2
         return f"no node stands out: {change} is {'mostly outside the nodes' if is_outside else 'spread over many'}"
     first = found.culprits[0]
@@ -202,7 +207,7 @@ def _line(found: Explanation) -> str:
         alike, title = [first], _title(first)
     else:
         title = f"{counted(len(alike), f'{first.op} node')}, most of all `{first.node}`"
-    ms, share = sum(x.change_ms or 0 for x in alike), sum(x.share or 0 for x in alike)
+    ms = (share := sum(x.share or 0 for x in alike)) * (found.change_ms or 0)
     return f"{title}: {ms:+.{2 if ms < 100 else 4}g} ms, {share:.0%} of the change" + (
         first.finding and f" ({first.finding})"
     )
