@@ -9,7 +9,6 @@ from pathlib import Path
 
 from tpu_bench.errors import InputError
 from tpu_bench.pipeline.accepted.ledger import Ledger
-from tpu_bench.pipeline.options import Options
 from tpu_bench.results.groups import grouped
 from tpu_bench.results.history import History
 from tpu_bench.results.owed import Baseline
@@ -23,10 +22,9 @@ def store_of(outdir: Path) -> Path:
     return outdir / kept_builds.FOLDER
 
 
-def stores_of(options: Options) -> list[Path]:
+def stores_of(history: History, name: str | None) -> list[Path]:
     """Our own comes first. A baseline from another outdir has its builds there."""
-    history = options.history()
-    runs = history.side(name).runs if (name := options.baseline) and os.path.isdir(name) else ()
+    runs = history.side(name).runs if name and os.path.isdir(name) else ()
     return list(dict.fromkeys(map(store_of, [history.folder.parent, *(run.folder.parent.parent for run in runs)])))
 
 

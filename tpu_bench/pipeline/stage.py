@@ -90,7 +90,7 @@ def run_stage(stage: str, options: Options, command: str, supervisor: Supervisor
         group = RunGroup([*(rerun.group.runs if rerun else ()), run])
         planned = planned_results(group, owed, rerun.results if rerun else None)
         baseline = _baseline(options.baseline, stored, planned, owed, _history(zoo)) if options.baseline else None
-        aim_timings(work, baseline, run.rules, stores_of(options))
+        aim_timings(work, baseline, run.rules, stores_of(_history(zoo), options.baseline))
         writer, stop = _begin(run, owed, baseline, options), Stop()
         if stage in KEPT_STAGES:  # after `kill -9`, last night's tables must not be taken for tonight's
             save_tables(zoo.outdir, read_own_group(group) if rerun else planned, options)

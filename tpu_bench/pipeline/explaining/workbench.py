@@ -140,5 +140,5 @@ def _with_old_side(row: Row, options: Options, name: str, baseline: Sequence[Rec
     if baseline is not None:
         if not (build := kept_build_for(baseline, row.blank)):
             raise InputError(f"argument --against: {name} has no timing of {row.blank.label}")
-        timing = structs.replace(timing, baseline_build=build, stores=stores_of(options))
+        timing = structs.replace(timing, baseline_build=build, stores=stores_of(options.history(), options.baseline))
     return row._replace(args=structs.replace(row.args, timing=timing, against=name))
