@@ -7,6 +7,7 @@ from onnx.helper import make_node
 import faulty
 import toy
 from environments import bare_environment, name_toolchains
+from tpu_bench.explain.distance import outputs_distance
 
 thorough = pytest.mark.thorough
 # The real runtime, which reads every Tanh as a Sign.
@@ -25,6 +26,12 @@ InferenceSession.__init__ = _wrong
 def accuracy(zoo, *flags):
     (found,) = zoo.json("explain", "m", "--only", "accuracy", *flags)["explanations"]
     return found
+
+
+def test_a_missing_output_or_other_text_is_not_the_same():
+    numbers, cat, dog = np.ones((1, 2)), np.array(["cat"], object), np.array(["dog"], object)
+    others = [[numbers, cat], [numbers, dog], [numbers]]
+    assert [outputs_distance([[numbers, cat]], [each]) for each in others] == [0, 1, 1]
 
 
 def add_head(zoo, then=()):

@@ -39,6 +39,7 @@ def test_the_culprit_s_subgraph_shows_a_slowdown(zoo, tmp_path):
     assert (folder / "requirements-old.txt").read_text().startswith("onnxruntime==1.")
     done = script(folder, python := bare_environment(tmp_path / "bare"), python, python)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "the fault shows")
+    assert script(folder, python).returncode == 2  # one Python cannot tell
 
 
 def test_a_layer_that_ruins_int8(zoo, tmp_path):

@@ -95,6 +95,12 @@ def test_tune_does_not_pass_a_gate_that_it_did_not_measure(zoo):
     assert (found["keep_float"], found["verdict"]) == ([], "undecided")
 
 
+@thorough
+def test_tune_does_not_pass_while_fp32_misses_its_own_gate(zoo):
+    faulty.add_chain(zoo, outlier=None, expect=[faulty.GATE, {"metric": "top1", "prec": "FP32", "below": "50%"}])
+    assert "even FP32's answers would miss" in zoo.error("tune", "m", code=1)
+
+
 def edited(zoo, content, names=("a", "b: c")):
     file = zoo.write("g/m/config.yaml", content)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tpu_bench.data.casting import is_text
 from tpu_bench.models.session import Arrays
 
 _FLOOR = 1e-4  # of a tensor's size; a channel below it is noise
@@ -60,8 +61,17 @@ def _energy(array: NDArray[Any]) -> Any:
     return np.einsum("icj,icj->c", array, array, dtype=np.float64)
 
 
+def _is_text(output: object) -> bool:
+    return isinstance(output, np.ndarray) and is_text(output)
+
+
 def outputs_distance(references: Sequence[Arrays], values: Sequence[Arrays]) -> float:
     """Return that of the worst output. Both are by batch, and then by output."""
-    outputs = zip(zip(*references, strict=True), zip(*values, strict=True), strict=False)
+    if list(map(len, references)) != list(map(len, values)):
+        return 1
+    outputs = list(zip(zip(*references, strict=True), zip(*values, strict=True), strict=True))
+    texts = (pair for a, b in outputs for pair in zip(a, b, strict=True) if _is_text(pair[0]))
+    if not all(np.array_equal(*pair) for pair in texts):
+        return 1
     numeric = [(a, b) for a, b in outputs if all(isinstance(x, np.ndarray) and x.dtype.kind in "fiub" for x in a)]
     return max((distance(a, b) for a, b in numeric), default=0)

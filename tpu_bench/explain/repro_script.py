@@ -4,7 +4,7 @@ python repro.py                          time the model here, and check its outp
 python repro.py OLD_PYTHON NEW_PYTHON    let both take turns
 
 A Python may be a command, such as "env PYTHONPATH=build python". A slowdown takes both to show.
-The exit code is 1 if the fault shows, 0 if it does not, and 2 if the model cannot be tried.
+The exit code is 1 if the fault shows, 0 if it does not, and 2 if that cannot be told.
 """
 
 from __future__ import annotations
@@ -133,7 +133,7 @@ def main(words: list[str]) -> int:
     if about["least_slowdown"]:
         if not words:
             print("give both Pythons to see the slowdown")
-            return 0
+            return 2
         ratio = statistics.median(new["ms"] / old["ms"] for old, new in zip(*found.values(), strict=True))
         print(f"new takes {ratio:.2f} times as long as old")
         shows = ratio >= 1 + about["least_slowdown"]

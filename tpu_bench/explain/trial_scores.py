@@ -15,7 +15,7 @@ from tpu_bench.harness.declarations import as_declared
 from tpu_bench.harness.reference_files import read_reference
 from tpu_bench.harness.samples import answers_to, choose_samples, locating_errors
 from tpu_bench.models.session import Session, inputs_in
-from tpu_bench.results.outcomes import GateResult
+from tpu_bench.results.outcomes import MISSED, GateResult
 from tpu_bench.results.record import Metric, Record
 from tpu_bench.system.files import read_json
 from tpu_bench.verdict.judge import judge_rows
@@ -70,4 +70,5 @@ class Scorer:
                 metric._replace(value=(metric.value or 0) + ((whole or 0) - (part or 0))) if is_known else metric
             )
         verdict = judge_rows([self._fp32_row, row := replace(row, metrics=metrics)], self._args.gates)
-        return [gate for gate in verdict.gates if gate.row == row.label]
+        # No choice of layers mends a gate that FP32 itself misses, but `precision` would fail on it.
+        return [x for x in verdict.gates if x.row == row.label or (x.row, x.outcome) == (self._fp32_row.label, MISSED)]
